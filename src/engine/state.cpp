@@ -11,7 +11,9 @@ void EngineState::open(Sequence& sequence) const {
 
 void EngineState::end(Sequence& sequence, Ending ending, std::string reason) {
   const bool policies_know = sequence.stage != Stage::ended;
+  Bytes cache_bytes = 0;
   if (sequence.stage == Stage::resident) {
+    cache_bytes = ceil_div(sequence.holding.room, info.block_size) * layout->page() + layout->slot();
     if (sequence.pin_until > moment.now) layout->pin(sequence, sequence.pin_until);
     layout->release(sequence);
   }
@@ -27,6 +29,7 @@ void EngineState::end(Sequence& sequence, Ending ending, std::string reason) {
                   .generated = sequence.generated,
                   .prefix_hit_tokens = sequence.prefix_hit_tokens,
                   .recomputed_tokens = sequence.recomputed_tokens,
+                  .cache_bytes = cache_bytes,
                   .digest = sequence.digest,
                   .waits = sequence.waits});
   if (policies_know) wiring.listeners.send(Finished{sequence, ending});

@@ -35,6 +35,7 @@ struct Outcome {
   Tokens generated = 0;
   Tokens prefix_hit_tokens = 0;  ///< Tokens that it never had to compute.
   Tokens recomputed_tokens = 0;  ///< Tokens that it computed again after a preemption.
+  Bytes cache_bytes = 0;         ///< Of the pages, shared ones too, and the slot that it held at its end.
   std::uint64_t digest = 0;      ///< A hash of the generated ids.
   Waits waits;
 

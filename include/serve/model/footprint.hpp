@@ -10,9 +10,11 @@ namespace serve {
 struct Footprint {
   std::int64_t parameters = 0;
   Bytes weights = 0;
-  Bytes page = 0;         ///< Keys and values of `block_size` tokens.
-  Bytes slot = 0;         ///< One sequence's recurrent matrices and convolution windows; 0 without DeltaNet layers.
+  Bytes page = 0;  ///< Keys and values of `block_size` tokens.
+  /// What one sequence keeps beside its pages: recurrent matrices, convolution windows and the KvWindow. It may be 0.
+  Bytes slot = 0;
   Bytes saved_state = 0;  ///< The same, as the prefix cache keeps it.
+  Bytes kv_window = 0;    ///< The KvWindow's part of those two.
 };
 
 /// Throws InputError if a codec cannot be used where the table puts it.

@@ -17,6 +17,17 @@ struct Layers {
   bool contains(int layer) const { return first <= layer && layer <= last; }
 };
 
+/// The latest keys and values of a sequence, which attention reads in bf16 and not through their codecs. It goes by
+/// each query's own position, in prefill as in decode, so it holds from `tokens` to `tokens + group - 1` tokens.
+struct KvWindow {
+  int tokens = 32;  ///< With the query's own.
+  int group = 32;   ///< Tokens leave together in groups of this many, which a codec's tiles may span.
+
+  /// The first position that the query at `position` reads from the window.
+  Tokens start(Tokens position) const { return position < tokens ? 0 : (position + 1 - tokens) / group * group; }
+  int capacity() const { return tokens + group - 1; }
+};
+
 /// Which codec stores what. A QuantScheme fills it in, and a later choice overrides an earlier one.
 /// It starts as Qwen3.5 is published: everything in bf16 but the recurrent state, which is in fp32.
 class CodecTable {
@@ -26,6 +37,8 @@ class CodecTable {
   void set_weights(Role role, const AnyCodec& codec, Layers layers = {}) { weights_.push_back({codec, layers, role}); }
   void set_keys(const AnyCodec& codec, Layers layers = {}) { keys_.push_back({codec, layers, std::nullopt}); }
   void set_values(const AnyCodec& codec, Layers layers = {}) { values_.push_back({codec, layers, std::nullopt}); }
+  /// Needed by a codec of keys or values whose tiles have several rows, which are tokens.
+  void set_kv_window(std::optional<KvWindow> window) { kv_window_ = window; }
   /// The live recurrent matrices, which are rounded again after every token.
   void set_state(const AnyCodec& codec) { state_ = codec; }
   /// The recurrent matrices of a saved state, which are rounded once. By default they are copied as they are.
@@ -36,6 +49,8 @@ class CodecTable {
   const AnyCodec& weights(Role role, int layer) const { return latest(weights_, layer, role); }
   const AnyCodec& keys(int layer) const { return latest(keys_, layer, std::nullopt); }
   const AnyCodec& values(int layer) const { return latest(values_, layer, std::nullopt); }
+  /// Without one, every codec of keys and values has tiles of one row. A back end that keeps none must refuse it.
+  const std::optional<KvWindow>& kv_window() const { return kv_window_; }
   const AnyCodec& state() const { return state_; }
   const std::optional<AnyCodec>& saved_state() const { return saved_state_; }
   const AnyCodec& conv_window() const { return conv_window_; }
@@ -58,6 +73,7 @@ class CodecTable {
   std::vector<Choice> weights_;
   std::vector<Choice> keys_;
   std::vector<Choice> values_;
+  std::optional<KvWindow> kv_window_;
   AnyCodec state_ = Fp32Codec{};
   std::optional<AnyCodec> saved_state_;
   AnyCodec conv_window_ = Bf16Codec{};
