@@ -3,6 +3,7 @@
 import argparse
 import json
 import re
+import shutil
 import subprocess
 import sys
 import time
@@ -10,6 +11,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
+# Both make the same checks. Version 22 takes a quarter of the time, since it does not search system headers for
+# findings that would then be dropped.
+CLANG_TIDY = shutil.which("clang-tidy-22") or "clang-tidy-19"
 
 
 def sources_of(unit: Path) -> list[Path]:
@@ -39,7 +43,7 @@ def units_to_check(build: Path, folders: list[Path]) -> list[Path]:
 
 def tidy(build: Path, unit: Path) -> bool:
     began = time.monotonic()
-    command = ["clang-tidy-19", "-p", str(build), "--quiet", f"--config-file={settings_for(unit)}"]
+    command = [CLANG_TIDY, "-p", str(build), "--quiet", f"--config-file={settings_for(unit)}"]
     # The commands are g++'s, and a unity file includes sources on purpose.
     command += ["--extra-arg=-Wno-unknown-warning-option", "--checks=-bugprone-suspicious-include", str(unit)]
     run = subprocess.run(command, capture_output=True, text=True, check=False)

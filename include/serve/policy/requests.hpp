@@ -37,7 +37,7 @@ double rank_part(const Value& value) {
 
 template <class Key>
 Rank rank_of(const Key& key) {
-  if constexpr (requires { std::tuple_size<Key>::value; }) {
+  if constexpr (requires { typename std::tuple_size<Key>::value_type; }) {
     return std::apply([](const auto&... part) { return Rank{rank_part(part)...}; }, key);
   } else {
     return {rank_part(key)};
