@@ -4,6 +4,7 @@ project(serve VERSION 0.1.0 DESCRIPTION "A framework for research on LLM serving
 option(SERVE_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(SERVE_WARNINGS_AS_ERRORS "Fail the build on a compiler warning" OFF)
 option(SERVE_UNITY "Compile the sources of a folder as one file, which makes a full build far sooner" OFF)
+option(SERVE_ENGINE_ONLY "Leave workloads and results out of the library; only the engine's tests then link" OFF)
 set(SERVE_SANITIZE "" CACHE STRING "Sanitizers to build with, as -fsanitize takes them")
 
 include(cmake/compiler.cmake)
@@ -20,6 +21,10 @@ set_property(GLOBAL PROPERTY serve_shipped_policies ${PROJECT_SOURCE_DIR}/polici
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.cpp)
 list(FILTER library_sources EXCLUDE REGEX "/src/(cli|sweep|report|testing)/[^/]*$")
+if(SERVE_ENGINE_ONLY)
+  list(FILTER library_sources EXCLUDE REGEX "/src/(study|workload|workload/trace)/[^/]*$")
+  list(APPEND library_sources src/study/catalogue.cpp)
+endif()
 add_library(serve STATIC ${library_sources})
 add_library(serve::serve ALIAS serve)
 target_compile_features(serve PUBLIC cxx_std_20)

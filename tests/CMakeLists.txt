@@ -4,11 +4,11 @@ file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
 add_library(test_support STATIC ${support_sources})
 # Its wide vectors pass only between its own functions, so their calling convention does not matter.
 set_source_files_properties(support/emulated_avx512.cpp PROPERTIES COMPILE_OPTIONS -Wno-psabi)
-set_source_files_properties(support/program.cpp PROPERTIES
-                            COMPILE_DEFINITIONS SERVELAB_PROGRAM="$<TARGET_FILE:servelab>")
 target_include_directories(test_support PUBLIC ${PROJECT_SOURCE_DIR})
+# $<TARGET_FILE> would have every area wait for the program, also those that never run it.
 target_compile_definitions(test_support PUBLIC BOOST_TEST_DYN_LINK
-                                        PRIVATE SERVE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+                                        PRIVATE SERVE_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
+                                                SERVELAB_PROGRAM="$<TARGET_FILE_DIR:servelab>/servelab")
 target_link_libraries(test_support PUBLIC serve serve::policies Boost::unit_test_framework fmt::fmt nlohmann_json::nlohmann_json)
 
 # Makes the program test_<area> from tests/<area>/*_test.cpp. Each file holds one suite named after it
