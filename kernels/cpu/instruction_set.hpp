@@ -20,6 +20,8 @@
 #include <serve/model/step_plan.hpp>
 #include <serve/quant/forms.hpp>
 
+#include "kernels/cpu/byte_codebook.hpp"
+
 namespace serve::detail {
 
 /// group_size activations of one token in 8 bits. Value i is `scale * codes[i]`.
@@ -27,6 +29,22 @@ struct InputGroup {
   std::int8_t codes[group_size];
   float scale;
   std::int32_t offset;  ///< Cancels the 8 that unsigned nibbles carry, in the form that the instruction set sums in.
+  float sum;            ///< Of the codes.
+};
+
+/// The same for the table forms, whose weights are too large for 16-bit sums of just any inputs. So the scale is
+/// raised, where it must be, until the codes in the first pairs of every four, and those in the second pairs, each have
+/// magnitudes that add up to `most_in_all` or less before rounding. That costs a group of normal values half a bit, and
+/// one with an outlier nothing, and lets AVX2 multiply a table form as it does int4.
+struct TableInputGroup {
+  static constexpr int most_in_all = 512;
+  static_assert(ByteCodebook::reach * (most_in_all + group_size / 4) < 1 << 15,
+                "each of 16 codes may round up by a half");
+
+  std::int8_t codes[group_size];
+  float scale;
+  std::int32_t offset;           ///< Cancels the codebook's bias.
+  std::int32_t half_offsets[2];  ///< The same for each half of the group alone.
 };
 
 /// sums[token][column] = inputs[token][:] . panel[:][column], for `panel_width` columns, summed in order of depth.
@@ -36,8 +54,9 @@ struct Product {
   std::ptrdiff_t input_stride = 0;    ///< In bytes.
   int tokens = 0;
   const std::byte* panel = nullptr;
-  const std::byte* odd_groups = nullptr;  ///< Unless the form is fp32, `panel` has only the even ones.
-  std::ptrdiff_t panel_stride = 0;        ///< In bytes, from one depth of an fp32 panel to the next.
+  const std::byte* odd_groups = nullptr;   ///< Unless the form is fp32, `panel` has only the even ones.
+  std::ptrdiff_t panel_stride = 0;         ///< In bytes, from one depth of an fp32 panel to the next.
+  const ByteCodebook* codebook = nullptr;  ///< For the table forms, which cannot accumulate.
   int depth = 0;
   float* sums = nullptr;
   std::ptrdiff_t sum_stride = 0;  ///< In floats.
@@ -80,8 +99,12 @@ struct InstructionSet {
 
   FormKernels fp32;
   FormKernels bf16;
+  FormKernels fp16;
   FormKernels int8;
   FormKernels int4;
+  FormKernels affine4;
+  FormKernels table4;
+  FormKernels split_table4;
 
   float (*sum_of_squares)(const float* input, int count) = nullptr;
   /// input * scale * factors; `factors` may be null.

@@ -1,6 +1,7 @@
 #include "kernels/cpu/kernels.hpp"
 
 #include "kernels/cpu/row_operations.hpp"
+#include "kernels/host/lowered.hpp"
 
 namespace serve::detail {
 namespace {
@@ -8,7 +9,7 @@ namespace {
 Bytes packed_bytes(const HostContext& context, int panel_width) {
   Bytes bytes = 0;
   for (const TensorSpec& tensor : tensors_of(context.shape)) {
-    if (tensor.role) bytes += PackedMatrix::bytes(format_of(tensor, context.codecs), panel_width);
+    if (tensor.role) bytes += PackedMatrix::bytes(lowered(format_of(tensor, context.codecs)), panel_width);
   }
   return bytes;
 }
@@ -25,11 +26,11 @@ CpuKernels::CpuKernels(HostContext& context, const InstructionSet& set)
       bands_(context.threads.size()) {}
 
 PackedMatrix CpuKernels::load_matrix(WeightReader& reader, const std::string& name) {
-  const MatrixFormat format = reader.format(name);
+  const MatrixFormat format = lowered(reader.format(name));
   PackedMatrix matrix(format, set_.panel_width, matrices_.data() + matrix_bytes_);
   matrix_bytes_ += PackedMatrix::bytes(format, set_.panel_width);
-  reader.read_matrix(name,
-                     [&](int first_row, int rows, const std::byte* blocks) { matrix.pack(first_row, rows, blocks); });
+  read_lowered(reader, name,
+               [&](int first_row, int rows, const std::byte* blocks) { matrix.pack(first_row, rows, blocks); });
   parameters_by_activations_[matmul_.kernels_for(matrix.form()).activations] +=
       std::int64_t{format.outputs} * format.inputs;
   return matrix;

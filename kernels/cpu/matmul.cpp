@@ -14,26 +14,48 @@ void add(const float* values, int count, float* sums) {
 }  // namespace
 
 const FormKernels& Matmul::kernels_for(Form form) const {
-  if (form == Form::int4) return set_.int4;
-  if (form == Form::int8) return set_.int8;
-  return form == Form::bf16 ? set_.bf16 : set_.fp32;
+  switch (form) {
+    case Form::bf16:
+      return set_.bf16;
+    case Form::fp16:
+      return set_.fp16;
+    case Form::int8:
+      return set_.int8;
+    case Form::int4:
+      return set_.int4;
+    case Form::affine4:
+      return set_.affine4;
+    case Form::table4:
+      return set_.table4;
+    case Form::split_table4:
+      return set_.split_table4;
+    default:
+      return set_.fp32;
+  }
 }
 
 void Matmul::prepare(const Rows& input, std::span<const Operand> operands) {
-  for_bf16_.current = false;
-  for_integers_.current = false;
+  for (Prepared& prepared : prepared_) {
+    prepared.by = nullptr;
+  }
   for (const Operand& operand : operands) {
     const FormKernels& kernels = kernels_for(operand.matrix->form());
-    Prepared& prepared = prepared_for(operand.matrix->form());
-    if (kernels.prepare == nullptr || prepared.current) continue;
+    if (kernels.prepare == nullptr || prepared_by(kernels.prepare) != nullptr) continue;
+    Prepared* vacant = prepared_by(nullptr);
+    Prepared& prepared = vacant != nullptr ? *vacant : prepared_.emplace_back();
     // An odd number of cache lines, so that a tile's tokens fall into different sets of the cache.
     const int bytes = ceil_div(input.width, group_size) * kernels.prepared_group_bytes;
     prepared.stride = (ceil_div(bytes, cache_line) | 1) * cache_line;
-    prepared.current = true;
+    prepared.by = kernels.prepare;
     std::byte* rows = prepared.bytes.take(input.count * prepared.stride);
     threads_.for_each(input.count,
                       [&](int row, int) { kernels.prepare(input[row], input.width, rows + row * prepared.stride); });
   }
+}
+
+Matmul::Prepared* Matmul::prepared_by(Conversion conversion) {
+  const auto found = std::ranges::find(prepared_, conversion, &Prepared::by);
+  return found == prepared_.end() ? nullptr : &*found;
 }
 
 Rows Matmul::panel_sums(const Rows& input, const Operand& operand, int panel, Workspace& workspace,
@@ -51,10 +73,12 @@ Rows Matmul::panel_sums(const Rows& input, const Operand& operand, int panel, Wo
   } else {
     product.panel = matrix.group(panel, 0);
     product.odd_groups = matrix.group(panel, 1);
+    product.codebook = &matrix.codebook();
   }
   if (kernels.prepare != nullptr) {
-    product.inputs = prepared_for(matrix.form()).bytes.data();
-    product.input_stride = prepared_for(matrix.form()).stride;
+    Prepared& prepared = *prepared_by(kernels.prepare);
+    product.inputs = prepared.bytes.data();
+    product.input_stride = prepared.stride;
   }
   kernels.multiply(product);
   for (int row = 0; !operand.bias.empty() && row < sums.count; ++row) {

@@ -28,10 +28,13 @@ class Matmul {
   void multiply_gated(const Rows& input, const Operand& gate, const Operand& up);
 
  private:
+  using Conversion = decltype(FormKernels::prepare);
+
+  /// The current inputs after one conversion.
   struct Prepared {
     Scratch<std::byte> bytes;
     std::ptrdiff_t stride = 0;
-    bool current = false;
+    Conversion by = nullptr;  ///< Null while the room is vacant.
   };
 
   struct alignas(cache_line) Workspace {
@@ -41,7 +44,7 @@ class Matmul {
     Scratch<float> decoded;
   };
 
-  Prepared& prepared_for(Form form) { return form == Form::bf16 ? for_bf16_ : for_integers_; }
+  Prepared* prepared_by(Conversion conversion);
   void prepare(const Rows& input, std::span<const Operand> operands);
   /// One panel's sums with their bias, as wide as the panel has real outputs.
   Rows panel_sums(const Rows& input, const Operand& operand, int panel, Workspace& workspace, Scratch<float>& room);
@@ -49,8 +52,7 @@ class Matmul {
   const InstructionSet& set_;
   ThreadPool& threads_;
   std::vector<Workspace> workspaces_;
-  Prepared for_bf16_;
-  Prepared for_integers_;
+  std::vector<Prepared> prepared_;
 };
 
 }  // namespace serve::detail

@@ -14,8 +14,8 @@ struct Column {
   int lane;
 
   std::byte* word_at(int index) const { return group + (index * width + lane) * word; }
-  std::byte* scale() const { return group + lane * sizeof(Float16); }
-  Column codes() const { return {group + width * sizeof(Float16), width, lane}; }
+  std::byte* half_at(int index) const { return group + (index * width + lane) * sizeof(Float16); }
+  Column after_halves(int count) const { return {group + count * width * sizeof(Float16), width, lane}; }
 };
 
 template <class Value>
@@ -33,39 +33,58 @@ std::uint32_t interleave_nibbles(std::uint32_t nibbles) {
   return nibbles ^ (halves | halves << 4);
 }
 
-void pack_words(const std::byte* row, Bytes size, const Column column) {
-  const int whole = static_cast<int>(size / word);
-  for (int i = 0; i < whole; ++i) {
-    std::memcpy(column.word_at(i), row + i * word, word);
-  }
-  if (size % word != 0) std::memcpy(column.word_at(whole), row + whole * word, size % word);
+/// The inverse of interleave_nibbles: the same two exchanges in the other order.
+std::uint32_t separate_nibbles(std::uint32_t nibbles) {
+  const std::uint32_t halves = (nibbles ^ nibbles >> 4) & 0x00f000f0;
+  nibbles ^= halves | halves << 4;
+  const std::uint32_t bytes = (nibbles ^ nibbles >> 8) & 0x0000ff00;
+  return nibbles ^ (bytes | bytes << 8);
 }
 
-template <class Group>
-void pack_group(const std::byte* block, const Column column) {
-  constexpr int words = (sizeof(Group) - sizeof(Float16)) / word;
-  std::memcpy(column.scale(), block, sizeof(Float16));
-  for (int i = 0; i < words; ++i) {
-    auto codes = read<std::uint32_t>(block + sizeof(Float16) + i * word);
-    if constexpr (std::is_same_v<Group, Int4Group>) codes = interleave_nibbles(codes);
-    std::memcpy(column.codes().word_at(i), &codes, word);
-  }
-}
+/// Moves group_size weights of a packed form into a panel, and out of it.
+struct Packing {
+  void (*pack)(const std::byte* block, Column column);
+  void (*unpack)(Column column, std::byte* block);
+};
 
-/// The weight that meets input `i` of the group.
-float unpack(Form form, const Column& column, int i) {
-  if (form == Form::fp32) return read<float>(column.word_at(i));
-  if (form == Form::bf16) return read<BFloat16>(column.word_at(i / 2) + i % 2 * sizeof(BFloat16)).value();
-  const float scale = read<Float16>(column.scale()).value();
-  if (form == Form::int8) return scale * static_cast<float>(read<std::int8_t>(column.codes().word_at(i / 4) + i % 4));
-  const int nibble = read<std::uint8_t>(column.codes().word_at(i / 8) + i % 4) >> (i & 4) & 15;
-  return scale * static_cast<float>(nibble - 8);
+/// Every form is some 16-bit numbers, and then some 32-bit words.
+template <int Halves, int Words, bool Nibbles = false>
+constexpr Packing packing{[](const std::byte* block, Column column) {
+                            for (int i = 0; i < Halves; ++i, block += sizeof(Float16)) {
+                              std::memcpy(column.half_at(i), block, sizeof(Float16));
+                            }
+                            for (int i = 0; i < Words; ++i, block += word) {
+                              const auto plain = read<std::uint32_t>(block);
+                              const std::uint32_t codes = Nibbles ? interleave_nibbles(plain) : plain;
+                              std::memcpy(column.after_halves(Halves).word_at(i), &codes, word);
+                            }
+                          },
+                          [](Column column, std::byte* block) {
+                            for (int i = 0; i < Halves; ++i, block += sizeof(Float16)) {
+                              std::memcpy(block, column.half_at(i), sizeof(Float16));
+                            }
+                            for (int i = 0; i < Words; ++i, block += word) {
+                              const auto codes = read<std::uint32_t>(column.after_halves(Halves).word_at(i));
+                              const std::uint32_t plain = Nibbles ? separate_nibbles(codes) : codes;
+                              std::memcpy(block, &plain, word);
+                            }
+                          }};
+
+Packing packing_of(Form form) {
+  constexpr int nibble_words = group_size / 2 / word;
+  if (form == Form::fp32) return packing<0, group_size>;
+  if (form == Form::bf16) return packing<0, group_size / 2>;
+  if (form == Form::fp16) return packing<group_size, 0>;
+  if (form == Form::int8) return packing<1, group_size / word>;
+  if (form == Form::affine4 || form == Form::split_table4) return packing<2, nibble_words, true>;
+  return packing<1, nibble_words, true>;
 }
 
 }  // namespace
 
 PackedMatrix::PackedMatrix(MatrixFormat format, int panel_width, std::byte* memory)
     : format_(std::move(format)),
+      codebook_(ByteCodebook::nearest_to(format_.codec.codebook())),
       panel_width_(panel_width),
       panels_(ceil_div(format_.outputs, panel_width)),
       groups_(ceil_div(format_.inputs, group_size)),
@@ -93,20 +112,18 @@ void PackedMatrix::pack(int first_row, int rows, const std::byte* blocks) const 
   }
   const Bytes row_bytes = format_.band_bytes();
   const Bytes block_bytes = codec.bytes(1, group_size);
+  const auto pack_block = packing_of(form()).pack;
+  const int whole = static_cast<int>(row_bytes / block_bytes);
   for (int row = first_row; row < first_row + rows; ++row, blocks += row_bytes) {
     const int panel = row / panel_width_;
     const int lane = row % panel_width_;
-    for (int index = 0; index < groups_; ++index) {
-      const Column column{group(panel, index), panel_width_, lane};
-      const std::byte* block = blocks + index * block_bytes;
-      if (form() == Form::int4) {
-        pack_group<Int4Group>(block, column);
-      } else if (form() == Form::int8) {
-        pack_group<Int8Group>(block, column);
-      } else {
-        pack_words(block, std::min(block_bytes, row_bytes - index * block_bytes), column);
-      }
+    for (int index = 0; index < whole; ++index) {
+      pack_block(blocks + index * block_bytes, {group(panel, index), panel_width_, lane});
     }
+    if (whole == groups_) continue;
+    std::byte padded[group_size * sizeof(float)] = {};  // A form with no scale ends where its row does.
+    std::memcpy(padded, blocks + whole * block_bytes, row_bytes % block_bytes);
+    pack_block(padded, {group(panel, whole), panel_width_, lane});
   }
 }
 
@@ -141,9 +158,9 @@ void PackedMatrix::decode_row(int row, Scratch<float>& scratch, float* values) c
   }
   for (int first = 0; first < inputs; first += group_size) {
     const Column column{group(row / panel_width_, first / group_size), panel_width_, row % panel_width_};
-    for (int i = 0; i < std::min(group_size, inputs - first); ++i) {
-      values[first + i] = unpack(form(), column, i);
-    }
+    std::byte block[group_size * sizeof(float)];
+    packing_of(form()).unpack(column, block);
+    format_.codec.decode(block, std::min(group_size, inputs - first), values + first);
   }
 }
 

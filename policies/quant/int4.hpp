@@ -24,6 +24,11 @@ struct Int4 {
     }
 
     SERVE_HOST_DEVICE void decode(const Block& block, float* tile) const { expand(block, tile); }
+
+    SERVE_HOST_DEVICE float set_nearest(Block& block, int i, float value) const {
+      set_nibble(block.nibbles, i, nearest_code(value * inverse_or_zero(block.scale.value()), -8, 7) + 8);
+      return block.value(i);
+    }
   };
 
   void choose(auto& table) const {

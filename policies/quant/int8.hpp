@@ -22,6 +22,11 @@ struct Int8 {
     }
 
     SERVE_HOST_DEVICE void decode(const Block& block, float* tile) const { expand(block, tile); }
+
+    SERVE_HOST_DEVICE float set_nearest(Block& block, int i, float value) const {
+      block.codes[i] = static_cast<std::int8_t>(nearest_code(value * inverse_or_zero(block.scale.value()), -127, 127));
+      return block.value(i);
+    }
   };
 
   void choose(auto& table) const {

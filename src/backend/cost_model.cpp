@@ -23,10 +23,14 @@ double rate_of(Form form, const DeviceProfile::Arithmetic& rates) {
     case Form::fp32:
       return rates.fp32;
     case Form::bf16:
+    case Form::fp16:
       return rates.bf16;
     case Form::int8:
       return rates.int8;
     case Form::int4:
+    case Form::affine4:
+    case Form::table4:
+    case Form::split_table4:
       return rates.int4;
     default:
       return rates.generic;
@@ -58,7 +62,7 @@ Weights weigh(const ModelShape& shape, const CodecTable& codecs, const DevicePro
     Tensors& outer = tensor.role == Role::head ? weights.head : weights.embedding;
     Tensors& group = tensor.role == Role::head || tensor.role == Role::embedding ? outer : weights.layers;
     group.bytes += codec.bytes(tensor.dims[0], tensor.dims[1]);
-    group.row_seconds += 2.0 * tensor.elements() / rate_of(codec.form(), rates);
+    group.row_seconds += 2.0 * tensor.elements() / rate_of(codec.lowered().form(), rates);
     group.row_values += tensor.dims[0] + tensor.dims[1];
   }
   return weights;

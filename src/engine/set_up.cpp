@@ -108,7 +108,7 @@ Bytes room_for_pool(const EngineState& state, const CodecTable& codecs, const En
   const DeviceProfile& profile = *state.info.profile;
   const Room room = [&](const CodecTable& table) {
     if (simulated) return CostModel(profile, shape, table, options.weight_memory).cache_memory();
-    const Bytes to_load = options.loaded_backend ? 0 : footprint(shape, table, default_block_size).weights;
+    const Bytes to_load = options.loaded_backend ? 0 : footprint(shape, table, default_block_size).lowered_weights;
     return usable_memory() - to_load;
   };
   const Bytes left = room(codecs);

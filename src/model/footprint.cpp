@@ -42,8 +42,10 @@ Footprint footprint(const ModelShape& shape, const CodecTable& codecs, Tokens bl
   Footprint sizes;
   for (const TensorSpec& tensor : tensors_of(shape)) {
     sizes.parameters += tensor.elements();
-    sizes.weights += tensor.role ? codecs.weights(*tensor.role, tensor.layer).bytes(tensor.dims[0], tensor.dims[1])
-                                 : tensor.elements() * Bytes{sizeof(float)};
+    const AnyCodec codec = tensor.role ? codecs.weights(*tensor.role, tensor.layer) : AnyCodec(Fp32Codec{});
+    const std::int64_t width = tensor.elements() / tensor.dims[0];
+    sizes.weights += codec.bytes(tensor.dims[0], width);
+    sizes.lowered_weights += codec.lowered().bytes(tensor.dims[0], width);
   }
   sizes.page = page_bytes(shape, codecs, block_size);
   sizes.slot = state_bytes(shape, codecs.state(), codecs.conv_window());

@@ -1,8 +1,15 @@
 #include <cmath>
 #include <numeric>
 
+#include <serve/policies/quant/fp8.hpp>
+#include <serve/policies/quant/int3.hpp>
 #include <serve/policies/quant/int4.hpp>
+#include <serve/policies/quant/int4_asym.hpp>
+#include <serve/policies/quant/int4_g128.hpp>
 #include <serve/policies/quant/int8.hpp>
+#include <serve/policies/quant/mxfp4.hpp>
+#include <serve/policies/quant/nf4.hpp>
+#include <serve/policies/quant/nvfp4.hpp>
 
 #include "tests/kernels/kernel_sets.hpp"
 
@@ -22,12 +29,14 @@ ModelShape shape_for(int outputs, int inputs) {
 }
 
 /// Whole multiples of a power of two that differs by group and by token, with one of each group at 127: neither int8
-/// nor bf16 activations round them, so every form can be held to the same tight tolerance.
-std::vector<float> exact_inputs(int tokens, int width) {
+/// nor bf16 activations round them, so every form can be held to the same tight tolerance. The others are small for
+/// the table forms, which keep the sum of a group's magnitudes within a limit.
+std::vector<float> exact_inputs(int tokens, int width, const AnyCodec& codec) {
+  const float others = detail::is_table(codec.lowered().form()) ? 25 : 127;
   std::vector<float> inputs = random_floats(5, static_cast<std::size_t>(tokens) * width);
   for (int i = 0; i < tokens * width; ++i) {
     const int column = i % width;
-    const float code = column % group_size == 0 ? std::copysign(127.0F, inputs[i]) : std::round(inputs[i] * 127);
+    const float code = column % group_size == 0 ? std::copysign(127.0F, inputs[i]) : std::round(inputs[i] * others);
     inputs[i] = std::ldexp(code, -6 - (i / width + column / group_size) % 3);
   }
   return inputs;
@@ -78,8 +87,36 @@ void check_products(const ModelShape& shape, const Tensors& tensors, const AnyCo
   });
 }
 
+/// NF4's blocks with a codebook in no order, whose entries are whole 63rds and so are exact on `cpu`.
+const Nf4::Weights whole_table{{{63, -63, 1, -40, 0, 17, -2, 50, -9, 5, 31, -21, 11, -55, 24, -30}}};
+
+/// Tiles of several rows that lower to a packed form.
+struct TallInt8 {
+  static constexpr int rows = 3;
+  static constexpr int cols = 2 * group_size;
+  struct Block {
+    Int8Group groups[2 * rows];
+  };
+
+  Block encode(const float* tile) const {
+    Block block;
+    for (int i = 0; i < 2 * rows; ++i) {
+      block.groups[i] = Int8::Weights{}.encode(tile + i * group_size);
+    }
+    return block;
+  }
+  void decode(const Block& block, float* tile) const {
+    for (int i = 0; i < 2 * rows; ++i) {
+      expand(block.groups[i], tile + i * group_size);
+    }
+  }
+  Int8Group lower(const Block& block, int i) const { return block.groups[i]; }
+};
+
 std::vector<AnyCodec> every_form() {
-  return {Fp32Codec{}, Bf16Codec{}, Int8::Weights{}, Int4::Weights{}, Dithered<3>{}};
+  return {Fp32Codec{},         Bf16Codec{},    Fp16Codec{},      Int8::Weights{},  Int4::Weights{},
+          Int4Asym::Weights{}, whole_table,    Mxfp4::Weights{}, Nvfp4::Weights{}, Int4G128::Weights{},
+          Int3::Weights{},     Fp8::Weights{}, TallInt8{},       Dithered<3>{}};
 }
 
 BOOST_AUTO_TEST_CASE(every_form_equals_the_product_in_double_precision) {
@@ -88,8 +125,8 @@ BOOST_AUTO_TEST_CASE(every_form_equals_the_product_in_double_precision) {
   for (const auto& [outputs, inputs, tokens] : sizes) {
     const ModelShape shape = shape_for(outputs, inputs);
     for (const AnyCodec& codec : every_form()) {
-      BOOST_TEST_CONTEXT(outputs << " x " << inputs << " in form " << static_cast<int>(codec.form())) {
-        check_products(shape, tensors_for(shape), codec, exact_inputs(tokens, inputs), 5e-6);
+      BOOST_TEST_CONTEXT(outputs << " x " << inputs << " in form " << static_cast<int>(codec.lowered().form())) {
+        check_products(shape, tensors_for(shape), codec, exact_inputs(tokens, inputs, codec), 5e-6);
       }
     }
   }
@@ -99,27 +136,33 @@ BOOST_AUTO_TEST_CASE(every_size_of_tile_is_right) {
   const ModelShape shape = shape_for(35, 70);
   for (const AnyCodec& codec : every_form()) {
     for (int tokens = 1; tokens <= 9; ++tokens) {
-      check_products(shape, tensors_for(shape), codec, exact_inputs(tokens, shape.hidden), 2e-6);
+      check_products(shape, tensors_for(shape), codec, exact_inputs(tokens, shape.hidden, codec), 2e-6);
     }
   }
 }
 
 BOOST_AUTO_TEST_CASE(seeded_sizes_equal_the_product_in_double_precision) {
-  for (int seed = 0; seed < 20; ++seed) {
+  const std::vector<AnyCodec> codecs = every_form();
+  for (int seed = 0; seed < 3 * std::ssize(codecs); ++seed) {
+    const AnyCodec& codec = codecs[seed % codecs.size()];
     const auto up_to = [&](int most) { return 1 + static_cast<int>(random_bits(seed, most) % most); };
     const ModelShape shape = shape_for(up_to(100), up_to(200));
     BOOST_TEST_CONTEXT("seed " << seed) {
-      check_products(shape, tensors_for(shape), every_form()[seed % 5], exact_inputs(up_to(20), shape.hidden), 5e-6);
+      check_products(shape, tensors_for(shape), codec, exact_inputs(up_to(20), shape.hidden, codec), 5e-6);
     }
   }
 }
 
 // Rounding to 8 bits adds noise of 0.4% of a typical output, and the largest of the outputs is three typical ones.
+// Uniform inputs are the worst case of the table forms, whose steps are then a little over twice as coarse.
 BOOST_AUTO_TEST_CASE(rounded_activations_stay_close) {
   const ModelShape shape = shape_for(50, 200);
   for (const AnyCodec& codec : every_form()) {
-    check_products(shape, tensors_for(shape), codec, random_floats(6, 7 * 200), 0.007);
+    const double tolerance = detail::is_table(codec.lowered().form()) ? 0.015 : 0.007;
+    check_products(shape, tensors_for(shape), codec, random_floats(6, 7 * 200), tolerance);
   }
+  // Its codebook is rounded too, by up to 0.5 / 63 of the largest entry.
+  check_products(shape, tensors_for(shape), Nf4::Weights{}, random_floats(6, 7 * 200), 0.02);
 }
 
 // The sums within a group are kept in 16 bits on some instruction sets. These signs drive each half to its limits.
@@ -136,11 +179,15 @@ BOOST_AUTO_TEST_CASE(extreme_codes_do_not_overflow) {
   tensors.at("layers.0.mlp.up_proj.weight") = signs(16, 1);
   check_products(shape, tensors, Int4::Weights{}, signs(16, 127.0F / 64), 1e-6);
   check_products(shape, tensors, Int8::Weights{}, signs(16, 127.0F / 64), 1e-6);
+  check_products(shape, tensors, Int4Asym::Weights{}, signs(16, 127.0F / 64), 1e-6);
+  // Equal magnitudes reach the table forms' limit: each becomes 32 steps.
+  check_products(shape, tensors, whole_table, signs(16, 1), 1e-6);
+  check_products(shape, tensors, Nvfp4::Weights{}, signs(16, 1), 1e-6);
 }
 
 BOOST_AUTO_TEST_CASE(zeros_give_zeros_and_a_nan_stays_in_its_own_row) {
   const ModelShape shape = shape_for(3, 40);
-  for_each_kernel_set(shape, scheme("int4"), [&](auto& kernels, detail::HostContext& context) {
+  const auto check = [&](auto& kernels, detail::HostContext& context) {
     std::vector<float> inputs(2 * 40);
     std::vector<float> outputs(2 * shape.vocabulary);
     inputs[40 + 37] = std::nanf("");
@@ -148,7 +195,12 @@ BOOST_AUTO_TEST_CASE(zeros_give_zeros_and_a_nan_stays_in_its_own_row) {
     kernels.project(rows_of(inputs, 40), {{weights.head, rows_of(outputs, shape.vocabulary)}});
     BOOST_TEST(std::count(outputs.begin(), outputs.begin() + shape.vocabulary, 0.0F) == shape.vocabulary);
     BOOST_TEST(std::ranges::count_if(outputs, [](float x) { return std::isnan(x); }) == shape.vocabulary);
-  });
+  };
+  for (const AnyCodec& codec : every_form()) {
+    CodecTable codecs;
+    codecs.set_weights(codec);
+    for_each_kernel_set(shape, codecs, check);
+  }
 }
 
 BOOST_AUTO_TEST_CASE(an_embedding_row_is_what_its_codec_decodes) {

@@ -1,5 +1,5 @@
 // The AVX-512 kernels, compiled from their own source for a processor that has only AVX2. The compiler splits their
-// wide vectors, and the five intrinsics that they use are written out here lane by lane.
+// wide vectors, and the six intrinsics that they use are written out here lane by lane.
 
 #include "kernels/cpu/instruction_set.hpp"
 
@@ -21,6 +21,7 @@ using __m512bh [[gnu::vector_size(64)]] = std::uint16_t;
 using __m256i [[gnu::vector_size(32)]] = long long;
 using Lanes32 [[gnu::vector_size(64)]] = std::int32_t;
 using UnsignedLanes32 [[gnu::vector_size(64)]] = std::uint32_t;
+using Lanes8 [[gnu::vector_size(64)]] = std::uint8_t;
 using Lanes16 [[gnu::vector_size(32)]] = std::uint16_t;
 
 [[gnu::noinline]] __m512 _mm512_fmadd_ps(__m512 a, __m512 b, __m512 c) {
@@ -44,6 +45,15 @@ using Lanes16 [[gnu::vector_size(32)]] = std::uint16_t;
     if (mask >> lane & 1) result[lane] = Float16{Lanes16(a)[lane]}.value();
   }
   return result;
+}
+
+/// Each byte of `b` picks a byte from its own 16 of `a`, or zero if its top bit is set.
+[[gnu::noinline]] __m512i _mm512_shuffle_epi8(__m512i a, __m512i b) {
+  Lanes8 result{};
+  for (int i = 0; i < 64; ++i) {
+    if (Lanes8(b)[i] < 128) result[i] = Lanes8(a)[i / 16 * 16 + Lanes8(b)[i] % 16];
+  }
+  return __m512i(result);
 }
 
 /// Each lane adds four products of an unsigned byte of `a` and a signed byte of `b`, and does not saturate.

@@ -10,7 +10,8 @@ namespace serve {
 struct Footprint {
   std::int64_t parameters = 0;
   Bytes weights = 0;
-  Bytes page = 0;  ///< Keys and values of `block_size` tokens.
+  Bytes lowered_weights = 0;  ///< The same in the packed forms that tuned kernels keep them in.
+  Bytes page = 0;             ///< Keys and values of `block_size` tokens.
   /// What one sequence keeps beside its pages: recurrent matrices, convolution windows and the KvWindow. It may be 0.
   Bytes slot = 0;
   Bytes saved_state = 0;  ///< The same, as the prefix cache keeps it.

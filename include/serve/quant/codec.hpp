@@ -12,6 +12,7 @@
 #include <serve/core/random.hpp>
 #include <serve/core/types.hpp>
 #include <serve/quant/forms.hpp>
+#include <serve/quant/lowering.hpp>
 
 namespace serve {
 
@@ -29,7 +30,12 @@ struct Site {
   }
 };
 
-/// Tiles are row-major. `encode` may take the tile's Site as a second argument.
+/// Tiles are row-major. `encode` may take the tile's Site as a second argument. A codec of weights may also have
+///   - `lower(const Block&, int i)`, as lowering.hpp describes it;
+///   - `Codebook codebook`, which the table forms need;
+///   - `float set_nearest(Block&, int i, float value) const`, which GPTQ needs. It keeps the block's scales, gives
+///   value
+///     i of the tile the code nearest to `value`, and returns what that decodes to.
 template <class C>
 concept Codec = requires(const C codec, const typename C::Block block, float* tile) {
   requires C::rows >= 1 && C::cols >= 1;
@@ -60,17 +66,34 @@ struct Bf16Codec {
   SERVE_HOST_DEVICE void decode(Block block, float* tile) const { *tile = block.value(); }
 };
 
+/// It saturates, where a plain conversion would give infinity.
+struct Fp16Codec {
+  static constexpr int rows = 1;
+  static constexpr int cols = 1;
+  using Block = Float16;
+
+  SERVE_HOST_DEVICE Block encode(const float* tile) const { return half_scale(*tile); }
+  SERVE_HOST_DEVICE void decode(Block block, float* tile) const { *tile = block.value(); }
+};
+
 namespace detail {
 
 template <Codec C>
 constexpr Form form_of() {
-  using Block = typename C::Block;
-  constexpr bool grouped = C::rows == 1 && C::cols == group_size;
   if (std::is_same_v<C, Fp32Codec>) return Form::fp32;
   if (std::is_same_v<C, Bf16Codec>) return Form::bf16;
-  if (grouped && std::is_same_v<Block, Int8Group>) return Form::int8;
-  if (grouped && std::is_same_v<Block, Int4Group>) return Form::int4;
-  return Form::generic;
+  if (std::is_same_v<C, Fp16Codec>) return Form::fp16;
+  constexpr bool grouped = C::rows == 1 && C::cols == group_size && values_in<typename C::Block> == group_size;
+  return grouped ? form_of_block<typename C::Block>() : Form::generic;
+}
+
+template <Codec C>
+float set_nearest(const void* self, std::byte* bytes, int i, float value) {
+  typename C::Block block;
+  std::memcpy(&block, bytes, sizeof block);
+  const float rounded = static_cast<const C*>(self)->set_nearest(block, i, value);
+  std::memcpy(bytes, &block, sizeof block);
+  return rounded;
 }
 
 /// A band is one row of tiles: C::rows rows of `width` floats, with the last tile padded by zeros.
@@ -120,9 +143,19 @@ class AnyCodec {
         form_(detail::form_of<C>()),
         rows_(C::rows),
         cols_(C::cols),
-        block_bytes_(sizeof(typename C::Block)) {}
+        block_bytes_(sizeof(typename C::Block)) {
+    const C& kept = *static_cast<const C*>(self_.get());
+    if constexpr (detail::uses_codebook<C>) codebook_ = detail::codebook_of(kept);
+    if constexpr (detail::Lowers<C>) lowering_ = detail::lowering_of<C>();
+    if constexpr (requires(typename C::Block block) { kept.set_nearest(block, 0, 0.0F); }) {
+      set_nearest_ = detail::set_nearest<C>;
+    }
+  }
 
+  /// Of the codec's own blocks. What tuned kernels multiply is `lowered().form()`.
   Form form() const { return form_; }
+  /// For the table forms, and for a codec that lowers to one.
+  const Codebook& codebook() const { return codebook_; }
   int rows() const { return rows_; }
   int cols() const { return cols_; }
 
@@ -137,7 +170,31 @@ class AnyCodec {
   }
   void decode(const std::byte* blocks, int width, float* band) const { decode_(self_.get(), blocks, width, band); }
 
+  bool lowers() const { return lowering_.lower != nullptr; }
+  /// The packed form that `lower` writes, as a codec of one row that can only decode; or this one, unless it lowers.
+  AnyCodec lowered() const { return lowers() ? AnyCodec(lowering_, codebook_) : *this; }
+  /// Turns a band's blocks into lowered().bytes(rows(), width) bytes that decode to the same values. Needs lowers().
+  void lower(const std::byte* blocks, int width, std::byte* packed) const {
+    lowering_.lower(self_.get(), blocks, width, packed);
+  }
+
+  bool has_set_nearest() const { return set_nearest_ != nullptr; }
+  /// As the codec's method of this name, on value (`row`, `column`) of a band.
+  float set_nearest(std::byte* blocks, int row, int column, float value) const {
+    return set_nearest_(self_.get(), blocks + column / cols_ * block_bytes_, row * cols_ + column % cols_, value);
+  }
+
  private:
+  AnyCodec(const detail::Lowering& lowering, const Codebook& codebook)
+      : self_(std::make_shared<const Codebook>(codebook)),
+        encode_(nullptr),
+        decode_(lowering.decode),
+        form_(lowering.form),
+        rows_(1),
+        cols_(lowering.cols),
+        block_bytes_(lowering.block_bytes),
+        codebook_(codebook) {}
+
   std::shared_ptr<const void> self_;
   void (*encode_)(const void*, const float*, int, Site, std::byte*);
   void (*decode_)(const void*, const std::byte*, int, float*);
@@ -145,6 +202,9 @@ class AnyCodec {
   int rows_;
   int cols_;
   Bytes block_bytes_;
+  Codebook codebook_{};
+  detail::Lowering lowering_;
+  float (*set_nearest_)(const void*, std::byte*, int, float) = nullptr;
 };
 
 }  // namespace serve

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <limits>
+#include <memory>
 #include <optional>
 #include <vector>
 
@@ -8,6 +9,8 @@
 #include <serve/quant/role.hpp>
 
 namespace serve {
+
+class Quantizer;
 
 /// The layers from `first` to `last`, both included, counted over all of the model's layers.
 struct Layers {
@@ -35,6 +38,8 @@ class CodecTable {
   void set_weights(const AnyCodec& codec, Layers layers = {}) { weights_.push_back({codec, layers, std::nullopt}); }
   /// The embedding and the head count as layer 0.
   void set_weights(Role role, const AnyCodec& codec, Layers layers = {}) { weights_.push_back({codec, layers, role}); }
+  /// Chooses the weights' codes with care, in place of plain rounding: see quantizer.hpp. Several run in turn.
+  void add_quantizer(std::shared_ptr<const Quantizer> quantizer) { quantizers_.push_back(std::move(quantizer)); }
   void set_keys(const AnyCodec& codec, Layers layers = {}) { keys_.push_back({codec, layers, std::nullopt}); }
   void set_values(const AnyCodec& codec, Layers layers = {}) { values_.push_back({codec, layers, std::nullopt}); }
   /// Needed by a codec of keys or values whose tiles have several rows, which are tokens.
@@ -47,6 +52,9 @@ class CodecTable {
   void set_conv_window(const AnyCodec& codec) { conv_window_ = codec; }
 
   const AnyCodec& weights(Role role, int layer) const { return latest(weights_, layer, role); }
+  /// Whether any codec has been chosen for weights.
+  bool has_weights() const { return !weights_.empty(); }
+  const std::vector<std::shared_ptr<const Quantizer>>& quantizers() const { return quantizers_; }
   const AnyCodec& keys(int layer) const { return latest(keys_, layer, std::nullopt); }
   const AnyCodec& values(int layer) const { return latest(values_, layer, std::nullopt); }
   /// Without one, every codec of keys and values has tiles of one row. A back end that keeps none must refuse it.
@@ -71,6 +79,7 @@ class CodecTable {
 
   AnyCodec published_ = Bf16Codec{};
   std::vector<Choice> weights_;
+  std::vector<std::shared_ptr<const Quantizer>> quantizers_;
   std::vector<Choice> keys_;
   std::vector<Choice> values_;
   std::optional<KvWindow> kv_window_;

@@ -1,5 +1,5 @@
 #pragma once
-// The steps that integer codecs share.
+// The steps that codecs share.
 
 #include <cmath>
 
@@ -35,11 +35,50 @@ SERVE_HOST_DEVICE inline int nearest_code(float value, int low, int high) {
   return static_cast<int>(clamped(value, static_cast<float>(low), static_cast<float>(high)) + shift - shift);
 }
 
-/// Decodes a packed form.
+/// The index of the entry nearest to `value`; the first of equals.
+SERVE_HOST_DEVICE inline int nearest_code(float value, const Codebook& codebook) {
+  // Beyond the outermost entries all distances would round alike.
+  float low = codebook.entries[0];
+  float high = low;
+  for (const float entry : codebook.entries) {
+    low = entry < low ? entry : low;
+    high = entry > high ? entry : high;
+  }
+  const float within = clamped(value, low, high);
+  int code = 0;
+  float least = fabsf(within - codebook.entries[0]);
+  for (int i = 1; i < 16; ++i) {
+    const float distance = fabsf(within - codebook.entries[i]);
+    code += (i - code) & -static_cast<int>(distance < least);  // with no branch, so that a caller's loop vectorises
+    least = distance < least ? distance : least;
+  }
+  return code;
+}
+
+/// Sets `Count` nibbles to `code(i)`.
+template <int Count = group_size, class Code>
+SERVE_HOST_DEVICE void set_nibbles(std::uint8_t* nibbles, const Code& code) {
+  int codes[Count];
+  for (int i = 0; i < Count; ++i) {
+    codes[i] = code(i);
+  }
+  for (int pair = 0; pair < Count / 2; ++pair) {
+    nibbles[pair] = static_cast<std::uint8_t>(codes[2 * pair] | codes[2 * pair + 1] << 4);
+  }
+}
+
+/// Decodes a packed form. The table forms take their codebook.
 template <class Group>
 SERVE_HOST_DEVICE void expand(const Group& group, float* values) {
   for (int i = 0; i < group_size; ++i) {
     values[i] = group.value(i);
+  }
+}
+
+template <class Group>
+SERVE_HOST_DEVICE void expand(const Group& group, const Codebook& codebook, float* values) {
+  for (int i = 0; i < group_size; ++i) {
+    values[i] = group.value(i, codebook);
   }
 }
 

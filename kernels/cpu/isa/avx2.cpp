@@ -35,9 +35,13 @@ struct Avx2 {
   static Words widen(HalfWords halves) { return Words(_mm256_cvtepu16_epi32(__m128i(halves))); }
   static Floats from_float16(HalfWords halves) { return _mm256_cvtph_ps(__m128i(halves)); }
 
-  /// A whole group fits in 16 bits (16 products of at most 15 * 127 in each half of a lane), so it is widened once.
-  static std::int32_t nibble_offset(int input_sum) {
-    return std::bit_cast<std::int32_t>((-4U * input_sum & 0xffff) * 0x10001);
+  static Words look_up(Words entries, Words codes) {
+    return Words(_mm256_shuffle_epi8(__m256i(entries), __m256i(codes)));
+  }
+
+  /// Each pair of a lane's four products is summed in its own 16 bits, which may wrap on the way, and widened once.
+  static std::int32_t start_of_sums(int first, int second) {
+    return std::bit_cast<std::int32_t>((first & 0xffffU) | static_cast<std::uint32_t>(second) << 16);
   }
   static Ints add_nibble_products(Ints sums, Words nibbles, Ints inputs) {
     return pinned(_mm256_add_epi16(__m256i(sums), _mm256_maddubs_epi16(__m256i(nibbles), __m256i(inputs))));

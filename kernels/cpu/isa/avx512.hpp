@@ -34,7 +34,11 @@ struct Avx512 {
     return _mm512_dpbf16_ps(sums, __m512bh(weights), __m512bh(inputs));
   }
 
-  static std::int32_t nibble_offset(int input_sum) { return -8 * input_sum; }
+  static Words look_up(Words entries, Words codes) {
+    return Words(_mm512_shuffle_epi8(__m512i(entries), __m512i(codes)));
+  }
+
+  static std::int32_t start_of_sums(int first, int second) { return first + second; }
   static Ints add_nibble_products(Ints sums, Words nibbles, Ints inputs) {
     return Ints(_mm512_dpbusd_epi32(__m512i(sums), __m512i(nibbles), __m512i(inputs)));
   }

@@ -32,9 +32,19 @@ struct Portable {
     return Floats((bits & 0x7fff) << 13 | (bits & 0x8000) << 16) * 0x1p112F;
   }
 
-  /// A group's sums start, in every lane, from this function of the sum of its inputs. They take in four products of
-  /// an unsigned nibble and a signed byte for each lane and step, and end as the sum of (nibble - 8) * input.
-  static std::int32_t nibble_offset(int input_sum) { return -8 * input_sum; }
+  /// Replaces each byte of `codes`, which is below 16, with that byte of the 16 that `entries` repeats.
+  static Words look_up(Words entries, Words codes) {
+    Bytes16 found{};
+    for (int i = 0; i < 16; ++i) {
+      found[i] = Bytes16(entries)[Bytes16(codes)[i]];
+    }
+    return Words(found);
+  }
+
+  /// A group's sums start from this in every lane, and take in four products of a 7-bit weight and a signed byte for
+  /// each lane and step. `first` is added to the first pairs of those products and `second` to the second pairs, and
+  /// each of the two totals must fit in 16 bits.
+  static std::int32_t start_of_sums(int first, int second) { return first + second; }
   static Ints add_nibble_products(Ints sums, Words nibbles, Ints inputs) {
     return add_byte_products(sums, nibbles, inputs);
   }
@@ -50,6 +60,7 @@ struct Portable {
   }
 
  private:
+  using Bytes16 [[gnu::vector_size(16)]] = std::uint8_t;
   using Shorts [[gnu::vector_size(16)]] = std::int16_t;
 
   static Shorts low_bytes(Shorts shorts) { return Shorts(Words(shorts) << 8) >> 8; }

@@ -30,6 +30,15 @@ struct TileSums {
     }
   }
 
+  [[gnu::always_inline]] void scale(float factor) {
+#pragma GCC unroll 8
+    for (int token = 0; token < Tokens; ++token) {
+      for (int v = 0; v < V::panel_vectors; ++v) {
+        at[token][v] *= factor;
+      }
+    }
+  }
+
   static float* place(const Product& product, int token, int v) {
     return product.sums + token * product.sum_stride + v * V::lanes;
   }
@@ -142,88 +151,30 @@ struct Bf16Tiles {
   }
 };
 
-/// A group is summed exactly in integers, and floats appear once, to scale it. `Group` is Int8Group or Int4Group.
-template <class Isa, class Group>
-struct IntegerTiles {
+/// The weights are widened, and the inputs stay fp32.
+template <class Isa>
+struct Fp16Tiles {
   using V = Simd<Isa>;
-  using Floats = typename V::Floats;
-  using Ints = typename V::Ints;
-  using Words = typename V::Words;
-  static constexpr bool nibbles = std::is_same_v<Group, Int4Group>;
-  static constexpr int most_tokens = nibbles ? V::int4_tile_tokens : V::int8_tile_tokens;
-  static constexpr int vectors = V::panel_vectors;
+  static constexpr int most_tokens = V::float_tile_tokens;
 
   template <int Tokens>
   static void multiply(const Product product) {
-    constexpr int group_bytes = V::panel_width * sizeof(Group);
+    constexpr int input_bytes = V::panel_width * sizeof(Float16);
     TileSums<Isa, Tokens> sums(product);
-    PanelGroups<Isa, group_bytes> groups{product.panel, product.odd_groups};
+    PanelGroups<Isa, group_size * input_bytes> groups{product.panel, product.odd_groups};
     const std::byte* inputs = product.inputs;
-    for (int i = 0; i < product.depth; i += group_size, inputs += sizeof(InputGroup)) {
+    for (int first = 0; first < product.depth; first += group_size) {
       const std::byte* panel = groups.next();
-#pragma GCC unroll 32
-      for (int line = 0; line < group_bytes; line += 64) {
-        V::prefetch(panel, weight_prefetch_distance + line);
+      for (int i = 0; i < group_size; ++i, panel += input_bytes, inputs += sizeof(float)) {
+        V::prefetch(panel, weight_prefetch_distance);
+        typename V::Floats weights[V::panel_vectors];
+        for (int v = 0; v < V::panel_vectors; ++v) {
+          weights[v] = V::from_float16(V::template load<typename V::HalfWords>(panel + v * V::lanes * sizeof(Float16)));
+        }
+        Fp32Tiles<Isa>::add_products(inputs, product.input_stride, weights, sums);
       }
-      Ints exact[Tokens][vectors];
-      sum_group(inputs, product.input_stride, panel + V::panel_width * sizeof(Float16), exact);
-      scale_group(inputs, product.input_stride, panel, exact, sums);
     }
     sums.store(product);
-  }
-
- private:
-  /// The four weights of each output that meet inputs 4 * step to 4 * step + 3.
-  static Words weights_at(const std::byte* codes, int step, int v) {
-    const auto words = V::template load<Words>(codes + ((nibbles ? step / 2 : step) * vectors + v) * V::vector_bytes);
-    return nibbles ? (words >> step % 2 * 4) & 0x0f0f0f0f : words;
-  }
-
-  template <int Tokens>
-  [[gnu::always_inline]] static void sum_group(const std::byte* inputs, std::ptrdiff_t stride, const std::byte* codes,
-                                               Ints (&exact)[Tokens][vectors]) {
-#pragma GCC unroll 8
-    for (int token = 0; token < Tokens; ++token) {
-      const Ints offset =
-          V::all(V::template load<std::int32_t>(inputs + token * stride + offsetof(InputGroup, offset)));
-      for (int v = 0; v < vectors; ++v) {
-        exact[token][v] = nibbles ? offset : V::byte_offset(offset);
-      }
-    }
-#pragma GCC unroll 8
-    for (int step = 0; step < group_size / 4; ++step) {
-      Words weights[vectors];
-      for (int v = 0; v < vectors; ++v) {
-        weights[v] = weights_at(codes, step, v);
-      }
-#pragma GCC unroll 8
-      for (int token = 0; token < Tokens; ++token) {
-        const Ints input = V::all(V::template load<std::int32_t>(inputs + token * stride + 4 * step));
-        for (int v = 0; v < vectors; ++v) {
-          exact[token][v] = nibbles ? V::add_nibble_products(exact[token][v], weights[v], input)
-                                    : V::add_byte_products(exact[token][v], weights[v], input);
-        }
-      }
-    }
-  }
-
-  template <int Tokens>
-  [[gnu::always_inline]] static void scale_group(const std::byte* inputs, std::ptrdiff_t stride,
-                                                 const std::byte* halves, const Ints (&exact)[Tokens][vectors],
-                                                 TileSums<Isa, Tokens>& sums) {
-    Floats scales[vectors];
-    for (int v = 0; v < vectors; ++v) {
-      scales[v] = V::from_float16(V::template load<typename V::HalfWords>(halves + v * V::lanes * sizeof(Float16)));
-    }
-#pragma GCC unroll 8
-    for (int token = 0; token < Tokens; ++token) {
-      const auto input_scale = V::template load<float>(inputs + token * stride + offsetof(InputGroup, scale));
-      for (int v = 0; v < vectors; ++v) {
-        const Floats total =
-            __builtin_convertvector(nibbles ? V::nibble_total(exact[token][v]) : exact[token][v], Floats);
-        sums.at[token][v] = V::multiply_add(total, scales[v] * input_scale, sums.at[token][v]);
-      }
-    }
   }
 };
 

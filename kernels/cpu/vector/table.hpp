@@ -3,10 +3,18 @@
 
 #include "kernels/cpu/vector/delta_rule.hpp"
 #include "kernels/cpu/vector/inputs.hpp"
+#include "kernels/cpu/vector/integer_tiles.hpp"
 #include "kernels/cpu/vector/matmul.hpp"
 #include "kernels/cpu/vector/rows.hpp"
 
 namespace serve::detail {
+
+template <class Isa, class Group>
+consteval FormKernels integer_kernels() {
+  using Tiles = IntegerTiles<Isa, Group>;
+  using Input = typename Tiles::Input;
+  return {"int8", sizeof(Input), InputLoops<Isa>::template to_int8<Input>, multiply_panel<Tiles>};
+}
 
 template <class Isa>
 consteval InstructionSet make_instruction_set(std::string_view name) {
@@ -20,8 +28,12 @@ consteval InstructionSet make_instruction_set(std::string_view name) {
       .fp32 = {"fp32", 0, nullptr, multiply_panel<Fp32Tiles<Isa>>},
       .bf16 = {V::multiplies_bf16 ? "bf16" : "fp32", group_size * Bf16Tiles<Isa>::input_bytes,
                V::multiplies_bf16 ? Inputs::to_bf16 : Inputs::to_padded_floats, multiply_panel<Bf16Tiles<Isa>>},
-      .int8 = {"int8", sizeof(InputGroup), Inputs::to_int8, multiply_panel<IntegerTiles<Isa, Int8Group>>},
-      .int4 = {"int8", sizeof(InputGroup), Inputs::to_int8, multiply_panel<IntegerTiles<Isa, Int4Group>>},
+      .fp16 = {"fp32", group_size * sizeof(float), Inputs::to_padded_floats, multiply_panel<Fp16Tiles<Isa>>},
+      .int8 = integer_kernels<Isa, Int8Group>(),
+      .int4 = integer_kernels<Isa, Int4Group>(),
+      .affine4 = integer_kernels<Isa, Affine4Group>(),
+      .table4 = integer_kernels<Isa, Table4Group>(),
+      .split_table4 = integer_kernels<Isa, SplitTable4Group>(),
       .sum_of_squares = Row::sum_of_squares,
       .scale = Row::scale,
       .multiply_by_silu = Row::template multiply_by<V::silu>,
