@@ -1,9 +1,12 @@
 #include "src/backend/sampler.hpp"
 
 #include <algorithm>
+#include <array>
+#include <bit>
 #include <cmath>
 #include <cstring>
 #include <limits>
+#include <numeric>
 #include <vector>
 
 #include <fmt/core.h>
@@ -96,6 +99,33 @@ void select_likeliest(Logits logits, int count, std::vector<Candidate>& heap) {
   }
 }
 
+/// Leaves every token in `ranked`, in the order of `likelier`. A heap takes longer over a whole vocabulary than a small
+/// model takes for the row, so this is a radix sort, which is stable and so keeps equals in the order of their ids.
+void rank_all(Logits logits, std::vector<Candidate>& ranked, std::vector<Candidate>& spare) {
+  constexpr int digit_bits = 11;
+  ranked.resize(logits.size());
+  spare.resize(logits.size());
+  for (TokenId token = 0; token < std::ssize(logits); ++token) {
+    ranked[token] = {token, logits[token] + 0.0F};  // -0 becomes 0, which it equals
+  }
+  for (int shift = 0; shift < 32; shift += digit_bits) {
+    const auto digit = [shift](const Candidate& candidate) {
+      const auto bits = std::bit_cast<std::uint32_t>(candidate.score);
+      const std::uint32_t falling = bits >> 31 != 0 ? bits : bits ^ 0x7fffffff;
+      return falling >> shift & ((1U << digit_bits) - 1);
+    };
+    std::array<int, 1 << digit_bits> places{};
+    for (const Candidate& candidate : ranked) {
+      ++places[digit(candidate)];
+    }
+    std::partial_sum(places.begin(), places.end(), places.begin());
+    for (auto candidate = ranked.rbegin(); candidate != ranked.rend(); ++candidate) {
+      spare[--places[digit(*candidate)]] = *candidate;
+    }
+    ranked.swap(spare);
+  }
+}
+
 Logits penalise(Logits logits, const SampleOrder& order, std::span<const TokenId> kept_drafts, Scratch& scratch) {
   const float penalty = order.sampling->presence_penalty;
   if (penalty == 0) return logits;
@@ -182,8 +212,12 @@ void add_logprobs(Logits logits, int top, Sample& sample, Scratch& scratch) {
   sample.logprob = static_cast<float>(logits[sample.token] - normaliser);
   if (top <= 0) return;
 
-  select_likeliest(logits, std::min(top, static_cast<int>(logits.size())), scratch.ranked);
-  std::sort_heap(scratch.ranked.begin(), scratch.ranked.end(), likelier);
+  if (top >= std::ssize(logits)) {
+    rank_all(logits, scratch.ranked, scratch.candidates);
+  } else {
+    select_likeliest(logits, top, scratch.ranked);
+    std::sort_heap(scratch.ranked.begin(), scratch.ranked.end(), likelier);
+  }
   sample.top.reserve(scratch.ranked.size());
   for (const Candidate& candidate : scratch.ranked) {
     sample.top.push_back({candidate.token, static_cast<float>(candidate.score - normaliser)});

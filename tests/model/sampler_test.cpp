@@ -150,6 +150,18 @@ BOOST_AUTO_TEST_CASE(logprobs_describe_the_model_with_its_padding_which_is_never
   BOOST_TEST(sample(logits, {}).logprob == 0);
 }
 
+BOOST_AUTO_TEST_CASE(the_whole_vocabulary_comes_in_the_order_of_any_part_of_it) {
+  Logits logits = random_logits(4, 3000, 30);
+  for (std::size_t i = 0; i < logits.size(); i += 7) {
+    logits[i] = i % 3 == 0 ? -logits[i + 1] * 0 : std::round(logits[i]);  // Ties, among them 0 and -0.
+  }
+  logits[5] = -INFINITY;
+  std::vector<TokenLogprob> all = sample(logits, {.logprobs = 3000}).top;
+  BOOST_TEST(all.back().token == 5);
+  all.pop_back();
+  BOOST_CHECK(all == sample(logits, {.logprobs = 2999}).top);
+}
+
 BOOST_AUTO_TEST_CASE(forced_tokens_come_first_with_their_own_logprob) {
   const Logits logits = {std::log(0.7F), std::log(0.2F), std::log(0.1F)};
   const Ids forced = {1, 2};
