@@ -8,19 +8,15 @@
 #include <serve/text/tokenizer.hpp>
 
 #include "src/cli/command.hpp"
+#include "src/cli/prompt_file.hpp"
 #include "src/cli/terminal.hpp"
 #include "src/cli/text_model.hpp"
+#include "src/engine/intake.hpp"
 #include "src/study/settings.hpp"
 #include "src/text/utf8.hpp"
 
 namespace serve::detail {
 namespace {
-
-void print_at_once(const std::string& text) {
-  if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
-    throw Error("cannot write to standard output");
-  }
-}
 
 void add_text(Flags& flags, std::string name, std::string& value, std::string help) {
   flags.add(std::move(name), value, "TEXT", std::move(help)).set = [&value](const std::string& text) {
@@ -41,6 +37,7 @@ class Generate final : public Command {
     constexpr double most_penalty = 100;
     flags.begin_group("Prompt");
     add_text(flags, "prompt", prompt_, "what to continue, or with --chat the user's message");
+    flags.add("input", input_, "FILE", R"(lines of {"prompt": ".."} or {"messages": [..]}; - is standard input)");
     flags.toggle("chat", chat_, "wrap the prompt in the model's chat format");
     add_text(flags, "system", system_, "a system message, with --chat");
     flags.add({.name = "thinking",
@@ -69,30 +66,57 @@ class Generate final : public Command {
   }
 
   void run() override {
-    if (prompt_.empty()) throw InputError("--prompt is required, and may not be empty");
+    if (prompt_.empty() && input_.empty())
+      throw InputError("--prompt is required, and may not be empty; or give --input");
+    if (!prompt_.empty() && !input_.empty()) throw InputError("give --prompt or --input, not both");
     if (!chat_ && (thinking_ || !system_.empty())) throw InputError("--system and --thinking need --chat");
     require_tensors(settings_, "generate");
     const EngineMaker make_engine = policies_->maker(settings_.policies);
+    const std::vector<PromptLine> lines = input_.empty() ? std::vector<PromptLine>{} : read_prompt_lines(input_);
     const Progress progress = terminal_progress();
-    const std::filesystem::path folder = tokenizer_folder(settings_.model, progress);
-    const Tokenizer tokenizer = Tokenizer::load(folder);
-    request_.prompt = encode_prompt(tokenizer, folder);
+    folder_ = tokenizer_folder(settings_.model, progress);
+    const Tokenizer tokenizer = Tokenizer::load(folder_);
     settings_.options.progress = progress;
-    const auto engine = make_engine(open_model(settings_.model, progress), settings_.options);
-    stream_answer(*engine, tokenizer, progress);
+    if (input_.empty()) {
+      request_.prompt = encode_prompt(tokenizer, {.text = prompt_});
+      return stream_answer(*make_engine(open_model(settings_.model, progress), settings_.options), tokenizer, progress);
+    }
+    const Model model = open_model(settings_.model, progress);
+    const Workload workload = workload_of(lines, tokenizer, model.shape);
+    print_answers(*make_engine(model, settings_.options), workload, lines, tokenizer, progress);
   }
 
  private:
-  std::vector<TokenId> encode_prompt(const Tokenizer& tokenizer, const std::filesystem::path& folder) const {
-    if (chat_) {
-      std::vector<ChatMessage> messages;
-      if (!system_.empty()) messages.push_back({"system", system_});
-      messages.push_back({"user", prompt_});
-      return tokenizer.encode(ChatFormat::load(folder).render(messages, {.thinking = thinking_}));
+  std::vector<TokenId> encode_prompt(const Tokenizer& tokenizer, const PromptLine& line) {
+    if (!line.ids.empty()) return line.ids;
+    std::vector<ChatMessage> messages = line.messages;
+    if (messages.empty() && !chat_) {
+      std::vector<TokenId> ids = tokenizer.encode(line.text);
+      if (const std::optional<TokenId> bos = tokenizer.bos()) ids.insert(ids.begin(), *bos);
+      return ids;
     }
-    std::vector<TokenId> ids = tokenizer.encode(prompt_);
-    if (const std::optional<TokenId> bos = tokenizer.bos()) ids.insert(ids.begin(), *bos);
-    return ids;
+    if (messages.empty()) messages.push_back({"user", line.text});
+    if (!system_.empty() && messages.front().role != "system") messages.insert(messages.begin(), {"system", system_});
+    if (!chat_format_) chat_format_ = ChatFormat::load(folder_);
+    return tokenizer.encode(chat_format_->render(messages, {.thinking = thinking_}));
+  }
+
+  Workload workload_of(const std::vector<PromptLine>& lines, const Tokenizer& tokenizer, const ModelShape& shape) {
+    Submission request = request_;
+    request.prompt = {0};
+    check_submission(request, shape);  // What is wrong with a flag is no line's fault.
+    Workload workload;
+    for (const PromptLine& line : lines) {
+      try {
+        request.prompt = encode_prompt(tokenizer, line);
+        request.max_tokens = line.max_tokens.value_or(request_.max_tokens);
+        check_submission(request, shape);
+      } catch (const InputError& error) {
+        throw InputError(fmt::format("{}:{}: {}", input_, line.number, error.what()));
+      }
+      workload.add(request);
+    }
+    return workload;
   }
 
   void stream_answer(AnyEngine& engine, const Tokenizer& tokenizer, const Progress& progress) const {
@@ -119,9 +143,13 @@ class Generate final : public Command {
   EngineSettings settings_;
   Submission request_{.max_tokens = 256};
   std::string prompt_;
+  std::string input_;
   std::string system_;
   bool chat_ = false;
   std::optional<bool> thinking_;
+
+  std::filesystem::path folder_;
+  std::optional<ChatFormat> chat_format_;  ///< Loaded when it is first needed: a base model has none.
 };
 
 }  // namespace

@@ -1,4 +1,5 @@
-#include <cmath>
+#include <algorithm>
+#include <limits>
 
 #include <fmt/format.h>
 
@@ -13,22 +14,6 @@
 
 namespace serve::detail {
 namespace {
-
-std::vector<TokenId> token_ids(const Json& list, std::string_view key) {
-  if (!list.is_array()) throw InputError(fmt::format(R"("{}" must be a list of token ids)", key));
-  std::vector<TokenId> ids;
-  for (const Json& item : list) {
-    const double id = item.is_number() ? item.get<double>() : NAN;
-    if (id != std::floor(id)) {
-      throw InputError(fmt::format(R"({:.40} in "{}" is not a token id)", json_text(item), key));
-    }
-    if (std::abs(id) > std::numeric_limits<TokenId>::max()) {
-      throw InputError(fmt::format("token id {} in the {} is out of range", json_text(item), key));
-    }
-    ids.push_back(static_cast<TokenId>(id));
-  }
-  return ids;
-}
 
 Submission read_request(const Json& line, int top) {
   const Json* prompt = find_member(line, "prompt");

@@ -1,6 +1,8 @@
 #include "src/cli/text_model.hpp"
 
 #include <algorithm>
+#include <cmath>
+#include <cstdio>
 
 #include <fmt/core.h>
 
@@ -38,6 +40,28 @@ void read_json_lines(const std::string& path, const std::function<void(const Jso
     take(line, number);
   });
   if (empty) print_notice(fmt::format("warning: --input {} is empty", path));
+}
+
+std::vector<TokenId> token_ids(const Json& list, std::string_view key) {
+  if (!list.is_array()) throw InputError(fmt::format(R"("{}" must be a list of token ids)", key));
+  std::vector<TokenId> ids;
+  for (const Json& item : list) {
+    const double id = item.is_number() ? item.get<double>() : NAN;
+    if (id != std::floor(id)) {
+      throw InputError(fmt::format(R"({:.40} in "{}" is not a token id)", json_text(item), key));
+    }
+    if (std::abs(id) > std::numeric_limits<TokenId>::max()) {
+      throw InputError(fmt::format("token id {} in the {} is out of range", json_text(item), key));
+    }
+    ids.push_back(static_cast<TokenId>(id));
+  }
+  return ids;
+}
+
+void print_at_once(const std::string& text) {
+  if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
+    throw Error("cannot write to standard output");
+  }
 }
 
 }  // namespace serve::detail

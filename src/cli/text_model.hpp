@@ -22,4 +22,10 @@ void require_tensors(const EngineSettings& settings, std::string_view command);
 /// for_each_json_line on `--input`, which must have been given. An empty one earns a warning.
 void read_json_lines(const std::string& path, const std::function<void(const nlohmann::json&, std::int64_t)>& take);
 
+/// The member `key` of such a line. Throws InputError unless it is a list of whole numbers.
+std::vector<TokenId> token_ids(const nlohmann::json& list, std::string_view key);
+
+/// To standard output, with no buffering.
+void print_at_once(const std::string& text);
+
 }  // namespace serve::detail

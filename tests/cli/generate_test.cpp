@@ -63,6 +63,45 @@ BOOST_AUTO_TEST_CASE(sampling_follows_the_seed_and_each_filter_can_make_it_greed
   BOOST_TEST(story({"--presence-penalty", "100", "--max-tokens", "20"}) != greedy);
 }
 
+ProgramRun run_file(const std::string& lines, const Words& flags = {}) {
+  return run_servelab(joined({"generate", "--model", tiny_folder(), "--threads", "1", "--input", "-"}, flags),
+                      {.input = lines});
+}
+
+BOOST_AUTO_TEST_CASE(a_file_of_prompts_gets_a_line_for_each_in_its_order) {
+  const std::vector<detail::Json> cases = greedy_cases();
+  const ProgramRun run = run_file(
+      R"({"id": "a", "messages": [{"role": "user", "content": "Tell me a story about Suki and a green kite."}]})"
+      "\n"
+      R"({"id": 7, "prompt": "Once upon a time,", "max_tokens": 13, "answer": "ignored"})"
+      "\n" +
+          detail::Json{{"prompt", std::vector<int>(300, 5)}}.dump() + "\n" +
+          detail::Json{{"prompt", cases.at(1).at("prompt_ids")}}.dump(),
+      {"--max-model-len", "300"});
+  BOOST_TEST_REQUIRE(succeeded(run));
+  const std::vector<detail::Json> answers = json_lines(run.output);
+  BOOST_REQUIRE(answers.size() == 4);
+  BOOST_TEST((answers[0].at("id") == "a" && answers[0].at("finish_reason") == "stop"));
+  BOOST_TEST(answers[0].at("text") == cases.at(3).at("text"));
+  BOOST_TEST((answers[1].at("id") == 7 && answers[1].at("finish_reason") == "length"));
+  // 5 + 12 tokens are fed, which take two pages. 2 layers have attention, and 4 a state and a convolution window.
+  BOOST_TEST(answers[1].at("cache_bytes") == 2 * (16 * 2 * 2 * 64 * 2 * 2) + 4 * (4 * 32 * 32 * 4 + 3 * 256 * 2));
+  BOOST_TEST((answers[2].at("finish_reason") == "refused" && answers[2].at("cache_bytes") == 0));
+  BOOST_TEST(contains(run.errors, "1 of 4 prompts were refused"));
+  BOOST_TEST(answers[3].at("ids") == cases.at(1).at("ids"));
+}
+
+BOOST_AUTO_TEST_CASE(a_bad_line_is_named_before_any_answer) {
+  const auto second = [](const std::string& line) { return run_file("{\"prompt\": \"Once\"}\n" + line); };
+  BOOST_TEST(refused(second(R"({"text": "a"})"), R"(-:2: expected either "prompt" or "messages")"));
+  BOOST_TEST(refused(second(R"({"prompt": ""})"), "-:2: the prompt is empty"));
+  BOOST_TEST(refused(second(R"({"prompt": [768]})"), "-:2: token id 768"));
+  BOOST_TEST(refused(second(R"({"prompt": "a", "max_tokens": 0})"), R"(-:2: "max_tokens")"));
+  BOOST_TEST(refused(second(R"({"messages": ["a"]})"), R"(-:2: "messages" must be)"));
+  BOOST_TEST(refused(second(R"({"messages": [{"role": "cat", "content": "a"}]})"), "-:2: "));
+  BOOST_TEST(refused(run_file("", {"--prompt", "a"}), "not both"));
+}
+
 BOOST_AUTO_TEST_CASE(bad_requests_are_refused) {
   BOOST_TEST(refused(run_generate({}), "--prompt is required"));
   BOOST_TEST(refused(run_generate({"--prompt", "caf\xe9"}), "--prompt: the text is not UTF-8"));
