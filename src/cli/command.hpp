@@ -29,6 +29,7 @@ using EngineFinder = std::function<EngineMaker(const PolicyNames&)>;
 
 std::unique_ptr<Command> bench_command(const PolicyNames& defaults, EngineFinder find_engine);
 std::unique_ptr<Command> study_command(const Catalogue& policies);
+std::unique_ptr<Command> eval_command(const Catalogue& policies);
 std::unique_ptr<Command> generate_command(const Catalogue& policies);
 std::unique_ptr<Command> score_command(const Catalogue& policies);
 std::unique_ptr<Command> tokenize_command(const Catalogue& policies);

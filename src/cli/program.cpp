@@ -35,7 +35,9 @@ std::unique_ptr<Command> bench_any(const Catalogue& policies) {
 constexpr CommandEntry commands[] = {
     {"bench", bench_summary, bench_any},
     {"study", "Runs a sweep from a manifest, and writes a report with figures", study_command},
-    {"generate", "Streams a model's answer to one prompt", generate_command},
+    {"eval", "Measures the quality that a scheme loses: KL divergence, perplexity and long-context tasks",
+     eval_command},
+    {"generate", "Streams a model's answer to one prompt, or answers a file of them", generate_command},
     {"score", "Gives the likeliest tokens along forced continuations", score_command},
     {"tokenize", "Turns lines of text into token ids", tokenize_command},
     {"calibrate", "Fits a device profile for the simulator to measured steps", calibrate_command},

@@ -61,9 +61,7 @@ const std::string& program_digest() {
   return digest;
 }
 
-Object settings_json(BenchSettings settings) {
-  Flags flags;
-  add_bench_flags(flags, settings);
+Object flags_json(const Flags& flags) {
   Object values;
   for (const Flag& flag : flags.all()) {
     const std::vector<std::string> texts = flag.get();
@@ -72,7 +70,13 @@ Object settings_json(BenchSettings settings) {
   return values;
 }
 
-Object provenance_json(const BenchSettings& settings, const EngineInfo& engine) {
+Object settings_json(BenchSettings settings) {
+  Flags flags;
+  add_bench_flags(flags, settings);
+  return flags_json(flags);
+}
+
+Object engine_provenance(const EngineInfo& engine) {
   return {{"version", version()},
           {"program_sha256", program_digest()},
           {"compiler", __VERSION__},
@@ -87,10 +91,15 @@ Object provenance_json(const BenchSettings& settings, const EngineInfo& engine) 
           {"seed", engine.seed},
           {"model", model_json(engine)},
           {"backend", backend_json(engine.backend)},
-          {"limits", limits_json(engine)},
-          {"profile", profile_json(*engine.profile)},
-          {"trace_sha256", trace_digest(settings.workload)},
-          {"settings", settings_json(settings)}};
+          {"limits", limits_json(engine)}};
+}
+
+Object provenance_json(const BenchSettings& settings, const EngineInfo& engine) {
+  Object json = engine_provenance(engine);
+  json["profile"] = profile_json(*engine.profile);
+  json["trace_sha256"] = trace_digest(settings.workload);
+  json["settings"] = settings_json(settings);
+  return json;
 }
 
 }  // namespace serve::detail

@@ -63,8 +63,8 @@ fs::path fetch_published(const PublishedTrace& trace, const TraceStore& store, c
   try {
     download(file, progress);
   } catch (const NetworkError& error) {
-    throw NetworkError(fmt::format("{}; to replay {} offline, save {} as {}", error.what(), trace.name,
-                                   file.request.url, file.destination.string()));
+    throw NetworkError(fmt::format("{}; to use {} offline, save {} as {}", error.what(), trace.name, file.request.url,
+                                   file.destination.string()));
   }
   return file.destination;
 }

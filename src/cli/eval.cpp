@@ -1,0 +1,48 @@
+#include "src/study/eval.hpp"
+
+#include <fmt/core.h>
+
+#include "src/cli/command.hpp"
+#include "src/cli/terminal.hpp"
+#include "src/core/files.hpp"
+#include "src/core/json.hpp"
+#include "src/study/bench.hpp"
+
+namespace serve::detail {
+namespace {
+
+class Eval final : public Command {
+ public:
+  explicit Eval(const Catalogue& policies) : policies_(&policies) {}
+
+  void declare(Flags& flags) override {
+    flags.add("result-filename", result_path_, "FILE", "the result as JSON; - is standard output");
+    add_eval_flags(flags, settings_);
+  }
+
+  void run() override {
+    std::error_code ignored;
+    if (std::filesystem::equivalent(result_path_, settings_.eval.text, ignored)) {
+      throw InputError(fmt::format("'{}' is named for two files; give each its own", result_path_));
+    }
+    std::optional<OutputFile> file;  // Opened before the run, so that a bad path costs nothing.
+    if (!result_path_.empty()) file.emplace(result_path_);
+    const nlohmann::ordered_json result = eval_json(settings_, run_eval(settings_, *policies_, terminal_progress()));
+    if (file) {
+      file->write(one_key_a_line(result));
+      file->commit();
+    }
+    fmt::print(result_path_ == "-" ? stderr : stdout, "{}", eval_table(result));
+  }
+
+ private:
+  const Catalogue* policies_;
+  EvalSettings settings_;
+  std::string result_path_;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> eval_command(const Catalogue& policies) { return std::make_unique<Eval>(policies); }
+
+}  // namespace serve::detail

@@ -1,0 +1,155 @@
+// `servelab eval` on the trained checkpoint, against transformers.
+#include "src/study/eval.hpp"
+
+#include <cmath>
+
+#include "src/core/words.hpp"
+#include "tests/cli/helpers.hpp"
+
+namespace serve::test {
+
+BOOST_AUTO_TEST_SUITE(eval)
+
+std::string stories() { return source_path("tests/data/stories.txt"); }
+
+/// The windows of tests/oracles/eval_expected.py.
+ProgramRun run_eval(const Words& flags, const RunOptions& options = {}) {
+  return run_servelab(joined({"eval", "--model", tiny_folder(), "--threads", "1", "--text", stories(), "--windows", "4",
+                              "--window", "128", "--context", "32", "--result-filename", "-"},
+                             flags),
+                      options);
+}
+
+detail::Json evaluated(const Words& flags, const RunOptions& options = {}) {
+  const ProgramRun run = run_eval(flags, options);
+  BOOST_TEST_REQUIRE(succeeded(run));
+  return detail::Json::parse(run.output);
+}
+
+detail::Json briefly(const Words& flags) { return evaluated(joined({"--windows", "3", "--window", "44"}, flags)); }
+
+detail::Json expected_figures() { return detail::Json::parse(file_text(source_path("tests/data/expected/eval.json"))); }
+
+BOOST_AUTO_TEST_CASE(every_figure_is_that_of_transformers) {
+  const ScratchFolder other;
+  std::filesystem::copy(tiny_folder(), other.path());
+  other.write("config.json", detail::replace_all(file_text(other.path() / "config.json"), "1e-06", "0.001"));
+  const detail::Json result =
+      evaluated({"--model", other.path(), "--quant", "fp32", "--baseline-model", tiny_folder(), "--baseline", "fp32"});
+  const detail::Json expected = expected_figures().at("rms_norm_eps 0.001");
+  for (const auto& [key, value] : expected.items()) {
+    BOOST_TEST_INFO(key);
+    BOOST_CHECK_CLOSE_FRACTION(result.at(key).get<double>(), value.get<double>(), 1e-3);
+  }
+  BOOST_TEST(result.at("format_version") == 1);
+  BOOST_TEST(result.at("scored_tokens") == 4 * 96);
+  double kl = 0;
+  for (const double stretch : result.at("positions").at("kl")) {
+    kl += stretch / 8;
+  }
+  BOOST_CHECK_CLOSE_FRACTION(kl, result.at("kl").get<double>(), 1e-9);
+}
+
+BOOST_AUTO_TEST_CASE(the_divergence_of_two_coins_is_its_closed_form) {
+  const std::vector<TokenLogprob> biased{{1, std::log(0.75F)}, {0, std::log(0.25F)}, {2, -INFINITY}};
+  const std::vector<TokenLogprob> fair{{0, std::log(0.5F)}, {1, std::log(0.5F)}, {2, -INFINITY}};
+  BOOST_CHECK_CLOSE_FRACTION(detail::kl_divergence(biased, fair), 0.75 * std::log(1.5) + 0.25 * std::log(0.5), 1e-6);
+  BOOST_TEST(detail::kl_divergence(biased, biased) == 0);
+}
+
+BOOST_AUTO_TEST_CASE(no_schedule_changes_a_figure) {
+  const detail::Json same = briefly({});
+  BOOST_TEST((same.at("kl") == 0 && same.at("top_agreement") == 1 && same.at("perplexity_ratio") == 1));
+  const detail::Json alone = briefly({"--baseline", "none"});
+  BOOST_TEST((alone.at("perplexity") == same.at("perplexity") && !alone.contains("kl")));
+
+  const double kl = briefly({"--quant", "int4"}).at("kl");
+  BOOST_TEST(kl > 0);
+  for (const Words& flags : {Words{"--max-num-seqs", "2", "--scheduler", "static-batch"},
+                             Words{"--cache-memory", "180KiB", "--max-num-batched-tokens", "7"},
+                             Words{"--cache", "lru", "--cached-context"}}) {
+    BOOST_TEST(briefly(joined({"--quant", "int4"}, flags)).at("kl") == kl, flags[0]);
+  }
+}
+
+BOOST_AUTO_TEST_CASE(a_text_gives_the_same_figures_however_it_was_saved) {
+  const ScratchFolder folder;
+  const auto saved = folder.write("text", "\xef\xbb\xbf" + detail::replace_all(file_text(stories()), "\n", "\r\n"));
+  const detail::Json plain = briefly({"--baseline", "none"});
+  const detail::Json other = briefly({"--baseline", "none", "--text", saved});
+  BOOST_TEST(other.at("perplexity") == plain.at("perplexity"));
+  BOOST_TEST(other.at("text").at("sha256") == plain.at("text").at("sha256"));
+}
+
+BOOST_AUTO_TEST_CASE(sampled_text_follows_the_seed_and_not_the_scheme) {
+  const double perplexity = briefly({"--text", "sampled"}).at("baseline_perplexity");
+  BOOST_TEST(perplexity > 1.05);  // The model has not merely been left to repeat a token.
+  BOOST_TEST(briefly({"--text", "sampled", "--quant", "int4", "--max-num-seqs", "2"}).at("baseline_perplexity") ==
+             perplexity);
+  BOOST_TEST(briefly({"--text", "sampled", "--seed", "1"}).at("baseline_perplexity") != perplexity);
+}
+
+/// Reads a question as a person would, from its text alone.
+std::vector<std::string> solve(const std::string& text) {
+  const std::string notes = text.substr(text.rfind("Notes:"));
+  constexpr std::string_view asking = "What is the passcode of the ";
+  if (const std::size_t question = notes.find(asking); question != std::string::npos) {
+    const std::size_t key = question + asking.size();
+    const std::string statement = notes.substr(key, notes.find('?') - key) + " is ";
+    return {notes.substr(notes.find(statement) + statement.size(), 6)};
+  }
+  std::vector<std::string> chain;
+  std::string value = notes.substr(notes.find("equal ") + 6, 6);
+  for (std::size_t at = 0; (at = notes.find(" = " + value + ".", at)) != std::string::npos;) {
+    value = chain.emplace_back(notes.substr(at - 4, 4));
+  }
+  return chain;
+}
+
+BOOST_AUTO_TEST_CASE(every_question_has_its_length_and_can_be_solved_from_its_text) {
+  const Tokenizer tokenizer = Tokenizer::load(tiny_folder());
+  for (const std::string& name : detail::task_names()) {
+    for (int sample = 0; sample < 5; ++sample) {
+      const detail::Question question = detail::make_question(tokenizer, {name, 1500, 5}, sample, 7);
+      const std::string text = tokenizer.decode(question.prompt);
+      const Tokens length = std::ssize(question.prompt) + question.answer_tokens;
+      BOOST_TEST((length <= 1500 && length > 1470));
+      BOOST_TEST(solve(text) == question.expected, boost::test_tools::per_element());
+      BOOST_TEST(question.score(" " + question.expected.front() + ".") == (name == "variables" ? 0.25 : 1));
+      BOOST_TEST(question.score("I do not know") == 0);
+      const double depth = static_cast<double>(text.find(question.expected.front())) / static_cast<double>(text.size());
+      if (name == "needle") BOOST_TEST(std::abs(depth - (sample + 0.5) / 5) < 0.08);
+    }
+  }
+}
+
+BOOST_AUTO_TEST_CASE(tasks_alone_give_a_score_for_each_question) {
+  const detail::Json result =
+      evaluated({"--windows", "0", "--tasks", "needle", "--task-lengths", "200,160", "--task-samples", "2"});
+  BOOST_TEST(!result.contains("perplexity"));
+  for (const char* length : {"160", "200"}) {
+    BOOST_TEST(result.at("tasks").at("needle").at(length).at("scores").size() == 2);
+  }
+}
+
+BOOST_AUTO_TEST_CASE(bad_settings_are_refused) {
+  const ScratchFolder folder;
+  BOOST_TEST(refused(run_eval({"--backend", "sim"}), "sim back end"));
+  BOOST_TEST(refused(run_eval({"--windows", "1000"}), "windows of 128, not 1000"));
+  BOOST_TEST(refused(run_eval({"--context", "128"}), "leaves nothing to score"));
+  BOOST_TEST(refused(run_eval({"--window", "9000"}), "beyond the model length of 8192"));
+  BOOST_TEST(refused(run_eval({"--text", "absent.txt"}), "'absent.txt' is neither a file"));
+  BOOST_TEST(refused(run_eval({"--text", folder.write("latin", "caf\xe9 noir")}), "not UTF-8"));
+  const std::string text = folder.write("text", "kept");
+  BOOST_TEST(refused(run_eval({"--text", text, "--result-filename", text}), "named for two files"));
+  BOOST_TEST(refused(run_eval({"--tasks", "neddle"}), "did you mean 'needle'"));
+  BOOST_TEST(refused(run_eval({"--tasks", "all", "--task-lengths", "20"}), "the task needle needs about"));
+  BOOST_TEST(refused(run_eval({"--baseline", "bf61"}), "bf61"));
+  BOOST_TEST(refused(run_eval({"--baseline-model", "qwen3.5-0.8b"}), "has a vocabulary of"));
+  BOOST_TEST(refused(run_eval({"--cached-context"}), "needs a prefix cache"));
+  BOOST_TEST(refused(run_eval({"--model", "qwen3.5-0.8b"}), "has no tokenizer"));
+}
+
+BOOST_AUTO_TEST_SUITE_END()
+
+}  // namespace serve::test
