@@ -14,7 +14,12 @@ MatrixFormat format_of(const TensorSpec& tensor, const CodecTable& codecs) {
 
 WeightReader::WeightReader(const Model& model, const CodecTable& codecs, const BackendOptions& options,
                            ThreadPool& threads)
-    : model_(model), codecs_(codecs), options_(options), threads_(threads), workspaces_(threads.size()) {
+    : model_(model),
+      codecs_(codecs),
+      options_(options),
+      threads_(threads),
+      calibrated_(CalibratedLayers::open(model, codecs, threads)),
+      workspaces_(threads.size()) {
   for (const TensorSpec& tensor : tensors_of(model.shape)) {
     total_ += tensor.elements();
     tensors_.emplace(tensor.name, tensor);
@@ -25,9 +30,12 @@ void WeightReader::read_matrix(const std::string& name, const Sink& sink) {
   const TensorSpec& tensor = tensors_.at(name);
   const MatrixFormat matrix = format(name);
   const int step = std::lcm(row_alignment, matrix.codec.rows());
+  const std::byte* ready = is_calibrated(tensor) ? calibrated_->blocks(tensor).data() : nullptr;
   threads_.for_each(ceil_div(matrix.outputs, step), [&](int task, int thread) {
     const int rows = std::min(step, matrix.outputs - task * step);
-    sink(task * step, rows, encode_rows(tensor, matrix, task * step, rows, thread));
+    sink(task * step, rows,
+         ready != nullptr ? ready + matrix.codec.bytes(task * step, matrix.inputs)
+                          : encode_rows(tensor, matrix, task * step, rows, thread));
     done_ += std::int64_t{rows} * matrix.inputs;
     if (thread == 0) report();
   });
@@ -70,6 +78,8 @@ std::vector<float> WeightReader::floats(const std::string& name) {
   std::vector<float> values;
   if (model_.synthetic()) {
     values = synthetic_vector(model_.shape, tensor, options_.seed);
+  } else if (is_calibrated(tensor)) {
+    values = calibrated_->floats(tensor);
   } else {
     values.resize(tensor.elements());
     model_.checkpoint->read(name, 0, tensor.elements(), values.data());
@@ -80,7 +90,8 @@ std::vector<float> WeightReader::floats(const std::string& name) {
 }
 
 void WeightReader::report() const {
-  if (options_.progress) options_.progress(model_.synthetic() ? "making weights" : "loading weights", done_, total_);
+  const char* from_file = calibrated_ ? "calibrating weights" : "loading weights";
+  if (options_.progress) options_.progress(model_.synthetic() ? "making weights" : from_file, done_, total_);
 }
 
 }  // namespace serve::detail

@@ -12,6 +12,7 @@
 
 #include "kernels/host/memory.hpp"
 #include "kernels/host/thread_pool.hpp"
+#include "src/quant/calibrated_layers.hpp"
 
 namespace serve::detail {
 
@@ -53,12 +54,14 @@ class WeightReader {
 
   const std::byte* encode_rows(const TensorSpec& tensor, const MatrixFormat& format, int first_row, int rows,
                                int thread);
+  bool is_calibrated(const TensorSpec& tensor) const { return calibrated_ && CalibratedLayers::covers(tensor); }
   void report() const;
 
   const Model& model_;
   const CodecTable& codecs_;
   const BackendOptions& options_;
   ThreadPool& threads_;
+  std::unique_ptr<CalibratedLayers> calibrated_;  ///< Null unless a quantizer chooses the layers' codes.
   std::map<std::string, TensorSpec> tensors_;
   std::vector<Workspace> workspaces_;  ///< By thread.
   std::int64_t total_ = 0;             ///< In parameters.
