@@ -5,7 +5,28 @@
 namespace serve::detail {
 namespace {
 
-bool is_transposed(const AnyCodec& keys) { return keys.form() == Form::fp32 || keys.form() == Form::bf16; }
+/// Copies `from` into the first columns of `to`, a row to each. Four rows go at once, since one store to each cache
+/// line of `to` is what takes the time.
+void transpose(const Rows& from, const Rows& to) {
+  int row = 0;
+  for (; row + 4 <= from.count; row += 4) {
+    for (int i = 0; i < from.width; ++i) {
+      const float four[] = {from[row][i], from[row + 1][i], from[row + 2][i], from[row + 3][i]};
+      std::memcpy(to[i] + row, four, sizeof four);
+    }
+  }
+  for (; row < from.count; ++row) {
+    for (int i = 0; i < from.width; ++i) {
+      to[i][row] = from[row][i];
+    }
+  }
+}
+
+void copy_rows(const Rows& from, const Rows& to) {
+  for (int row = 0; row < from.count; ++row) {
+    std::copy_n(from[row], from.width, to[row]);
+  }
+}
 
 template <std::size_t Size>
 void scatter(const std::byte* from, int count, std::byte* to, std::ptrdiff_t stride) {
@@ -39,6 +60,7 @@ void Attention::normalise_and_rotate(const std::vector<float>& norm, const float
 
 void Attention::store(int layer, const Pass& pass, const std::vector<float>& norm, const Rows& angles, const Rows& keys,
                       const Rows& values) {
+  if (context_.windows.enabled()) return store_in_windows(layer, pass, norm, angles, keys, values);
   const int size = shape_.head_size;
   const AnyCodec& key_codec = context_.codecs.keys(layer);
   const AnyCodec& value_codec = context_.codecs.values(layer);
@@ -57,6 +79,22 @@ void Attention::store(int layer, const Pass& pass, const std::vector<float>& nor
     std::byte* value = place.values + value_codec.bytes(place.token, size);
     encode_row(set_, value_codec, values[row] + head * size, size, site, value);
   });
+}
+
+void Attention::store_in_windows(int layer, const Pass& pass, const std::vector<float>& norm, const Rows& angles,
+                                 const Rows& keys, const Rows& values) {
+  context_.threads.for_each(static_cast<int>(pass.pieces.size()) * shape_.kv_heads, [&](int task, int) {
+    const Piece& piece = pass.pieces[task / shape_.kv_heads];
+    const int head = task % shape_.kv_heads;
+    for (int row = piece.row; row < piece.row + piece.count; ++row) {
+      normalise_and_rotate(norm, angles[row], keys[row] + head * shape_.head_size);
+    }
+    context_.windows.take(layer, piece, head, keys, values);
+  });
+}
+
+bool Attention::is_transposed(const AnyCodec& keys) const {
+  return (keys.form() == Form::fp32 || keys.form() == Form::bf16) && !context_.windows.enabled();
 }
 
 void Attention::store_key(const AnyCodec& codec, const float* key, Site site, const KvPlace& place,
@@ -84,10 +122,19 @@ void Attention::attend(const Pass& pass, const Call& call) {
   });
 }
 
+/// Of the job that begins with this token of the piece.
+int Attention::job_length(const Piece& piece, int token) const {
+  const Tokens position = piece.start + token;
+  int length = std::clamp(most_queries / group_, 1, piece.count - token);
+  while (context_.windows.start(position + length - 1) != context_.windows.start(position)) {
+    --length;
+  }
+  return length;
+}
+
 /// A long piece has jobs enough to occupy every thread. A short one's splits are tasks of their own.
 void Attention::plan(const Pass& pass, int layer) {
   constexpr int short_piece = 8;
-  const int job_tokens = std::max(most_queries / group_, 1);
   jobs_.clear();
   tasks_.clear();
   spread_jobs_.clear();
@@ -95,11 +142,12 @@ void Attention::plan(const Pass& pass, int layer) {
   for (const Piece& piece : pass.pieces) {
     for (int head = 0; head < shape_.kv_heads; ++head) {
       const int lane = context_.kv.first_lane(layer) + head;
-      for (int token = 0; token < piece.count; token += job_tokens) {
+      for (int token = 0; token < piece.count; token += jobs_.back().tokens) {
         const int index = static_cast<int>(jobs_.size());
-        Job& job = jobs_.emplace_back(Job{&piece.segment->kv, head, lane, piece.row + token,
-                                          std::min(job_tokens, piece.count - token),
-                                          KvStore::index_of(*piece.segment, lane, piece.start + token)});
+        const Tokens position = piece.start + token;
+        Job& job = jobs_.emplace_back(Job{piece.segment, head, lane, piece.row + token, job_length(piece, token),
+                                          KvStore::index_of(*piece.segment, lane, position),
+                                          context_.windows.start(position)});
         if (piece.count > short_piece || job.splits() == 1) {
           tasks_.push_back({index, -1});
           continue;
@@ -209,7 +257,23 @@ void Attention::run_split(int layer, const Job& job, int split, const Rows& quer
 /// Frames are scattered, so the processor cannot guess the next one. This is 0 in the last.
 Bytes Attention::distance_to_next_frame(const Job& job, Tokens index) const {
   const Tokens next = std::min(index + context_.kv.block_size(), job.keys() - 1);
-  return context_.kv.place(*job.table, job.lane, next).keys - context_.kv.place(*job.table, job.lane, index).keys;
+  return context_.kv.place(job.segment->kv, job.lane, next).keys -
+         context_.kv.place(job.segment->kv, job.lane, index).keys;
+}
+
+/// Up to `most` tokens of a frame, from its number `token` on. Whole bands are decoded, since tiles may span tokens.
+Rows Attention::decoded_run(const AnyCodec& codec, const std::byte* frame, int token, int most,
+                            Workspace& workspace) const {
+  const int size = shape_.head_size;
+  const int first = token / codec.rows() * codec.rows();
+  const int end = std::min(token + most, context_.kv.block_size());
+  const Bytes band_bytes = codec.bytes(1, size);
+  float* rows = workspace.band.take((end - first + codec.rows()) * size);
+  const std::byte* band = frame + first / codec.rows() * band_bytes;
+  for (int row = 0; first + row < end; row += codec.rows(), band += band_bytes) {
+    codec.decode(band, size, rows + row * size);
+  }
+  return {rows + (token - first) * size, end - token, size, size};
 }
 
 /// Gives [dimension][key] for one panel. Columns from `count` on hold anything at all.
@@ -217,22 +281,24 @@ Rows Attention::load_keys(int layer, const Job& job, Tokens first, int count, Wo
   const AnyCodec& codec = context_.codecs.keys(layer);
   const int size = shape_.head_size;
   const int block = context_.kv.block_size();
+  const int paged = static_cast<int>(std::clamp<Tokens>(job.window_start - first, 0, count));
   const Rows keys = workspace.keys.rows(size, set_.panel_width);
-  for (int key = 0; key < count;) {
-    const KvPlace place = context_.kv.place(*job.table, job.lane, first + key);
+  for (int key = 0; key < paged;) {
+    const KvPlace place = context_.kv.place(job.segment->kv, job.lane, first + key);
     if (!is_transposed(codec)) {
-      float* decoded = workspace.row.take(size);
-      codec.decode(place.keys + codec.bytes(place.token, size), size, decoded);
-      for (int i = 0; i < size; ++i) {
-        keys[i][key] = decoded[i];
-      }
-      ++key;
+      const Rows decoded = decoded_run(codec, place.keys, place.token, paged - key, workspace);
+      transpose(decoded, keys.columns(key, decoded.count));
+      key += decoded.count;
       continue;
     }
     const int run = std::min(block - place.token, keys.width - key);
     decode_rows(set_, codec, place.keys + codec.bytes(1, place.token), codec.bytes(1, block), keys.columns(key, run),
                 distance_to_next_frame(job, first + key));
     key += run;
+  }
+  if (paged < count) {
+    float* window = context_.windows.from(*job.segment, job.kv_head, first + paged).keys;
+    transpose({window, count - paged, size, size}, keys.columns(paged, count - paged));
   }
   return keys;
 }
@@ -242,13 +308,23 @@ Rows Attention::load_values(int layer, const Job& job, Tokens first, int count, 
   const AnyCodec& codec = context_.codecs.values(layer);
   const int size = shape_.head_size;
   const Bytes row_bytes = codec.bytes(1, size);
+  const int paged = static_cast<int>(std::clamp<Tokens>(job.window_start - first, 0, count));
   const Rows values = workspace.values.rows(count, padded_size_);
-  for (int key = 0; key < count;) {
-    const KvPlace place = context_.kv.place(*job.table, job.lane, first + key);
-    const int run = std::min(context_.kv.block_size() - place.token, count - key);
-    decode_rows(set_, codec, place.values + place.token * row_bytes, row_bytes, values.slice(key, run).columns(0, size),
-                distance_to_next_frame(job, first + key));
+  for (int key = 0; key < paged;) {
+    const KvPlace place = context_.kv.place(job.segment->kv, job.lane, first + key);
+    const int run = std::min(context_.kv.block_size() - place.token, paged - key);
+    const Rows rows = values.slice(key, run).columns(0, size);
+    if (codec.rows() == 1) {
+      decode_rows(set_, codec, place.values + place.token * row_bytes, row_bytes, rows,
+                  distance_to_next_frame(job, first + key));
+    } else {
+      copy_rows(decoded_run(codec, place.values, place.token, run, workspace), rows);
+    }
     key += run;
+  }
+  if (paged < count) {
+    float* window = context_.windows.from(*job.segment, job.kv_head, first + paged).values;
+    copy_rows({window, count - paged, size, size}, values.slice(paged, count - paged));
   }
   for (int key = 0; size < padded_size_ && key < count; ++key) {
     std::fill(values[key] + size, values[key] + padded_size_, 0.0F);

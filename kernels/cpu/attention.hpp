@@ -6,7 +6,9 @@
 // and are merged in order. A job may run its splits on one thread or on many, and gets the same bits.
 //
 // In a frame, fp32 and bf16 keys are stored as [dimension][token], so that tokens lie along the vector lanes. Other
-// keys, and all values, are stored token after token.
+// keys, all values, and everything under a KvWindow, are stored as their codec's bands, one after another.
+//
+// The tokens of a job share the start of their KvWindow, so they all see a key in the same form.
 
 #include <vector>
 
@@ -38,12 +40,13 @@ class Attention {
   static constexpr int most_queries = 96;
 
   struct Job {
-    const PageTable* table;
+    const Segment* segment;
     int kv_head;
     int lane;
     int row;  ///< Of the first token.
     int tokens;
     Tokens first_index;      ///< The first token's number in the lane.
+    Tokens window_start;     ///< Keys and values from this number on are read from the KvWindow.
     int first_partial = -1;  ///< Where its splits' results go, if they are tasks of their own.
 
     Tokens keys() const { return first_index + tokens; }
@@ -74,7 +77,7 @@ class Attention {
     RowBuffer keys;
     RowBuffer values;
     RowBuffer scores;
-    Scratch<float> row;
+    Scratch<float> band;
     Scratch<std::byte> encoded;
     PartialBuffer split;
     PartialBuffer whole;
@@ -82,6 +85,10 @@ class Attention {
 
   void normalise_and_rotate(const std::vector<float>& norm, const float* angles, float* head) const;
   void store_key(const AnyCodec& codec, const float* key, Site site, const KvPlace& place, Workspace& workspace) const;
+  void store_in_windows(int layer, const Pass& pass, const std::vector<float>& norm, const Rows& angles,
+                        const Rows& keys, const Rows& values);
+  bool is_transposed(const AnyCodec& keys) const;
+  int job_length(const Piece& piece, int token) const;
   void plan(const Pass& pass, int layer);
   Partial take(PartialBuffer& buffer, int queries) const;
   Partial shared_partial(const Job& job, int split) const;
@@ -90,6 +97,7 @@ class Attention {
   void run_split(int layer, const Job& job, int split, const Rows& queries, const Partial& partial,
                  Workspace& workspace) const;
   Bytes distance_to_next_frame(const Job& job, Tokens index) const;
+  Rows decoded_run(const AnyCodec& codec, const std::byte* frame, int token, int most, Workspace& workspace) const;
   Rows load_keys(int layer, const Job& job, Tokens first, int count, Workspace& workspace) const;
   Rows load_values(int layer, const Job& job, Tokens first, int count, Workspace& workspace) const;
   void finish(const Call& call, const Job& job, const Partial& whole) const;

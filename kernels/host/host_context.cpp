@@ -52,6 +52,7 @@ HostContext::HostContext(ModelShape model_shape, CodecTable codec_table, int thr
       rotary(shape.attention),
       threads(threads_to_use(thread_count)),
       kv(shape, codecs),
+      windows(shape, codecs, kv),
       states(shape, codecs, state_strip) {
   footprint(shape, codecs, 1);
   reserve({});
@@ -59,6 +60,7 @@ HostContext::HostContext(ModelShape model_shape, CodecTable codec_table, int thr
 
 void HostContext::reserve(const PoolExtent& extent) {
   kv.reserve(extent);
+  windows.reserve(extent);
   states.reserve(extent);
 }
 
@@ -66,23 +68,28 @@ void HostContext::begin_step(const Batch& batch) {
   for (const Segment& segment : batch.segments) {
     check_tokens(segment, shape.vocabulary);
     kv.check(segment);
+    windows.check(segment);
     states.check(segment.state);
   }
   for (const PageId page : batch.vacated.pages) {
     kv.release(page);
   }
   for (const SlotId slot : batch.vacated.slots) {
+    windows.release(slot);
     states.release(slot);
   }
   for (const SavedStateId saved : batch.vacated.saved_states) {
+    windows.release(saved);
     states.release(saved);
   }
+  windows.begin_step(batch);
   for_each_state_layer(
       *this, batch, [](const StateUse& use) { return use.admitted; },
       [&](const Segment& segment, int layer) { states.admit(segment.state, layer, segment.start); });
 }
 
 void HostContext::end_step(const Batch& batch, std::span<const int> sample_counts) {
+  windows.end_step(sample_counts);
   const auto save = [&](const Segment& segment, int layer) {
     const int kept = std::max(sample_counts[&segment - batch.segments.data()] - 1, 0);
     const Tokens last = segment.start + segment.count - segment.drafts + kept - 1;

@@ -10,6 +10,7 @@
 #include "kernels/host/rotary.hpp"
 #include "kernels/host/state_store.hpp"
 #include "kernels/host/thread_pool.hpp"
+#include "kernels/host/window_store.hpp"
 
 namespace serve::detail {
 
@@ -28,6 +29,7 @@ struct HostContext {
   const Rotary rotary;
   ThreadPool threads;
   KvStore kv;
+  WindowStore windows;
   StateStore states;
 };
 

@@ -3,11 +3,13 @@
 #include <fmt/core.h>
 
 #include <serve/core/error.hpp>
+#include <serve/model/footprint.hpp>
 
 namespace serve::detail {
 
 void KvStore::reserve(const PoolExtent& extent) {
   if (extent.block_size < 1) throw InputError(fmt::format("a block size of {} is less than 1", extent.block_size));
+  if (extent.pages > 0) check_block_size(codecs_, extent.block_size);
   block_size_ = static_cast<int>(extent.block_size);
   pages_ = 0;
   page_bytes_ = 0;

@@ -13,11 +13,17 @@ namespace {
 
 bool is_plain(Form form) { return form == Form::fp32 || form == Form::bf16; }
 
-void check_id(std::string_view kind, int id, std::int64_t count) {
+}  // namespace
+
+void check_reserved(std::string_view kind, int id, std::int64_t count) {
   if (id < 0 || id >= count) throw Error(fmt::format("{} {} is not among the {} reserved", kind, id, count));
 }
 
-}  // namespace
+void check_reserved(const StateUse& use, std::int64_t slots, std::int64_t saved_states) {
+  check_reserved("slot", number(use.slot), slots);
+  if (use.restore) check_reserved("saved state", number(*use.restore), saved_states);
+  if (use.save) check_reserved("saved state", number(*use.save), saved_states);
+}
 
 StateFormat::StateFormat(const DeltaNetShape& shape, AnyCodec codec, int strip)
     : codec_(std::move(codec)),
@@ -78,21 +84,18 @@ void StateStore::reserve(Shelf& shelf, std::int64_t count) const {
 
 void StateStore::release(SlotId slot) const {
   if (layers_ == 0) return;
-  check_id("slot", number(slot), live_.count);
+  check_reserved("slot", number(slot), live_.count);
   live_.region.release(number(slot) * live_.stride, live_.stride);
 }
 
 void StateStore::release(SavedStateId saved) const {
   if (layers_ == 0) return;
-  check_id("saved state", number(saved), saved_.count);
+  check_reserved("saved state", number(saved), saved_.count);
   saved_.region.release(number(saved) * saved_.stride, saved_.stride);
 }
 
 void StateStore::check(const StateUse& use) const {
-  if (layers_ == 0) return;
-  check_id("slot", number(use.slot), live_.count);
-  if (use.restore) check_id("saved state", number(*use.restore), saved_.count);
-  if (use.save) check_id("saved state", number(*use.save), saved_.count);
+  if (layers_ > 0) check_reserved(use, live_.count, saved_.count);
 }
 
 std::byte* StateStore::matrix(const Shelf& shelf, int id, int layer, int head) const {

@@ -89,6 +89,36 @@ void softmax(Floats& scores) {
   }
 }
 
+struct Visible {
+  Tokens count;
+  float* keys;
+  float* values;
+};
+
+/// What the query at `position` attends to, in scratch that lasts until this thread's next call: the tokens before its
+/// window as their codecs decode them, and the rest as the window has them.
+Visible visible_to(const HostContext& context, int layer, const Segment& segment, int kv_head, Tokens position) {
+  const int size = context.shape.attention.head_size;
+  const int lane = context.kv.first_lane(layer) + kv_head;
+  const Tokens count = KvStore::index_of(segment, lane, position) + 1;
+  const Tokens paged = std::min(count, context.windows.start(position));
+  thread_local Scratch<float> scratch;
+  const Visible seen{count, scratch.take(2 * count * size), scratch.data() + count * size};
+  const auto decode = [&](const AnyCodec& codec, std::byte* KvPlace::* half, float* rows) {
+    for (Tokens index = 0; index < paged; index += codec.rows()) {
+      const KvPlace place = context.kv.place(segment.kv, lane, index);
+      codec.decode(place.*half + codec.bytes(place.token, size), size, rows + index * size);
+    }
+  };
+  decode(context.codecs.keys(layer), &KvPlace::keys, seen.keys);
+  decode(context.codecs.values(layer), &KvPlace::values, seen.values);
+  if (paged == count) return seen;
+  const WindowStore::Span window = context.windows.from(segment, kv_head, paged);
+  std::copy_n(window.keys, (count - paged) * size, seen.keys + paged * size);
+  std::copy_n(window.values, (count - paged) * size, seen.values + paged * size);
+  return seen;
+}
+
 /// One token of the delta rule on a row-major key x value matrix.
 void delta_rule(const Floats& key, const float* value, int size, float decay, float rate, Floats& state) {
   for (int column = 0; column < size; ++column) {
@@ -210,6 +240,14 @@ void ReferenceKernels::store_keys_values(int layer, const Pass& pass, const Vect
   const int size = context_.shape.attention.head_size;
   const AnyCodec& key_codec = context_.codecs.keys(layer);
   const AnyCodec& value_codec = context_.codecs.values(layer);
+  parallel_for("rotate_keys", pass.rows * heads, [&](int task) {
+    normalise_and_rotate(context_.shape, norm, angles[task / heads], keys[task / heads] + task % heads * size);
+  });
+  if (context_.windows.enabled()) {
+    return parallel_for("store_in_windows", static_cast<int>(pass.pieces.size()) * heads, [&](int task) {
+      context_.windows.take(layer, pass.pieces[task / heads], task % heads, keys, values);
+    });
+  }
   parallel_for("store_keys_values", pass.rows * heads, [&](int task) {
     const int row = task / heads;
     const int first = task % heads * size;
@@ -218,7 +256,6 @@ void ReferenceKernels::store_keys_values(int layer, const Pass& pass, const Vect
     const Site site{layer, piece.position_at(row), first};
     const Tokens index = KvStore::index_of(*piece.segment, lane, site.position);
     const KvPlace place = context_.kv.place(piece.segment->kv, lane, index);
-    normalise_and_rotate(context_.shape, norm, angles[row], keys[row] + first);
     key_codec.encode(keys[row] + first, size, site, place.keys + key_codec.bytes(place.token, size));
     value_codec.encode(values[row] + first, size, site, place.values + value_codec.bytes(place.token, size));
   });
@@ -228,32 +265,26 @@ void ReferenceKernels::attend(int layer, const Pass& pass, const Vector& norm, c
                               const Rows& output) const {
   const AttentionShape& shape = context_.shape.attention;
   const int size = shape.head_size;
-  const AnyCodec& key_codec = context_.codecs.keys(layer);
-  const AnyCodec& value_codec = context_.codecs.values(layer);
   parallel_for("attend", pass.rows * shape.query_heads, [&](int task) {
     const int row = task / shape.query_heads;
     const int head = task % shape.query_heads;
-    const int lane = context_.kv.first_lane(layer) + head / (shape.query_heads / shape.kv_heads);
     const Piece& piece = pass.piece_at(row);
     float* query = queries[row] + head * size * (shape.gated ? 2 : 1);
     normalise_and_rotate(context_.shape, norm, angles[row], query);
 
-    Floats decoded(size);
-    Floats scores(KvStore::index_of(*piece.segment, lane, piece.position_at(row)) + 1);
-    for (Tokens index = 0; index < std::ssize(scores); ++index) {
-      const KvPlace place = context_.kv.place(piece.segment->kv, lane, index);
-      key_codec.decode(place.keys + key_codec.bytes(place.token, size), size, decoded.data());
-      scores[index] = dot(query, decoded.data(), size) / std::sqrt(static_cast<float>(size));
+    const int kv_head = head / (shape.query_heads / shape.kv_heads);
+    const Visible seen = visible_to(context_, layer, *piece.segment, kv_head, piece.position_at(row));
+    Floats scores(seen.count);
+    for (Tokens index = 0; index < seen.count; ++index) {
+      scores[index] = dot(query, seen.keys + index * size, size) / std::sqrt(static_cast<float>(size));
     }
     softmax(scores);
 
     float* result = output[row] + head * size;
     std::fill_n(result, size, 0.0F);
-    for (Tokens index = 0; index < std::ssize(scores); ++index) {
-      const KvPlace place = context_.kv.place(piece.segment->kv, lane, index);
-      value_codec.decode(place.values + value_codec.bytes(place.token, size), size, decoded.data());
+    for (Tokens index = 0; index < seen.count; ++index) {
       for (int i = 0; i < size; ++i) {
-        result[i] += scores[index] * decoded[i];
+        result[i] += scores[index] * seen.values[index * size + i];
       }
     }
     for (int i = 0; shape.gated && i < size; ++i) {

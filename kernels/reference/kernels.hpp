@@ -50,7 +50,7 @@ class ReferenceKernels {
   void store_keys_values(int layer, const Pass& pass, const Vector& norm, const Rows& angles, const Rows& keys,
                          const Rows& values) const;
   /// Normalises and rotates the queries, which it may overwrite; attends to what each lane keeps up to the query's own
-  /// token, as the codecs decode it; and applies the output gate if there is one.
+  /// token, as the codecs decode it or its KvWindow has it; and applies the output gate if there is one.
   void attend(int layer, const Pass& pass, const Vector& norm, const Rows& angles, const Rows& queries,
               const Rows& output) const;
 

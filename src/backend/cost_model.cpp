@@ -104,14 +104,16 @@ CostModel::CostModel(const DeviceProfile& profile, const ModelShape& shape, cons
   head_ = {Duration{weights.head.bytes / bandwidth.weights}, Duration{weights.head.row_seconds}};
   activation_row_ = Duration{weights.layers.row_values * half_bytes / bandwidth.activations};
 
-  const Footprint sizes = footprint(shape, codecs, 1);
+  const Tokens page_tokens = fitting_block_size(codecs, 1);
+  const Footprint sizes = footprint(shape, codecs, page_tokens);
   const double query_values = 1.0 * shape.count(Mixer::attention) * shape.attention.query_width();
-  context_token_ = Duration{sizes.page / bandwidth.kv};
+  context_token_ = Duration{static_cast<double>(sizes.page) / page_tokens / bandwidth.kv};
   pair_ = Duration{operations_per_pair * query_values / rates.attention};
 
   const DeltaNetShape& net = shape.delta_net;
   const double state_values = 1.0 * shape.count(Mixer::delta_net) * net.key_size * net.value_width();
-  state_visit_ = Duration{2 * sizes.slot / bandwidth.state};
+  const Bytes recurrent = sizes.slot - sizes.kv_window;  // Read and written, where a window is only read.
+  state_visit_ = Duration{2 * recurrent / bandwidth.state + sizes.kv_window / bandwidth.kv};
   state_copy_ = Duration{(sizes.slot + sizes.saved_state) / bandwidth.state};
   state_update_ = Duration{operations_per_state_value * state_values / rates.recurrence};
 
@@ -121,7 +123,7 @@ CostModel::CostModel(const DeviceProfile& profile, const ModelShape& shape, cons
   sequence_ = Duration{profile.host.sequence};
   logit_row_ = Duration{profile.host.logit * shape.vocabulary};
   prefill_step_ = Duration{profile.quirks.prefill_layer * layers};
-  mixed_decode_ = Duration{profile.quirks.mixed_state * sizes.slot};
+  mixed_decode_ = Duration{profile.quirks.mixed_state * recurrent};
 }
 
 void CostModel::add_product(const Product& product, Tokens rows, StepCost& cost) const {

@@ -174,7 +174,7 @@ class Calibrate final : public Command {
     const BackendInfo& info = backend->info();
     probe_.time = Duration{seconds_};
     probe_.memory = std::min(probe_.memory, room);
-    probe_.block_size = options.block_size.value_or(probe_.block_size);
+    probe_.block_size = options.block_size.value_or(fitting_block_size(codecs, probe_.block_size));
     probe_.progress = options.progress;
     return {.steps = probe(*backend, model, codecs, probe_),
             .shape = model.shape,

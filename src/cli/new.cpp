@@ -35,6 +35,7 @@ constexpr Starter starters[] = {
     {"eviction", "cache", "fewest-hits", "SCHEDULERS vllm-v1 CACHES {} QUANTS bf16"},
     {"checkpoints", "cache", "regular-checkpoints", "SCHEDULERS vllm-v1 CACHES lru+{} QUANTS bf16"},
     {"quant", "quant", "clipped-int4", "SCHEDULERS vllm-v1 CACHES none QUANTS {}"},
+    {"kv", "quant", "centred-kv", "SCHEDULERS vllm-v1 CACHES none QUANTS {}"},
 };
 
 constexpr std::size_t longest_name = 64;
@@ -112,7 +113,7 @@ class New final : public Command {
   explicit New(const Catalogue& policies) : policies_(&policies) {}
 
   void declare(Flags& flags) override {
-    flags.add("KIND", kind_, "KIND", "scheduler, eviction, checkpoints or quant");
+    flags.add("KIND", kind_, "KIND", "scheduler, eviction, checkpoints, quant or kv");
     flags.add("NAME", name_, "NAME", "the policy's name, as in shortest-prompt");
     flags.add("out", folder_, "DIR", "the folder to make; by default, NAME");
   }

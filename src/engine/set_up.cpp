@@ -58,15 +58,17 @@ void check_cache_parts(const Wiring& wiring) {
 }
 
 /// Why vLLM's layout cannot serve this engine; empty if it can.
-std::string vllm_layout_lacks(const EngineState& state, bool simulated) {
+std::string vllm_layout_lacks(const EngineState& state, const CodecTable& codecs, bool simulated) {
   if (!simulated) return "it runs only on the sim back end";
+  if (codecs.kv_window()) return fmt::format("it has no room for the KV window of {}", state.info.quant);
   if (!state.reuses_prefixes()) return {};
   if (state.info.cache != "lru") return fmt::format("it has only the caches none and lru, not {}", state.info.cache);
   return state.model.shape.hybrid() ? "it reuses prefixes only of plain-attention models" : "";
 }
 
-PoolLayout choose_layout(const EngineState& state, const EngineOptions& options, bool simulated) {
-  const std::string lack = vllm_layout_lacks(state, simulated);
+PoolLayout choose_layout(const EngineState& state, const CodecTable& codecs, const EngineOptions& options,
+                         bool simulated) {
+  const std::string lack = vllm_layout_lacks(state, codecs, simulated);
   if (options.pool_layout == PoolLayout::vllm && !lack.empty()) throw InputError("--pool-layout vllm: " + lack);
   const bool profile_says_vllm = state.info.profile->vllm_layout && lack.empty();
   return options.pool_layout.value_or(profile_says_vllm ? PoolLayout::vllm : PoolLayout::native);
@@ -213,9 +215,11 @@ void set_up(EngineState& state, const CodecTable& codecs, const EngineOptions& o
   }
 
   EngineInfo& info = state.info;
-  info.pool_layout = choose_layout(state, options, simulated);
-  info.block_size = options.block_size.value_or(info.pool_layout == PoolLayout::vllm ? vllm_block_size(shape, codecs)
-                                                                                     : default_block_size);
+  info.pool_layout = choose_layout(state, codecs, options, simulated);
+  const bool as_vllm = info.pool_layout == PoolLayout::vllm;
+  info.block_size = options.block_size.value_or(as_vllm ? vllm_block_size(shape, codecs)
+                                                        : fitting_block_size(codecs, default_block_size));
+  check_block_size(codecs, info.block_size);
   info.footprint = footprint(shape, codecs, info.block_size);
   info.cache_memory = pool_budget(state, codecs, options, simulated);
   state.layout = make_layout(state);

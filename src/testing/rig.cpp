@@ -94,6 +94,7 @@ Rig::Rig(const Subject& subject, const std::map<std::string, std::string>& setti
     }
   }
   scheme.choose(codecs_);
+  trial_.block_size = fitting_block_size(codecs_, trial_.block_size);
   sizes_ = footprint(model_.shape, codecs_, trial_.block_size);
 }
 

@@ -3,6 +3,7 @@
 
 #include <cmath>
 
+#include "kernels/reference/backend.hpp"
 #include "src/core/words.hpp"
 #include "tests/cli/helpers.hpp"
 
@@ -48,6 +49,44 @@ BOOST_AUTO_TEST_CASE(every_figure_is_that_of_transformers) {
     kl += stretch / 8;
   }
   BOOST_CHECK_CLOSE_FRACTION(kl, result.at("kl").get<double>(), 1e-9);
+}
+
+// kv-fp8 and kivi round as the script does. gguf picks its codes before it rounds the scale, and we pick them after,
+// so a few differ. A live state carries on every value that falls on the other side of a boundary, and soon has other
+// errors of the same size; the mean hangs on a few tokens, so there it is the median that can be compared.
+BOOST_AUTO_TEST_CASE(each_codec_loses_what_its_rounding_loses_in_transformers) {
+  const detail::Json schemes = expected_figures().at("schemes");
+  for (const auto& [flags, expected] : schemes.items()) {
+    const bool exact = flags.ends_with("kivi") || flags.ends_with("fp8");
+    const bool of_state = flags.find("state") != std::string::npos;
+    const char* figure = of_state ? "kl_median" : "kl";
+    for (const std::string backend : {"cpu", "reference"}) {
+      if (backend == "reference" && !(exact && detail::has_reference_backend())) continue;
+      const detail::Json result =
+          evaluated(joined({"--backend", backend, "--baseline", "fp32", "--quant"}, detail::split(flags, ' ')));
+      BOOST_TEST_INFO(flags << " on " << backend);
+      BOOST_CHECK_CLOSE_FRACTION(result.at(figure).get<double>(), expected.at(figure).get<double>(),
+                                 exact      ? 0.01
+                                 : of_state ? 0.4
+                                            : 0.1);
+    }
+  }
+}
+
+BOOST_AUTO_TEST_CASE(fault_12_a_live_state_codec_shows_its_loss_over_2000_single_steps) {
+  const detail::Json result =
+      evaluated({"--quant", "state-int8", "--windows", "1", "--window", "2001", "--context", "1"});
+  BOOST_TEST(result.at("scored_tokens") == 2000);
+  BOOST_TEST(result.at("kl_se").is_null());
+  for (const double kl : result.at("positions").at("kl")) {
+    BOOST_TEST(kl > 1e-6);
+  }
+}
+
+BOOST_AUTO_TEST_CASE(a_codec_of_saved_states_loses_only_on_a_prefix_hit) {
+  const Words flags = {"--quant", "state-int8", "--set", "of=saved", "--cache", "lru"};
+  BOOST_TEST(briefly(flags).at("kl") == 0);
+  BOOST_TEST(briefly(joined(flags, {"--cached-context"})).at("kl") > 0);
 }
 
 BOOST_AUTO_TEST_CASE(the_divergence_of_two_coins_is_its_closed_form) {

@@ -204,7 +204,8 @@ BOOST_AUTO_TEST_CASE(fault_8_among_23_others) {
 
 /// Everything at once, in a pool so small that pages and states keep taking each other's memory.
 void check_erratic_run(Rig rig, std::uint64_t seed, int count) {
-  Workload workload = overlapping_prompts(seed, count, 36);
+  const Tokens block_size = fitting_block_size(rig.codecs(), 4);
+  Workload workload = overlapping_prompts(seed, count, 24 + 3 * block_size);
   for (Arrival& arrival : workload.arrivals) {
     arrival.request = watched(arrival.request, rig.model, &arrival - workload.arrivals.data());
   }
@@ -220,7 +221,7 @@ void check_erratic_run(Rig rig, std::uint64_t seed, int count) {
     }
     at_random(step);
   };
-  rig.options.block_size = 4;
+  rig.options.block_size = block_size;
   rig.size_pool(24, 5);
   workload.max_concurrency = 4;
   const Run run = rig.run(workload);
@@ -246,6 +247,21 @@ BOOST_AUTO_TEST_CASE(under_an_erratic_scheduler_on_every_instruction_set) {
         BOOST_TEST_CONTEXT(label(backend) << ", " << quant << ", " << model) { check_erratic_run(rig, seed, 12); }
       }
     }
+  }
+}
+
+// On `reference`, which is slow, the suite kernels.invariance takes each kind of codec through the same variations.
+BOOST_AUTO_TEST_CASE(under_every_codec_of_keys_values_and_states) {
+  const std::pair<const char*, const char*> cases[] = {{"qwen3.5-untied", "int4+kv-fp8+state-bf16"},
+                                                       {"qwen3.5-untied", "kv-hadamard+state-int8"},
+                                                       {"qwen3.5-untied", "kivi+state-feedback"},
+                                                       {"qwen3", "kivi"},
+                                                       {"qwen3", "kv-int8"},
+                                                       {"llama", "kv-int4"}};
+  for (const auto& [model, quant] : cases) {
+    Rig rig = real(model);
+    rig.policies.quant = quant;
+    BOOST_TEST_CONTEXT(quant << ", " << model) { check_erratic_run(rig, 1, 12); }
   }
 }
 

@@ -32,6 +32,15 @@ void choose_free_form(CodecTable& table) {
   table.set_conv_window(Dithered<1>{});
 }
 
+/// Its group fits no panel or tile of the kernels.
+void choose_window(CodecTable& table) {
+  table.set_kv_window(KvWindow{.tokens = 2, .group = 6});
+  table.set_keys(Dithered<3>{}, {.last = 0});
+  table.set_keys(Dithered<6>{}, {.first = 2});
+  table.set_values(Dithered<1>{});
+  table.set_values(Dithered<2>{}, {.first = 1, .last = 1});
+}
+
 void choose_mixed(CodecTable& table) {
   table.set_weights(Int4::Weights{}, {.first = 2});
   table.set_weights(Role::mlp_gate, Int8::Weights{});
@@ -92,6 +101,8 @@ CodecTable scheme(const std::string& name) {
     table.set_state(Bf16Codec{});
   } else if (name == "free-form") {
     choose_free_form(table);
+  } else if (name == "window") {
+    choose_window(table);
   } else if (name == "mixed") {
     choose_mixed(table);
   } else {

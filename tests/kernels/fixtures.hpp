@@ -53,8 +53,8 @@ struct Dithered {
   }
 };
 
-/// "fp32", "bf16", "int8" and "int4" as they ship; "bf16-state"; "free-form", which is Dithered everywhere; and
-/// "mixed", in which forms differ by role and by layer.
+/// "fp32", "bf16", "int8" and "int4" as they ship; "bf16-state"; "free-form", which is Dithered everywhere;
+/// "mixed", in which forms differ by role and by layer; and "window", with tiles that span tokens.
 CodecTable scheme(const std::string& name);
 
 /// Uniform in [-1, 1).

@@ -2,12 +2,15 @@
 
 #include <cmath>
 
+#include <serve/model/footprint.hpp>
+
 namespace serve::test {
 
 Rig::Rig(const ModelShape& shape, CodecTable codecs, BackendOptions options, int threads, Tokens block_size)
     : sampling_{.logprobs = shape.vocabulary},
       poison_token_(shape.vocabulary - 1),
-      extent_{.block_size = block_size, .pages = pool_tokens / block_size, .slots = slots, .saved_states = slots} {
+      extent_{.block_size = fitting_block_size(codecs, block_size), .slots = slots, .saved_states = slots} {
+  extent_.pages = pool_tokens / extent_.block_size;
   Tensors tensors = tensors_for(shape);
   std::vector<float>& embedding = tensors.at("embed_tokens.weight");
   std::fill(embedding.end() - shape.hidden, embedding.end(), std::nanf(""));

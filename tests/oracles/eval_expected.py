@@ -136,6 +136,7 @@ def summary(windows, baseline, other):
         **mean("perplexity_ratio", losses(other) - losses(baseline), True),
         **mean("kl", kl),
         **mean("top_agreement", (other.argmax(-1) == baseline.argmax(-1)).double()),
+        "kl_median": kl.median().item(),
         "kl_max": kl.max().item(),
     }
 
@@ -148,10 +149,11 @@ def main():
     available = len(ids) // WINDOW
     windows = ids[: available * WINDOW].view(-1, WINDOW)[[i * available // WINDOWS for i in range(WINDOWS)]]
     baseline = log_probabilities(load(), windows)
-    result = {
-        "rms_norm_eps 0.001": summary(windows, baseline, log_probabilities(load(rms_norm_eps=0.001), windows)),
-        "kl": {name: summary(windows, baseline, log_probabilities(make(), windows))["kl"] for name, make in SCHEMES.items()},
-    }
+    other = summary(windows, baseline, log_probabilities(load(rms_norm_eps=0.001), windows))
+    result = {"rms_norm_eps 0.001": other, "schemes": {}}
+    for name, make in SCHEMES.items():
+        figures = summary(windows, baseline, log_probabilities(make(), windows))
+        result["schemes"][name] = {key: figures[key] for key in ("kl", "kl_median")}
     (expected.DATA / "expected" / "eval.json").write_text(json.dumps(result, indent=1) + "\n")
 
 

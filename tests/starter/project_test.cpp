@@ -10,13 +10,16 @@ namespace fs = std::filesystem;
 
 std::string text_of(const fs::path& file) { return serve::detail::read_text(file, 1 << 26); }
 
-// One project takes the headers of all four starters, which saves three builds.
+// One project takes the headers of all the starters, which saves a build for each.
 BOOST_AUTO_TEST_CASE(every_starter_builds_conforms_and_is_compared_with_its_baselines) {
   const ScratchFolder scratch;
   const fs::path home = scratch.path() / "my ideas";
   fs::create_directory(home);
-  const std::pair<const char*, const char*> starters[] = {
-      {"scheduler", "my-order"}, {"eviction", "MyEviction"}, {"checkpoints", "my_marks"}, {"quant", "my-int4"}};
+  const std::pair<const char*, const char*> starters[] = {{"scheduler", "my-order"},
+                                                          {"eviction", "MyEviction"},
+                                                          {"checkpoints", "my_marks"},
+                                                          {"quant", "my-int4"},
+                                                          {"kv", "my-kv"}};
   const fs::path project = home / "my-order";
   for (const auto& [kind, name] : starters) {
     BOOST_TEST_REQUIRE(succeeded(run_servelab({"new", kind, name}, {.folder = home})));
@@ -27,14 +30,14 @@ BOOST_AUTO_TEST_CASE(every_starter_builds_conforms_and_is_compared_with_its_base
   const ProgramRun study = run_program({SERVE_CMAKE, "--build", "build", "--target", "study"}, {.folder = project});
   BOOST_TEST_REQUIRE(succeeded(study));
   const std::string listed = run_program({project / "build/servelab", "list"}).output;
-  for (const std::string policy : {"my-order", "my-eviction", "my-marks", "my-int4"}) {
+  for (const std::string policy : {"my-order", "my-eviction", "my-marks", "my-int4", "my-kv"}) {
     BOOST_TEST(contains(study.output, policy + " passes conformance"));
     BOOST_TEST(contains(listed, policy));
   }
   for (const char* scheduler : {"my-order", "vllm-v1", "sarathi"}) {
     BOOST_TEST(contains(text_of(project / "results/report.html"), scheduler));
   }
-  for (const char* other : {"MyEviction", "my_marks", "my-int4"}) {
+  for (const char* other : {"MyEviction", "my_marks", "my-int4", "my-kv"}) {
     BOOST_TEST(succeeded(run_program({project / "build/servelab", "study", "study.toml", "--out", "results"},
                                      {.folder = home / other})));
   }

@@ -21,4 +21,13 @@ struct Footprint {
 /// Throws InputError if a codec cannot be used where the table puts it.
 Footprint footprint(const ModelShape& shape, const CodecTable& codecs, Tokens block_size);
 
+/// The least size from `wanted` up at which a page holds whole groups of the KvWindow, if there is one.
+Tokens fitting_block_size(const CodecTable& codecs, Tokens wanted);
+
+namespace detail {
+Bytes kv_window_bytes(const ModelShape& shape, const CodecTable& codecs);
+/// Throws InputError unless `block_size` is fitting.
+void check_block_size(const CodecTable& codecs, Tokens block_size);
+}  // namespace detail
+
 }  // namespace serve
