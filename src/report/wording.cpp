@@ -47,6 +47,11 @@ const std::map<std::string, std::string>& known_labels() {
       {"preemptions", "Preemptions"},
       {"recomputed_tokens", "Recomputed tokens"},
       {"prefix_hit_tokens", "Prefix hits (tokens)"},
+      {"quality.kl", "KL divergence (nats)"},
+      {"quality.perplexity", "Perplexity"},
+      {"quality.top_agreement", "Same top token"},
+      {"kl", "KL divergence (nats)"},
+      {"position", "Position (tokens)"},
   };
   return labels;
 }

@@ -8,6 +8,10 @@
 
 namespace serve::detail::studies {
 
+void refuse_unused(const std::string& parameter, const Origin& origin) {
+  origin.refuse(fmt::format("no run has the policy {}", parameter.substr(0, parameter.find('.'))));
+}
+
 Experiment::Experiment(const Part& part, const Settings& overrides, Runner& runner)
     : part_(part), runner_(runner), plan_(make_plan(part, overrides)) {
   std::vector<std::optional<std::int64_t>> seeds(part.seeds.begin(), part.seeds.end());
@@ -23,24 +27,24 @@ Experiment::Experiment(const Part& part, const Settings& overrides, Runner& runn
       trials_.push_back({point, seed, search});
     }
   }
-  check_points();
+  check_points(overrides);
 }
 
-void Experiment::check_points() const {
+void Experiment::check_points(const Settings& overrides) {
   std::map<std::string, Origin> parameters;
-  std::set<std::string> used;
   for (std::size_t point = 0; point < plan_.points.size(); ++point) {
     const Settings settings = settings_of({point}, part_.capacity ? std::optional(part_.capacity->from) : std::nullopt);
     runner_.check(settings);
     const BenchSettings bench = bench_settings(settings);
     part_.origin.blame([&] { check_workload_options(bench.workload); });
+    if (const auto quality = quality_settings(settings)) part_.origin.blame([&] { quality->eval.check(); });
     for (const auto& [key, setting] : settings) {
-      if (setting.is_parameter()) parameters[key] = setting.origin;
-      if (bench.engine.options.settings.contains(key)) used.insert(key);
+      if (setting.is_parameter() && !overrides.contains(key)) parameters[key] = setting.origin;
+      if (bench.engine.options.settings.contains(key)) used_parameters_.insert(key);
     }
   }
   for (const auto& [key, origin] : parameters) {
-    if (!used.contains(key)) origin.refuse(fmt::format("no run has the policy {}", key.substr(0, key.find('.'))));
+    if (!uses(key)) refuse_unused(key, origin);
   }
 }
 
@@ -72,6 +76,7 @@ void Experiment::start() {
     runner_.expect(trial.search ? trial.search->expected_probes() : 1);
     advance(trial);
   }
+  measure_quality();
 }
 
 bool Experiment::recall() {
@@ -79,13 +84,43 @@ bool Experiment::recall() {
   for (Trial& trial : trials_) {
     if (!lacks_a_run_) advance(trial);
   }
+  measure_quality();
   return !lacks_a_run_;
+}
+
+/// Once for a point, whatever its seeds and whatever a search varies.
+void Experiment::measure_quality() {
+  for (std::size_t point = 0; point < plan_.points.size(); ++point) {
+    const std::optional<EvalSettings> settings = quality_settings(plan_.points[point].settings);
+    if (!settings) continue;
+    lacks_a_run_ = lacks_a_run_ || (only_stored_ && !runner_.is_stored(*settings));
+    if (lacks_a_run_) return;
+    runner_.expect(1);
+    runner_.submit(*settings, "quality of " + label_of({point}),
+                   [this, point](const RunOutcome& outcome) { quality_[point] = outcome; });
+  }
+}
+
+RunOutcome Experiment::with_quality(RunOutcome outcome, std::size_t point) const {
+  if (!quality_.contains(point) || !outcome.failure.empty()) return outcome;
+  const RunOutcome& quality = quality_.at(point);
+  if (!quality.failure.empty()) outcome.failure = "quality: " + quality.failure;
+  outcome.record.emplace_back("quality.run", quality.key);
+  for (const auto& [column, value] : quality.record) {
+    if (column != "quality.caveats") {
+      outcome.record.emplace_back(column, value);
+      continue;
+    }
+    Value& caveats = std::ranges::find(outcome.record, "caveats", &Record::value_type::first)->second;
+    caveats = text_of(caveats) + "; " + text_of(value);
+  }
+  return outcome;
 }
 
 void Experiment::advance(Trial& trial) {
   const std::optional<double> value = trial.search ? trial.search->next() : std::nullopt;
   if (trial.search && !value) return;
-  const Settings settings = settings_of(trial, value);
+  const BenchSettings settings = bench_settings(settings_of(trial, value));
   if (only_stored_ && !runner_.is_stored(settings)) {
     lacks_a_run_ = true;
     return;
@@ -113,7 +148,7 @@ void Experiment::add_rows(Trial& trial, PartResults& results) const {
   const auto warn = [&](const std::string& text) { results.warnings.push_back(label_of(trial) + ": " + text); };
   std::optional<std::size_t> sample;
   for (Attempt& attempt : trial.attempts) {
-    const RunOutcome outcome = std::move(attempt.outcome);
+    const RunOutcome outcome = with_quality(std::move(attempt.outcome), trial.point);
     Record record = identity_of(trial);
     record.insert(record.end(), {{"run", outcome.key}, {"failure", value_from(outcome.failure)}});
     if (attempt.value && part_.capacity) {

@@ -11,12 +11,17 @@
 
 namespace serve::detail::studies {
 
+[[noreturn]] void refuse_unused(const std::string& parameter, const Origin& origin);
+
 class Experiment {
  public:
   /// Throws InputError for whatever can be found wrong before a run. `part` and `runner` must outlive it.
   Experiment(const Part& part, const Settings& overrides, Runner& runner);
   Experiment(const Experiment&) = delete;
   Experiment& operator=(const Experiment&) = delete;
+
+  /// Whether any of its runs has the policy of a parameter.
+  bool uses(const std::string& parameter) const { return used_parameters_.contains(parameter); }
 
   /// Submits its runs, which the caller then drains.
   void start();
@@ -38,18 +43,23 @@ class Experiment {
     std::vector<Attempt> attempts;
   };
 
-  void check_points() const;
+  void check_points(const Settings& overrides);
   Settings settings_of(const Trial& trial, std::optional<double> value) const;
   std::string label_of(const Trial& trial) const;
   Record identity_of(const Trial& trial) const;
   void advance(Trial& trial);
+  void measure_quality();
+  /// A run's own outcome, with the columns of its point's quality, or with the failure to measure it.
+  RunOutcome with_quality(RunOutcome outcome, std::size_t point) const;
   bool meets_slo(const Trial& trial, const RunOutcome& outcome) const;
   void add_rows(Trial& trial, PartResults& results) const;
 
   const Part& part_;
   Runner& runner_;
   Plan plan_;
+  std::set<std::string> used_parameters_;
   std::vector<Trial> trials_;
+  std::map<std::size_t, RunOutcome> quality_;  ///< By point.
   bool only_stored_ = false;
   bool lacks_a_run_ = false;
 };

@@ -18,9 +18,12 @@ std::optional<double> Comparison::error() const {
 
 Scope run_scope(const Table& runs, std::size_t row, const std::filesystem::path& file) {
   const auto tables = std::make_shared<std::map<std::string, Table>>();
-  const auto details = [tables, file](const std::string& name) -> const Table& {
+  const std::string quality_run = text_of(runs.at(row, "quality.run"));
+  const auto details = [tables, file, quality_run](const std::string& name) -> const Table& {
     if (std::ranges::count(detail_names(), name) == 0) throw InputError(unknown_name("table", name, detail_names()));
-    if (!tables->contains(name)) tables->emplace(name, read_details(file, name));
+    const bool of_quality = name == "positions" && !quality_run.empty();
+    const std::filesystem::path source = of_quality ? file.parent_path() / (quality_run + ".json") : file;
+    if (!tables->contains(name)) tables->emplace(name, read_details(source, name));
     return tables->at(name);
   };
   return {.table = &runs, .row = row, .details = details};

@@ -5,6 +5,8 @@
 #include "src/core/files.hpp"
 #include "src/core/json.hpp"
 #include "src/study/bench.hpp"
+#include "src/study/eval.hpp"
+#include "src/sweep/setting.hpp"
 
 namespace serve::detail::studies {
 namespace {
@@ -36,7 +38,24 @@ std::string joined_texts(const RunJson& texts, const char* separator) {
   return joined;
 }
 
+Record quality_record(RunJson json) {
+  const RunJson provenance = std::move(json.at("provenance"));
+  for (const char* key : {"provenance", "baseline", "format_version", "kind", "date"}) {
+    json.erase(key);
+  }
+  const RunJson& backend = provenance.at("backend");
+  json["backend"] = backend.at("name");
+  json["activations"] = backend.at("activations");
+  json["caveats"] =
+      fmt::format("quality measured on {}{}", backend.at("name").get<std::string>(),
+                  provenance.at("model").at("synthetic_weights").get<bool>() ? " with synthetic weights" : "");
+  Record record;
+  flatten(json, quality_prefix, record);
+  return record;
+}
+
 Record record_of(RunJson json) {
+  if (json.contains("kind")) return quality_record(std::move(json));
   const RunJson provenance = std::move(json.at("provenance"));
   const RunJson& settings = provenance.at("settings");
   for (const char* key : {"provenance", "format_version", "date", "model_id", "request_rate", "burstiness"}) {
@@ -108,6 +127,7 @@ Table details_of(const RunJson& json, const std::string& name) {
   if (needs_saved_details(name)) return request_rows(json, name == "tokens");
   Table table;
   if (name == "over_time") add_columns(json.at("over_time"), {}, table);
+  if (name == "positions") add_columns(json.value("positions", RunJson::object()), {}, table);
   const RunJson named = name == "series" ? json.value("series", RunJson::object())
                                          : json.value("by", RunJson::object()).value(name, RunJson::object());
   for (const auto& [key, members] : named.items()) {
@@ -133,7 +153,8 @@ auto from_run_file(const std::filesystem::path& file, const Reader& read) {
 
 }  // namespace
 
-std::string make_run(const BenchSettings& settings, const EngineMaker& make_engine, const Progress& progress) {
+std::string make_run(const BenchSettings& settings, const Catalogue& policies, const Progress& progress) {
+  const EngineMaker make_engine = policies.maker(settings.engine.policies);
   const BenchRun run = run_bench(settings, bench_workload(settings, progress), make_engine, progress);
   if (run.metrics.completed == 0) {
     throw Error("no request completed" + (run.result.requests.empty() ? "" : ": " + run.result.requests[0].reason));
@@ -141,13 +162,17 @@ std::string make_run(const BenchSettings& settings, const EngineMaker& make_engi
   return one_key_a_line(result_json(settings, run));
 }
 
+std::string make_run(const EvalSettings& settings, const Catalogue& policies, const Progress& progress) {
+  return one_key_a_line(eval_json(settings, run_eval(settings, policies, progress)));
+}
+
 Record read_run(const std::filesystem::path& file) { return from_run_file(file, record_of); }
 
 bool is_wall_clock(const std::string& column) { return column.starts_with("policy_us_per_step."); }
 
 const std::vector<std::string>& detail_names() {
-  static const std::vector<std::string> names{"requests", "tokens", "over_time", "series",
-                                              "tenant",   "tier",   "priority",  "group"};
+  static const std::vector<std::string> names{"requests", "tokens",   "over_time", "series",   "tenant",
+                                              "tier",     "priority", "group",     "positions"};
   return names;
 }
 

@@ -5,21 +5,26 @@
 #include <string>
 #include <vector>
 
-#include <serve/study/any_engine.hpp>
+#include <serve/study/catalogue.hpp>
 
 #include "src/sweep/table.hpp"
 
 namespace serve::detail {
 struct BenchSettings;
-}
+struct EvalSettings;
+}  // namespace serve::detail
 
 namespace serve::detail::studies {
 
 /// Runs one benchmark, and returns the result file that `servelab bench` would write.
 /// Throws if the run fails, or if no request completes: its latencies would all read 0.
-std::string make_run(const BenchSettings& settings, const EngineMaker& make_engine, const Progress& progress);
+std::string make_run(const BenchSettings& settings, const Catalogue& policies, const Progress& progress);
 
-/// The metrics, and then the settings, under dotted names. Throws InputError if the file is damaged.
+/// The same for `servelab eval`.
+std::string make_run(const EvalSettings& settings, const Catalogue& policies, const Progress& progress);
+
+/// The metrics, and then the settings, under dotted names; those of a measurement of quality begin with `quality.`.
+/// Throws InputError if the file is damaged.
 Record read_run(const std::filesystem::path& file);
 
 /// Whether a column differs between repeats of a simulated run.

@@ -10,6 +10,7 @@
 #include "src/core/machine.hpp"
 #include "src/hub/checksum.hpp"
 #include "src/study/provenance.hpp"
+#include "src/sweep/setting.hpp"
 
 namespace serve::detail::studies {
 namespace {
@@ -28,7 +29,7 @@ std::string model_files(const std::filesystem::path& folder) {
 }
 
 std::string read_content(const std::string& setting, const std::string& value, const Progress& progress) {
-  if (setting == "model") {
+  if (setting == "model" || setting == "quality.baseline-model") {
     const Model model = open_model(value, progress);
     return model.folder.empty() ? "" : model_files(model.folder);
   }
@@ -53,24 +54,35 @@ const std::string& RunKeys::content(const std::string& setting, const std::strin
 }
 
 std::string RunKeys::key(const BenchSettings& settings) {
+  BenchSettings copy = settings;
+  Flags flags;
+  add_bench_flags(flags, copy);
+  return key(flags, settings.engine.options);
+}
+
+std::string RunKeys::key(const EvalSettings& settings) {
+  EvalSettings copy = settings;
+  Flags flags;
+  add_engine_flags(flags, copy.engine);
+  add_eval_flags(flags, copy.eval, quality_prefix);
+  return key(flags, settings.engine.options);
+}
+
+std::string RunKeys::key(const Flags& flags, const EngineOptions& options) {
   constexpr std::size_t digits = 20;
   std::string identity = program_digest();
   const auto add = [&](const std::string& setting, const std::string& value) {
     identity += fmt::format("\n{} {} {} {}", setting, value.size(), value, content(setting, value));
   };
-  BenchSettings copy = settings;
-  Flags flags;
-  add_bench_flags(flags, copy);
   for (const Flag& flag : flags.all()) {
     for (const std::string& text : flag.get()) {
       add(flag.name, text);
     }
   }
-  for (const auto& [parameter, value] : settings.engine.options.settings) {
+  for (const auto& [parameter, value] : options.settings) {
     add("set." + parameter, value);
   }
-  if (settings.engine.options.backend != "sim")
-    add("processor", fmt::format("{} x {}", usable_cores(), processor_name()));
+  if (options.backend != "sim") add("processor", fmt::format("{} x {}", usable_cores(), processor_name()));
   return sha256(identity).substr(0, digits);
 }
 

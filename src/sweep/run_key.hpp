@@ -3,7 +3,7 @@
 #include <map>
 #include <string>
 
-#include "src/study/settings.hpp"
+#include "src/study/eval_settings.hpp"
 
 namespace serve::detail::studies {
 
@@ -17,11 +17,14 @@ class RunKeys {
 
   /// 20 hexadecimal digits. Throws InputError if a file cannot be read.
   std::string key(const BenchSettings& settings);
+  std::string key(const EvalSettings& settings);
 
   /// What identifies the files that a setting names, if it names any. They are read only once.
   const std::string& content(const std::string& setting, const std::string& value);
 
  private:
+  std::string key(const Flags& flags, const EngineOptions& options);
+
   Progress progress_;
   std::map<std::pair<std::string, std::string>, std::string> contents_;
 };

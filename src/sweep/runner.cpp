@@ -7,9 +7,17 @@
 #include "src/backend/backend_names.hpp"
 #include "src/core/files.hpp"
 #include "src/core/words.hpp"
+#include "src/study/eval_text.hpp"
 #include "src/sweep/run_file.hpp"
 
 namespace serve::detail::studies {
+namespace {
+
+std::string key_of(const RunSettings& settings, RunKeys& keys) {
+  return std::visit([&](const auto& each) { return keys.key(each); }, settings);
+}
+
+}  // namespace
 
 Runner::Runner(const Catalogue& policies, RunnerOptions options)
     : policies_(policies), options_(std::move(options)), keys_(options_.progress) {}
@@ -17,6 +25,7 @@ Runner::Runner(const Catalogue& policies, RunnerOptions options)
 void Runner::check(const Settings& settings) {
   const BenchSettings bench = bench_settings(settings);
   const PolicyNames& names = bench.engine.policies;
+  const std::optional<EvalSettings> quality = quality_settings(settings);
   for (const auto& entry : settings) {
     const Setting& setting = entry.second;
     const std::string& key = setting.key;
@@ -26,9 +35,11 @@ void Runner::check(const Settings& settings) {
       if (key == "scheduler") policies_.scheduler(names.scheduler);
       if (key == "cache") policies_.cache(names.cache);
       if (key == "quant") policies_.quant(names.quant);
-      if (key == "backend" && std::ranges::count(backend_names(), setting.text()) == 0) {
+      if (key.ends_with("backend") && !setting.is_parameter() &&
+          std::ranges::count(backend_names(), setting.text()) == 0) {
         throw InputError(unknown_name("back end", setting.text(), backend_names()));
       }
+      if (quality && setting.is_quality()) check_quality(setting, *quality);
       keys_.content(key, setting.text());
       if (key == "trace" && checked_.insert(setting.text()).second) make_workload(bench.workload, options_.progress);
     });
@@ -39,6 +50,19 @@ void Runner::check(const Settings& settings) {
         fmt::format("{} {} {} {}={}", names.scheduler, names.cache, names.quant, key, setting.text());
     if (checked_.insert(use).second) check_parameter(setting, names);
   }
+}
+
+void Runner::check_quality(const Setting& setting, const EvalSettings& quality) {
+  const std::string value = setting.text();
+  if (setting.key == "quality.backend" && value == "sim")
+    throw InputError("the sim back end has no tensors to measure");
+  if (setting.key == "quality.baseline" && value != no_baseline) policies_.quant(value);
+  if (setting.key != "quality.text" || value == sampled_text || quality.eval.windows == 0) return;
+  std::error_code ignored;
+  if (value == "-" || std::filesystem::is_other(value, ignored)) {
+    throw InputError("a study reads its text once for each run, so it cannot come through a pipe");
+  }
+  if (checked_.insert("text " + value).second) read_eval_text(value, options_.progress);
 }
 
 /// Only an engine knows its policies' parameters. One that cannot be made even without the parameter is left to fail
@@ -60,9 +84,7 @@ void Runner::check_parameter(const Setting& setting, const PolicyNames& names) c
   setting.origin.blame([&] { make_engine(model, engine.options); });
 }
 
-bool Runner::is_stored(const Settings& settings) {
-  return read_outcome(keys_.key(bench_settings(settings))).failure.empty();
-}
+bool Runner::is_stored(const RunSettings& settings) { return read_outcome(key_of(settings, keys_)).failure.empty(); }
 
 RunOutcome Runner::read_outcome(const std::string& key) const {
   try {
@@ -72,9 +94,8 @@ RunOutcome Runner::read_outcome(const std::string& key) const {
   }
 }
 
-void Runner::submit(const Settings& settings, std::string label, Done done) {
-  BenchSettings bench = bench_settings(settings);
-  const std::string key = keys_.key(bench);
+void Runner::submit(RunSettings settings, std::string label, Done done) {
+  const std::string key = key_of(settings, keys_);
   if (jobs_.contains(key)) return jobs_.at(key).waiting.push_back(std::move(done));
 
   const bool has_failed = failures_.contains(key) && !failures_.at(key).empty();
@@ -84,17 +105,20 @@ void Runner::submit(const Settings& settings, std::string label, Done done) {
     --expected_;
     return done(outcome);
   }
-  (bench.engine.options.backend == "sim" ? simulated_ : real_).push_back(key);
-  jobs_.emplace(key, Job{std::move(bench), std::move(label), {std::move(done)}});
+  const bool simulated = std::visit([](const auto& each) { return each.engine.options.backend == "sim"; }, settings);
+  (simulated ? simulated_ : real_).push_back(key);
+  jobs_.emplace(key, Job{std::move(settings), std::move(label), {std::move(done)}});
 }
 
 void Runner::start(std::deque<std::string>& queue, const Progress& progress) {
   const std::string key = std::move(queue.front());
   queue.pop_front();
-  const BenchSettings& settings = jobs_.at(key).settings;
+  const RunSettings& settings = jobs_.at(key).settings;
   const auto work = [&](int) {
-    const std::string result = make_run(settings, policies_.maker(settings.engine.policies), progress);
-    if (RunKeys().key(settings) != key) throw Error("a file that it reads was changed while the study ran");
+    const std::string result =
+        std::visit([&](const auto& each) { return make_run(each, policies_, progress); }, settings);
+    RunKeys afresh;
+    if (key_of(settings, afresh) != key) throw Error("a file that it reads was changed while the study ran");
     write_file(file_of(key), result);
   };
   children_.start(work, [this, key](const std::string& failure) { finish(key, failure); });

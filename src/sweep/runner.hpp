@@ -8,6 +8,7 @@
 #include <map>
 #include <set>
 #include <string>
+#include <variant>
 
 #include "src/sweep/children.hpp"
 #include "src/sweep/run_key.hpp"
@@ -19,6 +20,9 @@ class Catalogue;
 }
 
 namespace serve::detail::studies {
+
+/// A benchmark, or a measurement of quality.
+using RunSettings = std::variant<BenchSettings, EvalSettings>;
 
 struct RunOutcome {
   std::string key;
@@ -48,10 +52,10 @@ class Runner {
 
   /// Refuses, at its place in the manifest, a policy, parameter or file that is not there, and a broken trace.
   void check(const Settings& settings);
-  bool is_stored(const Settings& settings);
+  bool is_stored(const RunSettings& settings);
 
   /// Calls `done` now if the run is stored, and otherwise during drain(). It may submit more.
-  void submit(const Settings& settings, std::string label, Done done);
+  void submit(RunSettings settings, std::string label, Done done);
   /// For the progress bar: this many more will be submitted, about.
   void expect(std::int64_t runs) { expected_ += runs; }
   void drain();
@@ -61,12 +65,13 @@ class Runner {
 
  private:
   struct Job {
-    BenchSettings settings;
+    RunSettings settings;
     std::string label;
     std::vector<Done> waiting;
   };
 
   void check_parameter(const Setting& setting, const PolicyNames& names) const;
+  void check_quality(const Setting& setting, const EvalSettings& quality);
   RunOutcome read_outcome(const std::string& key) const;
   void start(std::deque<std::string>& queue, const Progress& progress);
   void finish(const std::string& key, const std::string& failure);

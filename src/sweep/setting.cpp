@@ -5,7 +5,7 @@
 #include <fmt/format.h>
 
 #include "src/core/words.hpp"
-#include "src/study/settings.hpp"
+#include "src/study/eval_settings.hpp"
 
 namespace serve::detail::studies {
 namespace {
@@ -16,11 +16,26 @@ struct FlaggedSettings {
     values.engine.options.backend = "sim";
     values.percentiles = {90, 95, 99};
     add_bench_flags(flags, values);
+    add_eval_flags(flags, quality.eval, quality_prefix);
+    EngineOptions& engine = quality.engine.options;
+    flags.add("quality.backend", engine.backend, "NAME", "one with tensors");
+    flags.add("quality.seed", engine.seed, {}, "of sampled text and of tasks");
+    flags.add("quality.max-num-seqs", engine.max_num_seqs, {1, 1e6}, "windows that run at once");
   }
   FlaggedSettings(const FlaggedSettings&) = delete;
   FlaggedSettings& operator=(const FlaggedSettings&) = delete;
 
+  void apply(const Settings& settings) const {
+    for (const auto& [key, setting] : settings) {
+      if (setting.is_parameter()) continue;
+      for (const std::string& text : setting.texts) {
+        flags.set(key, text);
+      }
+    }
+  }
+
   BenchSettings values;
+  EvalSettings quality;
   Flags flags;
 };
 
@@ -53,10 +68,11 @@ Setting make_setting(const std::string& key, const std::vector<std::string>& tex
   setting.key = flag->name;
   if (setting.key == "metric-percentiles") setting.texts = {fmt::format("{}", fmt::join(texts, ","))};
   if (flag->kind != Flag::Kind::list) require_one();
-  const bool names_policy = setting.key == "scheduler" || setting.key == "cache" || setting.key == "quant";
+  const bool names_policy = setting.key == "scheduler" || setting.key == "cache" || setting.key == "quant" ||
+                            setting.key == "quality.baseline";
   for (const std::string& text : setting.texts) {
     try {
-      flag->set(names_policy || setting.key == "backend" ? canonical_name(text) : text);
+      flag->set(names_policy || setting.key.ends_with("backend") ? canonical_name(text) : text);
     } catch (const InputError& error) {
       origin.refuse(fmt::format("{}: {}", setting.key, error.what()));
     }
@@ -92,18 +108,31 @@ bool has_value(const Settings& settings, const Setting& setting) {
 
 BenchSettings bench_settings(const Settings& settings) {
   FlaggedSettings run;
-  for (const auto& [key, setting] : settings) {
-    if (setting.is_parameter()) continue;
-    for (const std::string& text : setting.texts) {
-      run.flags.set(key, text);
-    }
-  }
+  run.apply(settings);
   for (const auto& [key, setting] : settings) {
     if (setting.is_parameter() && is_parameter_of(run.values.engine.policies, key)) {
       run.values.engine.options.settings[key] = setting.text();
     }
   }
   return run.values;
+}
+
+std::optional<EvalSettings> quality_settings(const Settings& settings) {
+  if (std::ranges::none_of(settings, [](const auto& entry) { return entry.second.is_quality(); })) return std::nullopt;
+  FlaggedSettings run;
+  run.apply(settings);
+  const EngineSettings timed = bench_settings(settings).engine;
+  EngineSettings& engine = run.quality.engine;
+  engine.model = timed.model;
+  engine.policies = {.cache = timed.policies.cache, .quant = timed.policies.quant};
+  engine.options.threads = timed.options.threads;
+  engine.options.instruction_set = timed.options.instruction_set;
+  for (const auto& [key, value] : timed.options.settings) {
+    // A parameter that `set` gives by its name alone may be the scheduler's.
+    if (key.find('.') == std::string::npos) engine.policies.scheduler = timed.policies.scheduler;
+    if (!canonical_name(key).starts_with(timed.policies.scheduler + ".")) engine.options.settings[key] = value;
+  }
+  return run.quality;
 }
 
 }  // namespace serve::detail::studies

@@ -1,7 +1,9 @@
 #pragma once
-// A manifest's settings are the flags of `servelab bench`, and policies' parameters under their dotted names.
+// A manifest's settings are the flags of `servelab bench`, policies' parameters under their dotted names, and the flags
+// of `servelab eval` under `quality.`.
 
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -9,9 +11,13 @@
 
 namespace serve::detail {
 struct BenchSettings;
-}
+struct EvalSettings;
+}  // namespace serve::detail
 
 namespace serve::detail::studies {
+
+/// Begins the settings and the columns of a measurement of quality.
+inline constexpr const char* quality_prefix = "quality.";
 
 struct Setting {
   std::string key;  ///< The flag's own name, or `policy.parameter`.
@@ -19,7 +25,8 @@ struct Setting {
   std::vector<std::string> texts;
   Origin origin;
 
-  bool is_parameter() const { return key.find('.') != std::string::npos; }
+  bool is_quality() const { return key.starts_with(quality_prefix); }
+  bool is_parameter() const { return key.find('.') != std::string::npos && !is_quality(); }
   std::string text() const;  ///< All of them, with spaces between.
 };
 
@@ -41,5 +48,9 @@ bool has_value(const Settings& settings, const Setting& setting);
 /// A study differs from `servelab bench` in two defaults: it runs on `sim`, and records more percentiles.
 /// The parameters of policies that are not in this run are left out, so a sweep can mix policies.
 BenchSettings bench_settings(const Settings& settings);
+
+/// None unless a setting begins with `quality.`. Of the others it takes only what can change a model's output, so
+/// that points which differ in load, scheduler or device share one measurement.
+std::optional<EvalSettings> quality_settings(const Settings& settings);
 
 }  // namespace serve::detail::studies

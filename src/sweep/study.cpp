@@ -49,6 +49,12 @@ StudyResults run_study(const Manifest& manifest, const Catalogue& policies, cons
     experiments[part] = std::make_unique<Experiment>(*part, options.overrides, runner);
   }
 
+  // A parameter of --with is for whichever parts have its policy.
+  for (const auto& [key, setting] : options.overrides) {
+    const auto uses_it = [&parameter = key](const auto& entry) { return entry.second->uses(parameter); };
+    if (setting.is_parameter() && std::ranges::none_of(experiments, uses_it)) refuse_unused(key, setting.origin);
+  }
+
   StudyResults results{&manifest, options.overrides, {}, {}, std::make_unique<OutFolder>(options.out)};
   for (const auto& [part, experiment] : experiments) {
     experiment->start();

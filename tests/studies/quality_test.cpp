@@ -1,0 +1,102 @@
+// Quality beside speed.
+
+#include <serve/study/catalogue.hpp>
+
+#include "src/core/files.hpp"
+#include "src/core/json.hpp"
+#include "tests/studies/study_folder.hpp"
+
+BOOST_AUTO_TEST_SUITE(quality)
+
+using namespace serve::test;
+
+std::string tiny_model() { return source_path("tests/data/tiny-qwen3.5"); }
+std::string story_text() { return serve::detail::read_text(source_path("tests/data/stories.txt"), 1 << 20); }
+
+constexpr const char* quality_sweep = R"toml(seeds = 2
+[settings]
+threads = 1
+num-prompts = 3
+output-len = 4
+quality.text = "story.txt"
+quality.windows = 2
+quality.window = 48
+kv-int4.of = "keys"
+[sweep]
+quant = ["bf16", "kv-int4"]
+scheduler = ["vllm-v1", "sarathi"]
+[columns]
+last_kl = "max(kl in positions where position == 48)"
+)toml";
+
+BOOST_AUTO_TEST_CASE(points_share_what_eval_measures_until_the_text_changes) {
+  const StudyFolder folder;
+  const std::string text = folder.write("story.txt", story_text());
+  const auto study = [&] { return folder.study(quality_sweep, {"--with", "model=" + tiny_model()}).output; };
+  BOOST_TEST(contains(study(), "10 runs made"));  // 8 of speed and 2 of quality
+
+  const ProgramRun direct =
+      run_servelab({"eval", "--model", tiny_model(), "--quant", "kv-int4", "--set", "of=keys", "--text", text,
+                    "--windows", "2", "--window", "48", "--result-filename", "-"});
+  const serve::detail::Json result = serve::detail::Json::parse(direct.output);
+  const double kl = result.at("kl");
+  BOOST_TEST(kl > 0);
+  BOOST_TEST(folder.numbers("quality.kl") == (std::vector<double>{0, 0, 0, 0, kl, kl, kl, kl}));
+  BOOST_TEST(folder.numbers("last_kl").back() == result.at("positions").at("kl").back().get<double>());
+  BOOST_TEST(contains(folder.cells("caveats").front(), "simulated on a10g-vllm; quality measured on cpu"));
+
+  BOOST_TEST(contains(study(), "0 runs made, 10 reused"));
+  folder.write("story.txt", "Long ago. " + story_text());
+  BOOST_TEST(contains(study(), "2 runs made, 8 reused"));
+}
+
+BOOST_AUTO_TEST_CASE(mistakes_are_found_at_their_line_and_a_failure_fails_its_points) {
+  const StudyFolder folder;
+  BOOST_TEST(refused(folder.study("[settings]\nquality.windws = 2"), "did you mean 'quality.windows'"));
+  BOOST_TEST(refused(folder.study("[settings]\nquality.backend = \"sim\""), "study.toml:3: the sim back end"));
+  BOOST_TEST(refused(folder.study("[settings]\nquality.text = \"absent\""), "study.toml:3: the text 'absent'"));
+  folder.write("story.txt", "Too short.");
+  const ProgramRun run = folder.study(quality_sweep, {"--with", "model=" + tiny_model()});
+  BOOST_TEST(run.status == 1);
+  BOOST_TEST(contains(folder.cells("failure").front(), "quality: "));
+}
+
+BOOST_AUTO_TEST_CASE(the_shipped_study_has_every_scheme_and_runs_on_another_model) {
+  const StudyFolder folder;
+  const std::string text = source_path("tests/data/stories.txt");
+  const ProgramRun run = run_servelab({"study",
+                                       "quality",
+                                       "--out",
+                                       folder.out(),
+                                       "--part",
+                                       "weights",
+                                       "kv",
+                                       "state",
+                                       "calibrated",
+                                       "--with",
+                                       "model=" + tiny_model(),
+                                       "threads=1",
+                                       "num-prompts=4",
+                                       "quality.text=" + text,
+                                       "quality.windows=1",
+                                       "quality.window=8",
+                                       "gptq.text=" + text,
+                                       "gptq.tokens=32",
+                                       "awq.text=" + text,
+                                       "awq.tokens=32",
+                                       "awq.exponents=2",
+                                       "awq.clippings=1"});
+  BOOST_TEST_REQUIRE(succeeded(run));
+  const std::vector<std::string> measured = folder.cells("quant");
+  const serve::Catalogue shipped = serve::shipped_policies();
+  for (const auto& scheme : shipped.quants()) {
+    // fp32 is a yardstick, and loses less than the baseline does.
+    BOOST_TEST((scheme.name == "fp32" || std::ranges::count(measured, scheme.name) > 0), scheme.name << " is missing");
+  }
+  BOOST_TEST(folder.numbers("quality.kl").size() == measured.size());
+  BOOST_TEST(refused(run_servelab({"study", "quality", "--out", folder.out(), "--with", "model=" + tiny_model(),
+                                   "quality.text=" + text, "gptq.tokens=9"}),
+                     "no run has the policy gptq"));
+}
+
+BOOST_AUTO_TEST_SUITE_END()
