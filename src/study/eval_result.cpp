@@ -38,8 +38,8 @@ Mean mean_of(const std::vector<double>& samples) {
   return {mean, std::sqrt(squares / (count - 1) / count)};
 }
 
-/// The tokens of a window share a topic and a cache, so it is the windows that count as independent samples.
-Mean mean_over_windows(const EvalRun& run, std::size_t first, std::size_t end, const Quantity& quantity) {
+/// The tokens of a window share a topic and a cache, so it is these means that count as independent samples.
+std::vector<double> window_means(const EvalRun& run, std::size_t first, std::size_t end, const Quantity& quantity) {
   std::vector<double> means;
   for (const std::vector<TokenScore>& window : run.windows) {
     double sum = 0;
@@ -48,7 +48,7 @@ Mean mean_over_windows(const EvalRun& run, std::size_t first, std::size_t end, c
     }
     means.push_back(sum / static_cast<double>(end - first));
   }
-  return mean_of(means);
+  return means;
 }
 
 void put_mean(Object& json, const std::string& key, const Mean& mean) {
@@ -58,7 +58,7 @@ void put_mean(Object& json, const std::string& key, const Mean& mean) {
 
 /// Of the scored tokens from `first` to before `end`, in every window.
 Object means_json(const EvalRun& run, std::size_t first, std::size_t end) {
-  const auto mean = [&](const Quantity& quantity) { return mean_over_windows(run, first, end, quantity); };
+  const auto mean = [&](const Quantity& quantity) { return mean_of(window_means(run, first, end, quantity)); };
   Object json;
   put_mean(json, "perplexity", mean(&TokenScore::loss).exponential());
   if (!run.baseline) return json;
@@ -107,6 +107,8 @@ void add_window_scores(Object& json, const EvalOptions& options, const EvalRun& 
   json["prefix_hit_tokens"] = run.prefix_hit_tokens;
   json["text"] = {{"source", options.text},   {"sha256", run.text.sha256},           {"windows", options.windows},
                   {"window", options.window}, {"context", options.context_tokens()}, {"starts", run.text.starts}};
+  json["by_window"]["loss"] = window_means(run, 0, scored, &TokenScore::loss);
+  if (run.baseline) json["by_window"]["kl"] = window_means(run, 0, scored, &TokenScore::kl);
   json["positions"] = positions_json(run, options.context_tokens());
 }
 
