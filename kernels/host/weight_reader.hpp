@@ -1,5 +1,6 @@
 #pragma once
-// Brings a model's tensors, from its checkpoint or from a seed, through their codecs to a kernel set.
+// Brings a model's tensors, from its checkpoint or from a seed, through their codecs to a kernel set. What has been
+// encoded before comes from the weight cache instead.
 
 #include <atomic>
 #include <functional>
@@ -10,6 +11,7 @@
 #include <serve/backend/backend.hpp>
 #include <serve/model/tensors.hpp>
 
+#include "kernels/host/cached_tensors.hpp"
 #include "kernels/host/memory.hpp"
 #include "kernels/host/thread_pool.hpp"
 #include "src/quant/calibrated_layers.hpp"
@@ -28,6 +30,8 @@ struct MatrixFormat {
 
 /// For a tensor that has a role.
 MatrixFormat format_of(const TensorSpec& tensor, const CodecTable& codecs);
+
+class QuantizedMatrix;
 
 class WeightReader {
  public:
@@ -52,8 +56,9 @@ class WeightReader {
     Scratch<std::byte> blocks;
   };
 
-  const std::byte* encode_rows(const TensorSpec& tensor, const MatrixFormat& format, int first_row, int rows,
-                               int thread);
+  const std::byte* encode_rows(const TensorSpec& tensor, const MatrixFormat& format, const QuantizedMatrix* quantized,
+                               int first_row, int rows, int thread);
+  bool is_cached(const std::string& name) const { return cached_ && cached_->has(name); }
   bool is_calibrated(const TensorSpec& tensor) const { return calibrated_ && CalibratedLayers::covers(tensor); }
   void report() const;
 
@@ -62,6 +67,7 @@ class WeightReader {
   const BackendOptions& options_;
   ThreadPool& threads_;
   std::unique_ptr<CalibratedLayers> calibrated_;  ///< Null unless a quantizer chooses the layers' codes.
+  std::unique_ptr<CachedTensors> cached_;         ///< Null unless the weight cache is of use.
   std::map<std::string, TensorSpec> tensors_;
   std::vector<Workspace> workspaces_;  ///< By thread.
   std::int64_t total_ = 0;             ///< In parameters.

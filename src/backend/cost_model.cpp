@@ -58,11 +58,13 @@ Weights weigh(const ModelShape& shape, const CodecTable& codecs, const DevicePro
       weights.layers.bytes += static_cast<double>(tensor.elements() * sizeof(float));
       continue;
     }
-    const AnyCodec& codec = codecs.weights(*tensor.role, tensor.layer);
+    const Form form = codec_of(tensor, codecs).lowered().form();
+    // A stored matrix counts at its size in the files, and so not at the rate of the fp32 that it may be widened to.
+    const bool widened = form == Form::fp32 && stays_as_stored(tensor, codecs) && tensor.stored->quantized();
     Tensors& outer = tensor.role == Role::head ? weights.head : weights.embedding;
     Tensors& group = tensor.role == Role::head || tensor.role == Role::embedding ? outer : weights.layers;
-    group.bytes += codec.bytes(tensor.dims[0], tensor.dims[1]);
-    group.row_seconds += 2.0 * tensor.elements() / rate_of(codec.lowered().form(), rates);
+    group.bytes += nominal_bytes(tensor, codecs);
+    group.row_seconds += 2.0 * tensor.elements() / rate_of(widened ? Form::generic : form, rates);
     group.row_values += tensor.dims[0] + tensor.dims[1];
   }
   return weights;

@@ -42,13 +42,14 @@ constexpr CommandEntry commands[] = {
     {"tokenize", "Turns lines of text into token ids", tokenize_command},
     {"calibrate", "Fits a device profile for the simulator to measured steps", calibrate_command},
     {"list", "Lists the policies with their parameters, the built-in models and the devices", list_command},
+    {"weight-cache", "Shows or clears the encoded weights that are kept on disk", weight_cache_command},
     {"new", "Writes a starter project for a policy of your own", new_command},
 };
 
 void print_usage(const std::string& program) {
   fmt::print("ServeLab {}: research on LLM serving\n\nUsage: {} COMMAND [FLAGS]\n\n", version(), program);
   for (const CommandEntry& command : commands) {
-    fmt::print("  {:<12}{}\n", command.name, command.summary);
+    fmt::print("  {:<14}{}\n", command.name, command.summary);
   }
   fmt::print("\n`{} COMMAND --help` lists a command's flags.\n", program);
 }

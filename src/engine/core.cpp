@@ -7,6 +7,7 @@
 #include <serve/core/error.hpp>
 #include <serve/core/random.hpp>
 #include <serve/engine/core.hpp>
+#include <serve/model/tensors.hpp>
 
 #include "src/engine/executor.hpp"
 #include "src/engine/intake.hpp"
@@ -96,6 +97,7 @@ Core::Core(const Model& model, const EngineOptions& options, Policies policies) 
   }
   CodecTable codecs;
   policies.choose_codecs(codecs);
+  state.info.stored_formats = stored_formats(model.shape, codecs);
   set_up(state, codecs, options);
   start_policies(state);
 }

@@ -4,6 +4,7 @@
 #include <fmt/core.h>
 
 #include "src/model/fields.hpp"
+#include "src/model/quantization_config.hpp"
 
 namespace serve::detail {
 namespace {
@@ -27,9 +28,6 @@ Family read_family(const Fields& config) {
 }
 
 void refuse_unsupported(const Fields& config) {
-  if (config.find("quantization_config") != nullptr) {
-    config.refuse("quantization_config", "quantized checkpoints are not supported; use the original with --quant");
-  }
   const std::string activation = config.text("hidden_act", "silu");
   if (activation != "silu" && activation != "swish") config.refuse("hidden_act", "the only activation is silu");
   if (config.flag("use_sliding_window", false)) config.refuse("use_sliding_window", "sliding windows are unsupported");
@@ -151,6 +149,7 @@ ModelShape read_shape(const std::filesystem::path& config_file) {
   const Fields config = nested ? top.object("text_config") : top;
   refuse_unsupported(top);
   refuse_unsupported(config);
+  read_quantization(config_file);  // For its refusals, which should come before any download.
 
   shape.hidden = config.size("hidden_size", widest_layer);
   shape.intermediate = config.size("intermediate_size", widest_layer);

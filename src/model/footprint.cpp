@@ -45,12 +45,15 @@ Bytes state_bytes(const ModelShape& shape, const AnyCodec& matrices, const AnyCo
 }  // namespace
 
 Footprint footprint(const ModelShape& shape, const CodecTable& codecs, Tokens block_size) {
+  if (!shape.stored.empty() && !codecs.quantizers().empty()) {
+    throw InputError("a calibrated quantizer needs the original weights, and this checkpoint is quantized already");
+  }
   Footprint sizes;
   for (const TensorSpec& tensor : tensors_of(shape)) {
     sizes.parameters += tensor.elements();
-    const AnyCodec codec = tensor.role ? codecs.weights(*tensor.role, tensor.layer) : AnyCodec(Fp32Codec{});
+    const AnyCodec codec = codec_of(tensor, codecs);
     const std::int64_t width = tensor.elements() / tensor.dims[0];
-    sizes.weights += codec.bytes(tensor.dims[0], width);
+    sizes.weights += nominal_bytes(tensor, codecs);
     sizes.lowered_weights += codec.lowered().bytes(tensor.dims[0], width);
   }
   sizes.kv_window = detail::kv_window_bytes(shape, codecs);

@@ -8,6 +8,7 @@
 #include "src/hub/hub.hpp"
 #include "src/model/built_in.hpp"
 #include "src/model/config.hpp"
+#include "src/model/quantization_config.hpp"
 #include "src/model/token_limits.hpp"
 #include "src/model/weight_files.hpp"
 
@@ -68,9 +69,13 @@ Model open_model_shape(const std::string& name, const Progress& progress) {
   if (std::optional<Model> model = detail::built_in_model(name)) return *std::move(model);
   std::error_code ignored;
   const fs::path local = fs::path(name) / "config.json";
-  if (!name.empty() && fs::exists(local, ignored)) return synthetic_model(name, detail::read_shape(local));
-  if (fs::exists(name, ignored) || !detail::is_hub_id(name)) return open_model(name);  // It says what is wrong.
-  return synthetic_model(name, detail::read_shape(fetch_config(name, progress)));
+  const bool is_local = !name.empty() && fs::exists(local, ignored);
+  if (!is_local && (fs::exists(name, ignored) || !detail::is_hub_id(name))) {
+    return open_model(name);  // It says what is wrong.
+  }
+  const fs::path config = is_local ? local : fetch_config(name, progress);
+  if (detail::read_quantization(config).present) return open_model(name, progress);
+  return synthetic_model(name, detail::read_shape(config));
 }
 
 }  // namespace serve

@@ -3,10 +3,11 @@
 #include <algorithm>
 #include <bit>
 #include <cerrno>
+#include <chrono>
 #include <cstring>
+#include <thread>
 
 #include <fmt/core.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -39,15 +40,21 @@ std::vector<std::int64_t> read_counts(const Fields& entry, const std::string& ke
   return list->get<std::vector<std::int64_t>>();
 }
 
+/// 0 for a type that nothing here reads.
+int element_bytes(const StoredTensor& tensor) {
+  if (tensor.type == "I8" || tensor.type == "U8" || tensor.type.starts_with("F8_")) return 1;
+  return tensor.type == "I32" ? 4 : tensor.float_bytes();
+}
+
 StoredTensor read_entry(const Fields& entry, Bytes data_start) {
   const std::vector<std::int64_t> range = read_counts(entry, "data_offsets");
   if (range.size() != 2 || range[0] > range[1]) entry.refuse("data_offsets", "expected a start and an end");
   StoredTensor tensor{entry.text("dtype"), read_counts(entry, "shape"), data_start + range[0], range[1] - range[0]};
-  double expected = tensor.float_bytes();
+  double expected = element_bytes(tensor);
   for (const std::int64_t dim : tensor.dims) {
     expected *= static_cast<double>(dim);
   }
-  if (tensor.float_bytes() != 0 && expected != static_cast<double>(tensor.bytes)) {
+  if (element_bytes(tensor) != 0 && expected != static_cast<double>(tensor.bytes)) {
     entry.refuse("shape", fmt::format("in {} that takes {} bytes, but it has {}", tensor.type, expected, tensor.bytes));
   }
   return tensor;
@@ -142,11 +149,8 @@ void SafetensorsFile::read(const StoredTensor& tensor, std::int64_t first, std::
   for (std::int64_t done = 0; done < count; done += window_values) {
     const std::int64_t piece = std::min(window_values, count - done);
     const Bytes start = tensor.offset + (first + done) * width;
-    const Bytes lead = start % sysconf(_SC_PAGESIZE);
-    const Bytes length = lead + piece * width;
-    void* window = mmap(nullptr, length, PROT_READ, MAP_PRIVATE | MAP_POPULATE, fileno(stream_.get()), start - lead);
-    if (window == MAP_FAILED) throw Error(fmt::format("{}: cannot map: {}", path_.string(), std::strerror(errno)));
-    const std::byte* bytes = static_cast<const std::byte*>(window) + lead;
+    const FileWindow window(fileno(stream_.get()), start, piece * width, path_, FileWindow::Paging::at_once);
+    const std::byte* bytes = window.data();
     if (tensor.type == "BF16") {
       widen<BFloat16>(bytes, piece, values + done);
     } else if (tensor.type == "F16") {
@@ -154,8 +158,26 @@ void SafetensorsFile::read(const StoredTensor& tensor, std::int64_t first, std::
     } else {
       std::memcpy(values + done, bytes, piece * width);
     }
-    munmap(window, length);
   }
+}
+
+FileWindow SafetensorsFile::map(const StoredTensor& tensor) const {
+  if (tensor.offset + tensor.bytes > size()) refuse(path_, "truncated since it was opened");
+  return {fileno(stream_.get()), tensor.offset, tensor.bytes, path_, FileWindow::Paging::on_demand};
+}
+
+std::string SafetensorsFile::identity() const {
+  using namespace std::chrono_literals;
+  struct stat status{};
+  if (fstat(fileno(stream_.get()), &status) != 0) refuse(path_, std::strerror(errno));
+  const auto since_epoch = [](timespec time) { return time.tv_sec * 1s + time.tv_nsec * 1ns; };
+  // A second change within one tick of the disk's clock would leave the times as they are, so let that tick pass.
+  const auto changed = since_epoch(status.st_ctim);
+  const std::chrono::nanoseconds tick = status.st_ctim.tv_nsec == 0 ? 2s : 20ms;
+  const auto age = std::chrono::system_clock::now().time_since_epoch() - changed;
+  if (std::chrono::abs(age) < tick) std::this_thread::sleep_for(tick - age);
+  return fmt::format("{} {} {} {} {}", path_.filename().string(), status.st_ino, status.st_size,
+                     since_epoch(status.st_mtim).count(), changed.count());
 }
 
 }  // namespace serve::detail

@@ -11,6 +11,8 @@
 
 #include <serve/core/types.hpp>
 
+#include "src/core/file_window.hpp"
+
 namespace serve::detail {
 
 struct StoredTensor {
@@ -26,7 +28,7 @@ struct StoredTensor {
 class SafetensorsFile {
  public:
   /// Reads the header. Throws InputError unless every tensor lies within the file and apart from the others, and
-  /// every floating-point one is as long as its shape says.
+  /// every one of a known type is as long as its shape says.
   explicit SafetensorsFile(std::filesystem::path path);
 
   const std::filesystem::path& path() const { return path_; }
@@ -36,6 +38,11 @@ class SafetensorsFile {
   /// Widens `count` values of a floating-point tensor. The file is mapped a window at a time and only for the call, so
   /// loading takes neither memory nor address space beyond the packed weights. Safe on several threads at once.
   void read(const StoredTensor& tensor, std::int64_t first, std::int64_t count, float* values) const;
+  /// All of a tensor's bytes, which are not aligned.
+  FileWindow map(const StoredTensor& tensor) const;
+
+  /// Changes when the file does: it is made of the file's place on the disk, its size and its times.
+  std::string identity() const;
 
  private:
   std::string read_header();

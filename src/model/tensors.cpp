@@ -71,6 +71,9 @@ std::vector<TensorSpec> tensors_of(const ModelShape& shape) {
   }
   outer.plain("norm.weight", {shape.hidden});
   if (!shape.tied_head) outer.linear("lm_head", Role::head, shape.vocabulary, shape.hidden);
+  for (TensorSpec& tensor : tensors) {
+    if (const auto found = shape.stored.find(tensor.name); found != shape.stored.end()) tensor.stored = found->second;
+  }
   return tensors;
 }
 

@@ -2,6 +2,7 @@
 #include "src/model/weight_files.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 #include <map>
 #include <set>
@@ -11,8 +12,7 @@
 #include <serve/core/error.hpp>
 #include <serve/model/tensors.hpp>
 
-#include "src/model/fields.hpp"
-#include "src/model/safetensors.hpp"
+#include "src/model/quantized_matrix.hpp"
 
 namespace serve::detail {
 namespace {
@@ -21,9 +21,18 @@ namespace fs = std::filesystem;
 constexpr const char* embedding_name = "embed_tokens.weight";
 constexpr const char* head_name = "lm_head.weight";
 
-/// The vision tower, the head for speculation, and the rotary frequencies that transformers once saved.
+/// The vision tower, the head for speculation, the rotary frequencies that transformers once saved, and the scales of
+/// another engine's KV cache.
 bool is_unused(std::string_view name) {
-  return name.starts_with("model.visual.") || name.starts_with("mtp.") || name.ends_with(".rotary_emb.inv_freq");
+  constexpr std::array endings{".rotary_emb.inv_freq", ".q_scale",      ".k_scale",     ".v_scale", ".kv_scale",
+                               ".q_zero_point",        ".k_zero_point", ".v_zero_point"};
+  return name.starts_with("model.visual.") || name.starts_with("mtp.") ||
+         std::ranges::any_of(endings, [&](const char* ending) { return name.ends_with(ending); });
+}
+
+StoredFormat format_of_floats(const StoredTensor& tensor) {
+  const Form form = tensor.type == "BF16" ? Form::bf16 : tensor.type == "F16" ? Form::fp16 : Form::fp32;
+  return {.name = tensor.type, .bytes = tensor.bytes, .form = form};
 }
 
 std::string without_prefix(std::string_view name) {
@@ -77,6 +86,9 @@ class WeightFiles final : public Checkpoint {
 
   /// Leaves one matrix under the embedding's name and returns true, unless there are two that differ.
   bool tie_head() {
+    // A quantized head is not the embedding any more.
+    const auto is_there = [&](const char* name) { return places_.contains(name); };
+    if (std::ranges::any_of(std::array{"lm_head.qweight", "lm_head.weight_packed"}, is_there)) return false;
     auto head = places_.extract(head_name);
     if (head.empty()) return true;
     const auto [embedding, was_absent] = places_.emplace(embedding_name, head.mapped());
@@ -85,44 +97,101 @@ class WeightFiles final : public Checkpoint {
     return false;
   }
 
-  void check(const ModelShape& shape) const {
-    std::map<std::string, Place> unclaimed = places_;
+  /// Finds every tensor of the shape, and refuses any that is left over.
+  void claim(const ModelShape& shape, const QuantizationConfig& config) {
+    NamedTensors unclaimed = places_;
     for (const TensorSpec& wanted : tensors_of(shape)) {
-      const auto found = unclaimed.extract(wanted.name);
-      if (found.empty()) {
-        throw InputError(fmt::format("{}: tensor {} is missing, though config.json calls for it", folder_.string(),
-                                     excerpt(wanted.name)));
-      }
-      const Place& place = found.mapped();
-      if (place.tensor->float_bytes() == 0) {
-        place.refuse(fmt::format("has the type {}; only BF16, F16 and F32 are supported", excerpt(place.tensor->type)));
-      }
-      if (place.tensor->dims != wanted.dims) {
-        place.refuse(fmt::format("has the shape {}, but config.json calls for {}", excerpt(place.tensor->dims),
-                                 excerpt(wanted.dims)));
+      if (auto layout = wanted.role ? claim_quantized(wanted, unclaimed, config) : std::nullopt) {
+        if (!config.present) layout->codes.source.refuse("is quantized, but config.json has no quantization_config");
+        layouts_.emplace(wanted.name, *std::move(layout));
+      } else {
+        check_floats(wanted, unclaimed);
       }
     }
-    if (!unclaimed.empty()) unclaimed.begin()->second.refuse("is unknown: config.json has no use for it");
+    for (const auto& [name, place] : unclaimed) {
+      // AutoGPTQ gave every quantized matrix a bias, of zeros if it had none.
+      const bool idle_bias = name.ends_with(".bias") &&
+                             layouts_.contains(name.substr(0, name.rfind('.')) + ".weight") && place.is_all_zero();
+      if (!idle_bias) place.refuse("is unknown: config.json has no use for it");
+    }
+  }
+
+  /// Of every matrix, if any is quantized.
+  std::map<std::string, StoredFormat> formats(const ModelShape& shape) const {
+    std::map<std::string, StoredFormat> formats;
+    if (layouts_.empty()) return formats;
+    for (const TensorSpec& tensor : tensors_of(shape)) {
+      if (!tensor.role) continue;
+      const auto matrix = quantized(tensor.name);
+      formats[tensor.name] = matrix ? matrix->format() : format_of_floats(*places_.at(tensor.name).tensor);
+    }
+    return formats;
   }
 
   void read(const std::string& name, std::int64_t first, std::int64_t count, float* values) const override {
+    if (const auto matrix = quantized(name)) {
+      const QuantizedLayout& layout = layouts_.at(name);
+      const std::int64_t width = layout.inputs;
+      if (first < 0 || count < 0 || count > layout.outputs * width - first) {
+        throw Error(fmt::format("{}: {} has no {} values from element {} on", folder_.string(), name, count, first));
+      }
+      std::vector<float> rows(ceil_div(first % width + count, width) * width);
+      matrix->read_floats(static_cast<int>(first / width), static_cast<int>(std::ssize(rows) / width), rows.data());
+      std::copy_n(rows.begin() + first % width, count, values);
+      return;
+    }
     const auto found = places_.find(name);
     if (found == places_.end()) throw Error(fmt::format("{}: no tensor is called {}", folder_.string(), name));
     found->second.file->read(*found->second.tensor, first, count, values);
   }
 
- private:
-  struct Place {
-    std::string stored_name;
-    const SafetensorsFile* file = nullptr;
-    const StoredTensor* tensor = nullptr;
+  std::shared_ptr<const QuantizedMatrix> quantized(const std::string& name) const override {
+    const auto found = layouts_.find(name);
+    return found == layouts_.end() ? nullptr : std::make_shared<const QuantizedMatrix>(found->second);
+  }
 
-    [[noreturn]] void refuse(std::string_view cause) const {
-      throw InputError(fmt::format("{}: tensor {} {}", file->path().string(), excerpt(stored_name), cause));
+  std::string identity() const override {
+    std::string text = reading_;
+    for (const auto& [name, file] : files_) {
+      text += "\n" + file.identity();
     }
-  };
+    return text;
+  }
 
-  static bool same_values(const Place& left, const Place& right) {
+  /// Notes what, beside the files of weights, decides the values that are read.
+  void remember_reading(const QuantizationConfig& config) {
+    std::error_code ignored;
+    reading_ = fmt::format("{} {} [{}] [{}]", fs::canonical(folder_, ignored).string(), config.zeros_less_one,
+                           fmt::join(config.group_widths, " "), fmt::join(config.group_heights, " "));
+    for (const auto& [name, place] : places_) {
+      reading_ += fmt::format("\n{} {} {}", name, place.file->path().filename().string(), place.tensor->offset);
+    }
+  }
+
+ private:
+  void check_floats(const TensorSpec& wanted, NamedTensors& unclaimed) const {
+    const auto found = unclaimed.extract(wanted.name);
+    if (found.empty()) {
+      // What is left of its module shows a quantized matrix whose codes have gone astray.
+      const std::string module = wanted.name.substr(0, wanted.name.rfind('.') + 1);
+      const auto rest = wanted.role ? unclaimed.lower_bound(module) : unclaimed.end();
+      const bool has_rest =
+          rest != unclaimed.end() && rest->first.starts_with(module) && !rest->first.ends_with(".bias");
+      throw InputError(fmt::format(
+          "{}: tensor {} is missing, though config.json calls for it{}", folder_.string(), excerpt(wanted.name),
+          has_rest ? ", and " + excerpt(rest->second.stored_name) + " cannot stand for it" : ""));
+    }
+    const NamedTensor& place = found.mapped();
+    if (place.tensor->float_bytes() == 0) {
+      place.refuse(fmt::format("has the type {}; only BF16, F16 and F32 are supported", excerpt(place.tensor->type)));
+    }
+    if (place.tensor->dims != wanted.dims) {
+      place.refuse(fmt::format("has the shape {}, but config.json calls for {}", excerpt(place.tensor->dims),
+                               excerpt(wanted.dims)));
+    }
+  }
+
+  static bool same_values(const NamedTensor& left, const NamedTensor& right) {
     constexpr std::int64_t piece = std::int64_t{1} << 18;
     const int width = left.tensor->float_bytes();
     if (width == 0 || right.tensor->float_bytes() == 0 || left.tensor->dims != right.tensor->dims) return false;
@@ -142,8 +211,8 @@ class WeightFiles final : public Checkpoint {
 
   void add(const std::string& name, const SafetensorsFile& file) {
     const auto stored = file.tensors().find(name);
-    if (stored == file.tensors().end()) Place{name, &file}.refuse("is missing, though the index puts it here");
-    const Place place{name, &file, &stored->second};
+    if (stored == file.tensors().end()) NamedTensor{name, &file}.refuse("is missing, though the index puts it here");
+    const NamedTensor place{name, &file, &stored->second};
     if (!places_.emplace(without_prefix(name), place).second) place.refuse("is stored twice, under two prefixes");
   }
 
@@ -163,15 +232,20 @@ class WeightFiles final : public Checkpoint {
 
   fs::path folder_;
   std::map<std::string, SafetensorsFile> files_;
-  std::map<std::string, Place> places_;  ///< By the names of tensors_of().
+  NamedTensors places_;
+  std::map<std::string, QuantizedLayout> layouts_;  ///< By the names of tensors_of().
+  std::string reading_;
 };
 
 }  // namespace
 
 std::shared_ptr<const Checkpoint> open_checkpoint(const fs::path& folder, ModelShape& shape) {
   auto files = std::make_shared<WeightFiles>(folder);
+  const QuantizationConfig config = read_quantization(folder / "config.json");
   shape.tied_head = shape.tied_head && files->tie_head();
-  files->check(shape);
+  files->claim(shape, config);
+  files->remember_reading(config);
+  shape.stored = files->formats(shape);
   return files;
 }
 

@@ -19,6 +19,7 @@ inline std::vector<std::string> caveats(const EngineInfo& engine) {
   } else if (engine.synthetic_weights) {
     notes.emplace_back("synthetic weights");
   }
+  if (!engine.stored_formats.empty()) notes.push_back("weights as published: " + engine.stored_formats);
   if (engine.oracle) notes.emplace_back("an oracle saw the true output lengths");
   return notes;
 }

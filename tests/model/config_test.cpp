@@ -40,7 +40,7 @@ const Refusal refusals[] = {
     {"llama", R"({"model_type": "gpt2"})", R"(config.json: model_type is "gpt2": unsupported architecture)"},
     {"llama", R"({"model_type": null})", "model_type is missing"},
     {"qwen3.5-tied", R"({"model_type": "qwen3_5_moe"})", "unsupported architecture"},
-    {"qwen3.5-tied", R"({"quantization_config": {"bits": 4}})", "quantized checkpoints are not supported"},
+    {"qwen3.5-tied", R"({"quantization_config": {"bits": 4}})", "quantization_config.quant_method is missing"},
     {"qwen3.5-tied", R"({"text_config": {"quantization_config": {}}})", "text_config.quantization_config"},
     {"qwen3.5-tied", R"({"text_config": 3})", "text_config is 3: expected an object"},
     {"qwen3.5-tied", R"({"text_config": {"num_hidden_layers": 4}})", "expected a list of 4 layers"},

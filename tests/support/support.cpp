@@ -70,6 +70,7 @@ boost::test_tools::predicate_result refuses(const std::function<void()>& action,
 }  // namespace serve::test
 
 int main(int argc, char** argv) {
+  setenv("SERVE_WEIGHT_CACHE_SIZE", "off", 1);  // Its own tests turn it on, in a scratch folder.
   const int status = boost::unit_test::unit_test_main([] { return true; }, argc, argv);
   return status == 0 && serve::test::anything_skipped ? serve::test::skipped_status : status;
 }

@@ -20,7 +20,8 @@ struct EngineInfo {
   std::string scheduler;
   std::string cache;
   std::string quant;
-  bool oracle = false;  ///< A policy is shown true output lengths, which no real server has.
+  std::string stored_formats;  ///< Those of a quantized checkpoint, which `quant` leaves as they are.
+  bool oracle = false;         ///< A policy is shown true output lengths, which no real server has.
   std::map<std::string, std::string> parameters;
   BackendInfo backend;
   std::shared_ptr<const DeviceProfile> profile;  ///< The source of `sim`'s times and of Step::estimate.

@@ -31,6 +31,7 @@ struct Model {
 Model open_model(const std::string& name, const Progress& progress = {});
 
 /// As open_model, but reads and downloads only config.json, which is all that `sim` needs. The weights are synthetic.
+/// A quantized checkpoint is opened whole, since only its tensors tell their sizes.
 Model open_model_shape(const std::string& name, const Progress& progress = {});
 
 /// A model of any shape, with synthetic weights and no stop tokens.

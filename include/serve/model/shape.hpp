@@ -2,10 +2,13 @@
 // The sizes of a model and the switches that tell its family apart. One set of layers runs them all.
 
 #include <algorithm>
+#include <map>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include <serve/core/types.hpp>
+#include <serve/model/stored_format.hpp>
 
 namespace serve {
 
@@ -69,6 +72,8 @@ struct ModelShape {
   bool zero_centred_norms = false;  ///< Norms multiply by 1 + w. DeltaNet's gated norm never does.
   bool mlp_bias = false;
   bool tied_head = false;  ///< The output head is the embedding matrix.
+  /// Each matrix of a quantized checkpoint, by its name in tensors_of(). Empty for any other model.
+  std::map<std::string, StoredFormat> stored;
 
   int count(Mixer mixer) const { return static_cast<int>(std::count(layers.begin(), layers.end(), mixer)); }
   bool hybrid() const { return count(Mixer::delta_net) > 0; }

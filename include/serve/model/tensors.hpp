@@ -6,7 +6,7 @@
 #include <vector>
 
 #include <serve/model/shape.hpp>
-#include <serve/quant/role.hpp>
+#include <serve/quant/codec_table.hpp>
 
 namespace serve {
 
@@ -16,10 +16,24 @@ struct TensorSpec {
   std::vector<std::int64_t> dims;  ///< A matrix is [outputs, inputs].
   std::optional<Role> role;        ///< Set for the matrices, which a QuantScheme encodes. A tied embedding is `head`.
   int layer = 0;
+  std::optional<StoredFormat> stored;  ///< Set for the matrices of a quantized checkpoint.
 
   std::int64_t elements() const;
 };
 
 std::vector<TensorSpec> tensors_of(const ModelShape& shape);
+
+/// Whether a matrix stays as a quantized checkpoint has it. One that is stored quantized is never rounded again, and
+/// can only be widened to fp32. One that is stored in floats takes the table's codec, unless that is bf16, the default.
+bool stays_as_stored(const TensorSpec& tensor, const CodecTable& codecs);
+
+/// What holds a tensor: the table's codec, or one that is exact for what stays as stored. fp32 if it has no role.
+AnyCodec codec_of(const TensorSpec& tensor, const CodecTable& codecs);
+
+/// A tensor's size in its codec's own blocks, or in the checkpoint's files if it stays as stored.
+Bytes nominal_bytes(const TensorSpec& tensor, const CodecTable& codecs);
+
+/// The quantized formats of a checkpoint in words, with how they are held; empty if it has none.
+std::string stored_formats(const ModelShape& shape, const CodecTable& codecs);
 
 }  // namespace serve

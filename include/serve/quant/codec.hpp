@@ -6,7 +6,9 @@
 #include <cstddef>
 #include <cstring>
 #include <memory>
+#include <string>
 #include <type_traits>
+#include <typeinfo>
 #include <utility>
 
 #include <serve/core/random.hpp>
@@ -96,6 +98,16 @@ float set_nearest(const void* self, std::byte* bytes, int i, float value) {
   return rounded;
 }
 
+template <Codec C>
+std::string identity_of(const void* self) {
+  C codec = *static_cast<const C*>(self);
+#if __has_builtin(__builtin_clear_padding) && !defined(__CUDACC__)
+  __builtin_clear_padding(&codec);
+#endif
+  return std::string(typeid(C).name())
+      .append(reinterpret_cast<const char*>(&codec), std::is_empty_v<C> ? 0 : sizeof codec);
+}
+
 /// A band is one row of tiles: C::rows rows of `width` floats, with the last tile padded by zeros.
 template <Codec C>
 void encode_band(const void* self, const float* band, int width, Site site, std::byte* blocks) {
@@ -145,12 +157,24 @@ class AnyCodec {
         cols_(C::cols),
         block_bytes_(sizeof(typename C::Block)) {
     const C& kept = *static_cast<const C*>(self_.get());
+    if constexpr (std::is_trivially_copyable_v<C>) identity_ = detail::identity_of<C>;
     if constexpr (detail::uses_codebook<C>) codebook_ = detail::codebook_of(kept);
     if constexpr (detail::Lowers<C>) lowering_ = detail::lowering_of<C>();
     if constexpr (requires(typename C::Block block) { kept.set_nearest(block, 0, 0.0F); }) {
       set_nearest_ = detail::set_nearest<C>;
     }
   }
+
+  /// A group of forms.hpp as a codec that can only decode, for blocks that come ready made.
+  template <class Group>
+  static AnyCodec packed(const Codebook& codebook = {}) {
+    return {{nullptr, detail::decode_packed_row<Group>, detail::form_of_block<Group>(), group_size, sizeof(Group)},
+            codebook};
+  }
+
+  /// Its type and its members' bytes, which tell it from any other codec of this build. Empty if they would not, as
+  /// when it has a std::vector.
+  std::string identity() const { return identity_ != nullptr ? identity_(self_.get()) : std::string(); }
 
   /// Of the codec's own blocks. What tuned kernels multiply is `lowered().form()`.
   Form form() const { return form_; }
@@ -205,6 +229,7 @@ class AnyCodec {
   Codebook codebook_{};
   detail::Lowering lowering_;
   float (*set_nearest_)(const void*, std::byte*, int, float) = nullptr;
+  std::string (*identity_)(const void*) = nullptr;
 };
 
 }  // namespace serve

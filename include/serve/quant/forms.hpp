@@ -22,7 +22,7 @@ SERVE_HOST_DEVICE inline void set_nibble(std::uint8_t* nibbles, int i, int code)
   nibbles[i / 2] = static_cast<std::uint8_t>((nibbles[i / 2] & ~(15 << shift)) | code << shift);
 }
 
-/// 8.5 bits a weight. Weight i is `scale * codes[i]`; a code is in [-127, 127].
+/// 8.5 bits a weight. Weight i is `scale * codes[i]`; a code is in [-128, 127].
 struct Int8Group {
   Float16 scale;
   std::int8_t codes[group_size];
