@@ -13,6 +13,8 @@ include(cmake/embed.cmake)
 include(cmake/policies.cmake)
 include(cmake/benchmarks.cmake)
 include(cmake/unity.cmake)
+include(cmake/cuda.cmake)
+serve_find_cuda()
 
 # Users include a shipped policy as <serve/policies/scheduler/vllm_v1.hpp>, though its folder is at the top.
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/include/serve)

@@ -2,7 +2,13 @@
 add_executable(bench_kernels kernels/main.cpp kernels/probes.cpp kernels/workload.cpp)
 target_include_directories(bench_kernels PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(bench_kernels PRIVATE serve CLI11::CLI11 fmt::fmt)
+add_executable(bench_forms kernels/forms.cpp kernels/workload.cpp)
+target_include_directories(bench_forms PRIVATE ${PROJECT_SOURCE_DIR})
+target_link_libraries(bench_forms PRIVATE serve fmt::fmt)
 add_subdirectory(simulator)
+if(serve_has_cuda)
+  add_subdirectory(gpu)
+endif()
 
 add_executable(demo demo/main.cpp)
 target_link_libraries(demo PRIVATE serve fmt::fmt)

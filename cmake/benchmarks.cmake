@@ -43,6 +43,7 @@ function(_serve_add_benchmark name)
   configure_file(${CMAKE_CURRENT_FUNCTION_LIST_DIR}/templates/bench.cpp.in ${folder}/${name}.cpp @ONLY)
   add_executable(${name} ${folder}/${name}.cpp)
   target_link_libraries(${name} PRIVATE serve::program)
+  serve_add_device_codecs(${name} ${quant_headers})
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
 endfunction()
 

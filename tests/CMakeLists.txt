@@ -11,14 +11,10 @@ target_compile_definitions(test_support PUBLIC BOOST_TEST_DYN_LINK
                                                 SERVELAB_PROGRAM="$<TARGET_FILE_DIR:servelab>/servelab")
 target_link_libraries(test_support PUBLIC serve serve::policies Boost::unit_test_framework fmt::fmt nlohmann_json::nlohmann_json)
 
-# Makes the program test_<area> from tests/<area>/*_test.cpp. Each file holds one suite named after it
-# (tokenizer_test.cpp holds the suite `tokenizer`), which is the CTest test <area>.<suite>.
-function(serve_add_test_area area)
-  file(GLOB sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/*.cpp)
-  add_executable(test_${area} ${sources})
-  # g++ takes a source in a unity file for a header, in which a file-local fixture would be a mistake.
-  target_compile_options(test_${area} PRIVATE ${serve_cold_code} $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
-  target_link_libraries(test_${area} PRIVATE test_support ${ARGN})
+# Each *_test.cpp among the sources that follow holds one suite of test_<area>, named after it (tokenizer_test.cpp holds
+# the suite `tokenizer`), which is the CTest test <area>.<suite>.
+function(serve_add_suites area)
+  set(sources ${ARGN})
   list(FILTER sources INCLUDE REGEX "_test\\.cpp$")
   foreach(source IN LISTS sources)
     get_filename_component(stem ${source} NAME_WE)
@@ -26,6 +22,16 @@ function(serve_add_test_area area)
     add_test(NAME ${area}.${suite} COMMAND test_${area} --run_test=${suite})
     set_tests_properties(${area}.${suite} PROPERTIES LABELS ${area} SKIP_RETURN_CODE 77 TIMEOUT 900)
   endforeach()
+endfunction()
+
+# Makes the program test_<area> from tests/<area>/*.cpp, and its tests.
+function(serve_add_test_area area)
+  file(GLOB sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/*.cpp)
+  add_executable(test_${area} ${sources})
+  # g++ takes a source in a unity file for a header, in which a file-local fixture would be a mistake.
+  target_compile_options(test_${area} PRIVATE ${serve_cold_code} $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
+  target_link_libraries(test_${area} PRIVATE test_support ${ARGN})
+  serve_add_suites(${area} ${sources})
 endfunction()
 
 file(GLOB areas CONFIGURE_DEPENDS */CMakeLists.txt)

@@ -9,11 +9,14 @@ namespace serve::bench {
 
 Workload::Workload(const Model& model, const CodecTable& codecs, Backend& backend, const std::vector<Burst>& bursts,
                    int context)
-    : backend_(backend), footprint_(footprint(model.shape, codecs, block_size)), context_(context) {
+    : backend_(backend),
+      block_size_(fitting_block_size(codecs, 16)),
+      footprint_(footprint(model.shape, codecs, block_size_)),
+      context_(context) {
   streamed_bytes_ = static_cast<double>(footprint_.weights);
   for (const TensorSpec& tensor : tensors_of(model.shape)) {
     if (tensor.role == Role::embedding) {
-      streamed_bytes_ -= codecs.weights(Role::embedding, 0).bytes(tensor.dims[0], tensor.dims[1]);
+      streamed_bytes_ -= nominal_bytes(tensor, codecs);
     } else if (tensor.role) {
       (tensor.role == Role::head ? head_parameters_ : layer_parameters_) += tensor.elements();
     }
@@ -27,15 +30,22 @@ Workload::Workload(const Model& model, const CodecTable& codecs, Backend& backen
   }
   for (int sequence = 0; sequence <= sequences_; ++sequence) {
     std::vector<PageId>& table = tables_.emplace_back();
-    while (std::ssize(table) * block_size < (sequence < sequences_ ? context + steps : prompt)) {
+    while (std::ssize(table) * block_size_ < (sequence < sequences_ ? context + steps : prompt)) {
       table.push_back(PageId(pages_++));
     }
   }
   for (int i = 0; i < std::max(prompt, context) + sequences_ + 1; ++i) {
     ids_.push_back(static_cast<TokenId>(random_bits(0, i) % model.text_vocabulary));
   }
-  backend_.reserve({.block_size = block_size, .budget = memory_in_use(), .pages = pages_, .slots = sequences_ + 1});
-  step(0, sequences_, 0, context);
+  backend_.reserve({.block_size = block_size_,
+                    .budget = memory_in_use() - footprint_.weights,
+                    .pages = pages_,
+                    .slots = sequences_ + 1,
+                    .step_tokens = std::max(prompt, context),
+                    .step_sequences = sequences_});
+  for (int sequence = 0; sequence < sequences_; ++sequence) {
+    step(sequence, 1, 0, context);
+  }
 }
 
 void Workload::step(int first_sequence, int sequences, Tokens start, int tokens) {
@@ -68,7 +78,7 @@ double Workload::operations(const Burst& burst) const {
 }
 
 double Workload::bytes(const Burst& burst) const {
-  const Bytes context = burst.is_prefill() ? 0 : context_ * footprint_.page / block_size;
+  const Bytes context = burst.is_prefill() ? 0 : context_ * footprint_.page / block_size_;
   return streamed_bytes_ + static_cast<double>(burst.sequences * (2 * footprint_.slot + context));
 }
 

@@ -37,11 +37,10 @@ class Workload {
   Bytes memory_in_use() const;
 
  private:
-  static constexpr Tokens block_size = 16;
-
   void step(int first_sequence, int sequences, Tokens start, int tokens);
 
   Backend& backend_;
+  Tokens block_size_;
   Footprint footprint_;
   int context_;
   double layer_parameters_ = 0;

@@ -10,6 +10,20 @@
 namespace serve::detail {
 namespace {
 
+/// Calls `action(segment, layer)` in parallel, for the DeltaNet layers of the segments that are `wanted`.
+template <class Filter, class Action>
+void for_each_state_layer(HostContext& context, const Batch& batch, const Filter& wanted, const Action& action) {
+  const std::vector<Mixer>& layers = context.shape.layers;
+  for (const Segment& segment : batch.segments) {
+    if (!wanted(segment.state)) continue;
+    context.threads.for_each(static_cast<int>(layers.size()), [&](int layer, int) {
+      if (layers[layer] == Mixer::delta_net) action(segment, layer);
+    });
+  }
+}
+
+}  // namespace
+
 int threads_to_use(int requested) {
   constexpr int most = 1024;
   if (requested < 0 || requested > most) {
@@ -31,20 +45,6 @@ void check_tokens(const Segment& segment, int vocabulary) {
     if (token < 0 || token >= vocabulary) throw Error(fmt::format("token {} is not in the vocabulary", token));
   }
 }
-
-/// Calls `action(segment, layer)` in parallel, for the DeltaNet layers of the segments that are `wanted`.
-template <class Filter, class Action>
-void for_each_state_layer(HostContext& context, const Batch& batch, const Filter& wanted, const Action& action) {
-  const std::vector<Mixer>& layers = context.shape.layers;
-  for (const Segment& segment : batch.segments) {
-    if (!wanted(segment.state)) continue;
-    context.threads.for_each(static_cast<int>(layers.size()), [&](int layer, int) {
-      if (layers[layer] == Mixer::delta_net) action(segment, layer);
-    });
-  }
-}
-
-}  // namespace
 
 HostContext::HostContext(ModelShape model_shape, CodecTable codec_table, int thread_count, int state_strip)
     : shape(std::move(model_shape)),

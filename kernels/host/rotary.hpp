@@ -14,6 +14,7 @@ class Rotary {
 
   /// Writes rotary_size / 2 cosines, and then as many sines.
   void angles(Tokens position, float* cosines_and_sines) const;
+  const std::vector<float>& frequencies() const { return frequencies_; }
 
  private:
   std::vector<float> frequencies_;

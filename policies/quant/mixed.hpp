@@ -8,7 +8,7 @@ namespace serve {
 /// It spends bits by role and by layer, in the manner of llama.cpp's Q4_K_M.
 struct Mixed {
   int first_layers = 4;
-  void declare(Parameters& p) { p.add("first_layers", first_layers, "layers whose MLP output has 8 bits").at_least(0); }
+  void declare(Parameters& p) { p.add("first-layers", first_layers, "layers whose MLP output has 8 bits").at_least(0); }
 
   void choose(auto& table) const {
     Int4{}.choose(table);

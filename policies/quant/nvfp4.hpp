@@ -56,7 +56,7 @@ struct Nvfp4 {
 
   float tensor_scale = usual_tensor_scale;
   void declare(Parameters& p) {
-    p.add("tensor_scale", tensor_scale, "the second scale; weights up to 2688 times it are kept").between(1e-9, 1e3);
+    p.add("tensor-scale", tensor_scale, "the second scale; weights up to 2688 times it are kept").between(1e-9, 1e3);
   }
 
   void choose(auto& table) const {

@@ -6,6 +6,6 @@
 namespace serve::detail {
 
 /// What `--backend` takes.
-inline std::vector<std::string> backend_names() { return {"cpu", "reference", "sim"}; }
+inline std::vector<std::string> backend_names() { return {"cpu", "cuda", "reference", "sim"}; }
 
 }  // namespace serve::detail

@@ -60,7 +60,8 @@ Weights weigh(const ModelShape& shape, const CodecTable& codecs, const DevicePro
     }
     const Form form = codec_of(tensor, codecs).lowered().form();
     // A stored matrix counts at its size in the files, and so not at the rate of the fp32 that it may be widened to.
-    const bool widened = form == Form::fp32 && stays_as_stored(tensor, codecs) && tensor.stored->quantized();
+    const bool widened =
+        form == Form::fp32 && tensor.stored && tensor.stored->quantized() && stays_as_stored(tensor, codecs);
     Tensors& outer = tensor.role == Role::head ? weights.head : weights.embedding;
     Tensors& group = tensor.role == Role::head || tensor.role == Role::embedding ? outer : weights.layers;
     group.bytes += nominal_bytes(tensor, codecs);

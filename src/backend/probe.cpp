@@ -57,8 +57,12 @@ class Runner {
     }
     step_tokens_ = std::min(options.step_tokens, (pages_to_fill - 4) * block_size_);
     pages_to_fill_ = pages_to_fill;
-    backend_.reserve(
-        {.block_size = block_size_, .budget = options.memory, .pages = seats_ + pages_to_fill, .slots = seats_});
+    backend_.reserve({.block_size = block_size_,
+                      .budget = options.memory,
+                      .pages = seats_ + pages_to_fill,
+                      .slots = seats_,
+                      .step_tokens = step_tokens_ + seats_,
+                      .step_sequences = seats_});
     tables_.resize(seats_);
     for (Tokens i = 0; i < std::max<Tokens>(step_tokens_, block_size_) + seats_; ++i) {
       tokens_.push_back(static_cast<TokenId>(random_below(options.seed, i, model.text_vocabulary)));

@@ -37,8 +37,9 @@ struct Scratch {
   std::vector<Candidate> ranked;
 };
 
-[[noreturn]] void refuse_logits() {
-  throw Error("the model gave logits that are NaN or infinite: its weights are damaged, or a codec overflowed");
+Scratch& own_scratch() {
+  thread_local Scratch scratch;
+  return scratch;
 }
 
 /// Compilers do not vectorise a floating-point maximum by themselves, hence the explicit vectors.
@@ -202,7 +203,14 @@ TokenId draw(Logits logits, const Sampling& sampling, double unit, Scratch& scra
   return candidates.back().token;
 }
 
-void add_logprobs(Logits logits, int top, Sample& sample, Scratch& scratch) {
+}  // namespace
+
+void refuse_logits() {
+  throw Error("the model gave logits that are NaN or infinite: its weights are damaged, or a codec overflowed");
+}
+
+void add_logprobs(Logits logits, int top, Sample& sample) {
+  Scratch& scratch = own_scratch();
   const float peak = likeliest(logits).score;
   double sum = 0;
   for (const float logit : logits) {
@@ -224,23 +232,27 @@ void add_logprobs(Logits logits, int top, Sample& sample, Scratch& scratch) {
   }
 }
 
-}  // namespace
+std::optional<TokenId> forced_token(const SampleOrder& order, std::size_t index, int vocabulary) {
+  if (index >= order.forced.size()) return std::nullopt;
+  const TokenId token = order.forced[index];
+  if (token < 0 || token >= vocabulary) {
+    throw InputError(fmt::format("forced token {} is outside the vocabulary of {}", token, vocabulary));
+  }
+  return token;
+}
 
 Sample draw_token(Logits logits, int text_vocabulary, const SampleOrder& order, std::span<const TokenId> kept_drafts) {
-  thread_local Scratch scratch;
+  Scratch& scratch = own_scratch();
   const Sampling& sampling = *order.sampling;
   const std::size_t index = order.generated.size() + kept_drafts.size();
   Sample sample;
-  if (index < order.forced.size()) {
-    sample.token = order.forced[index];
-    if (sample.token < 0 || sample.token >= std::ssize(logits)) {
-      throw InputError(fmt::format("forced token {} is outside the vocabulary of {}", sample.token, logits.size()));
-    }
+  if (const std::optional<TokenId> forced = forced_token(order, index, static_cast<int>(logits.size()))) {
+    sample.token = *forced;
   } else {
     const Logits text = logits.first(std::min<std::size_t>(logits.size(), text_vocabulary));
     sample.token = draw(penalise(text, order, kept_drafts, scratch), sampling, random_unit(order.seed, index), scratch);
   }
-  if (sampling.logprobs) add_logprobs(logits, *sampling.logprobs, sample, scratch);
+  if (sampling.logprobs) add_logprobs(logits, *sampling.logprobs, sample);
   return sample;
 }
 

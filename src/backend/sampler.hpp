@@ -1,6 +1,7 @@
 #pragma once
 // From one row of logits to one token, on the host.
 
+#include <optional>
 #include <span>
 
 #include <serve/core/batch.hpp>
@@ -15,5 +16,13 @@ namespace serve::detail {
 /// Throws Error if a logit is NaN or +infinity, or if no token can be drawn.
 Sample draw_token(std::span<const float> logits, int text_vocabulary, const SampleOrder& order,
                   std::span<const TokenId> kept_drafts);
+
+// Its parts that a back end needs if it draws on a device.
+
+/// Generated token `index`, if it is forced. Throws InputError for one outside the vocabulary.
+std::optional<TokenId> forced_token(const SampleOrder& order, std::size_t index, int vocabulary);
+/// Adds the log-probabilities of the sample's token and of the `top` likeliest.
+void add_logprobs(std::span<const float> logits, int top, Sample& sample);
+[[noreturn]] void refuse_logits();
 
 }  // namespace serve::detail

@@ -10,11 +10,13 @@
 #include <serve/model/footprint.hpp>
 #include <serve/study/catalogue.hpp>
 
+#include "kernels/cuda/backend.hpp"
 #include "src/cli/command.hpp"
 #include "src/cli/terminal.hpp"
 #include "src/core/files.hpp"
 #include "src/core/machine.hpp"
 #include "src/core/words.hpp"
+#include "src/engine/backend_options.hpp"
 #include "src/study/settings.hpp"
 
 namespace serve::detail {
@@ -30,13 +32,15 @@ struct Evidence {
   std::optional<Bytes> memory;  ///< Known only of this machine.
 };
 
-/// What this machine has left for a pool once the weights are loaded.
-Bytes pool_room(const Model& model, const CodecTable& codecs) {
-  const Bytes usable = usable_memory();
+/// What this machine or its GPU has left for a pool once the weights are loaded.
+Bytes pool_room(const Model& model, const CodecTable& codecs, bool on_gpu, const ProbeOptions& probe) {
   const Bytes weights = footprint(model.shape, codecs, 1).weights;
+  const PoolExtent largest_step{.step_tokens = probe.step_tokens + probe.sequences, .step_sequences = probe.sequences};
+  const Bytes usable = on_gpu ? weights + gpu_pool_room(model.shape, codecs, largest_step) : usable_memory();
   if (weights >= usable) {
-    throw InputError(fmt::format("{} does not fit in memory: its weights take {}, and this machine has room for {}",
-                                 model.name, format_size(weights), format_size(usable)));
+    throw InputError(fmt::format("{} does not fit in memory: its weights take {}, and {} has room for {}", model.name,
+                                 format_size(weights), on_gpu ? gpu_name() : "this machine",
+                                 format_size(std::max<Bytes>(0, usable))));
   }
   return usable - weights;
 }
@@ -88,7 +92,7 @@ class Calibrate final : public Command {
 
     flags.begin_group("Probe, without --step-log");
     flags.add("backend", settings_.options.backend, "NAME", "a real back end");
-    borrow(flags, {"threads", "instruction-set", "block-size"});
+    borrow(flags, {"threads", "instruction-set", "enforce-eager", "batch-invariant", "block-size"});
     flags.add("seconds", seconds_, {0, 86400}, "how long to probe");
     flags.add("max-num-seqs", probe_.sequences, {1, 1 << 16}, "the most sequences in a step");
     flags.add("max-num-batched-tokens", probe_.step_tokens, {2, 1 << 20}, "the most prefill tokens in a step");
@@ -98,6 +102,7 @@ class Calibrate final : public Command {
 
   void run() override {
     check_paths();
+    if (start_.empty()) start_ = settings_.options.backend == "cuda" ? profile_of_gpu() : "cpu";
     DeviceProfile start = load_profile(start_);
     if (start.fixed_step)
       throw InputError(fmt::format("--device {} gives every step one time, so it has nothing to fit", start_));
@@ -168,19 +173,20 @@ class Calibrate final : public Command {
     options.seed = probe_.seed;
     const Model model = open_model(settings_.model, options.progress);
 
-    const Bytes room = pool_room(model, codecs);
-    const std::unique_ptr<Backend> backend = make_backend(
-        model, codecs, {options.backend, options.threads, options.instruction_set, options.seed, options.progress});
+    const bool on_gpu = options.backend == "cuda";
+    const Bytes room = pool_room(model, codecs, on_gpu, probe_);
+    const std::unique_ptr<Backend> backend = make_backend(model, codecs, backend_options(options));
     const BackendInfo& info = backend->info();
     probe_.time = Duration{seconds_};
-    probe_.memory = std::min(probe_.memory, room);
+    probe_.memory = on_gpu ? room : std::min(probe_.memory, room);  // A GPU has to show its large batches.
     probe_.block_size = options.block_size.value_or(fitting_block_size(codecs, probe_.block_size));
     probe_.progress = options.progress;
     return {.steps = probe(*backend, model, codecs, probe_),
             .shape = model.shape,
             .codecs = codecs,
-            .description = fmt::format("{} on {} with {} threads, probed with {} in {}", info.name, info.device,
-                                       info.threads, model.name, settings_.policies.quant),
+            .description = fmt::format("{} on {}{}, probed with {} in {}", info.name, info.device,
+                                       on_gpu ? "" : fmt::format(" with {} threads", info.threads), model.name,
+                                       settings_.policies.quant),
             .memory = room + info.resident_weights};
   }
 
@@ -233,7 +239,7 @@ class Calibrate final : public Command {
   ProbeOptions probe_;
   double seconds_ = seconds(probe_.time);
   std::vector<std::string> logs_;
-  std::string start_ = "cpu";
+  std::string start_;
   std::string out_;
   std::string residuals_;
 };

@@ -13,8 +13,10 @@
 #include <serve/policies/quant/int4.hpp>
 #include <serve/policies/quant/int8.hpp>
 
+#include "kernels/cuda/backend.hpp"
 #include "src/core/machine.hpp"
 #include "src/core/words.hpp"
+#include "src/engine/backend_options.hpp"
 #include "src/engine/state.hpp"
 
 namespace serve::detail {
@@ -93,29 +95,48 @@ bool would_fit(const ModelShape& shape, const Room& room) {
   return room(codecs) >= sizes.slot + sizes.page;
 }
 
-[[noreturn]] void refuse_model(const EngineState& state, Bytes left, const Room& room, std::string_view where) {
+[[noreturn]] void refuse_model(const EngineState& state, Bytes left, Bytes weights, const Room& room,
+                               std::string_view where) {
   const ModelShape& shape = state.model.shape;
   const Footprint& sizes = state.info.footprint;
   std::string advice = "no --quant would fit, so choose a smaller model";
   if (would_fit<Int4>(shape, room)) advice = "--quant int4 would fit";
   if (would_fit<Int8>(shape, room)) advice = "--quant int8 would fit";
   throw InputError(fmt::format("{} in {} does not fit in memory: it needs {}, and {} has room for {}; {}",
-                               state.model.name, state.info.quant, format_size(sizes.weights + sizes.slot + sizes.page),
-                               where, format_size(std::max<Bytes>(0, sizes.weights + left)), advice));
+                               state.model.name, state.info.quant, format_size(weights + sizes.slot + sizes.page),
+                               where, format_size(std::max<Bytes>(0, weights + left)), advice));
 }
 
-/// What the machine, or the simulated device, has room for beside the weights.
+bool on_gpu(const EngineOptions& options) {
+  return options.loaded_backend ? options.loaded_backend->info().device_memory.has_value() : options.backend == "cuda";
+}
+
+std::string holder_of_pool(const EngineOptions& options) { return on_gpu(options) ? gpu_name() : "this machine"; }
+
+/// The largest step, with the rest left empty.
+PoolExtent step_extent(const EngineInfo& info) {
+  const bool budget_binds = info.max_num_batched_tokens / info.max_model_len < info.max_num_seqs;
+  const Tokens tokens = budget_binds ? info.max_num_batched_tokens : info.max_num_seqs * info.max_model_len;
+  return {.block_size = info.block_size, .step_tokens = tokens, .step_sequences = std::min(info.max_num_seqs, tokens)};
+}
+
+/// What the machine, its GPU or the simulated device, has room for beside the weights.
 Bytes room_for_pool(const EngineState& state, const CodecTable& codecs, const EngineOptions& options, bool simulated) {
   const ModelShape& shape = state.model.shape;
   const DeviceProfile& profile = *state.info.profile;
   const Room room = [&](const CodecTable& table) {
     if (simulated) return CostModel(profile, shape, table, options.weight_memory).cache_memory();
+    if (on_gpu(options)) {
+      const auto beside_weights = options.loaded_backend ? options.loaded_backend->info().device_memory : std::nullopt;
+      return gpu_pool_room(shape, table, step_extent(state.info), beside_weights);
+    }
     const Bytes to_load = options.loaded_backend ? 0 : footprint(shape, table, default_block_size).lowered_weights;
     return usable_memory() - to_load;
   };
   const Bytes left = room(codecs);
   if (left < state.info.footprint.slot + state.info.footprint.page) {
-    refuse_model(state, left, room, simulated ? "the device " + profile.name : "this machine");
+    const Bytes weights = simulated ? state.info.footprint.weights : state.info.footprint.lowered_weights;
+    refuse_model(state, left, weights, room, simulated ? "the device " + profile.name : holder_of_pool(options));
   }
   return left;
 }
@@ -129,14 +150,15 @@ Bytes within_address_limit(Bytes room) {
 Bytes pool_budget(const EngineState& state, const CodecTable& codecs, const EngineOptions& options, bool simulated) {
   const Bytes room = room_for_pool(state, codecs, options, simulated);
   const Bytes page = state.info.footprint.page;
-  if (!options.cache_memory && !options.num_blocks) return simulated ? room : within_address_limit(room);
+  if (!options.cache_memory && !options.num_blocks)
+    return simulated || on_gpu(options) ? room : within_address_limit(room);
 
   const Bytes asked = options.num_blocks ? std::min(*options.num_blocks, largest_pool / page) * page
                                          : std::min(*options.cache_memory, largest_pool);
   // A simulated pool may be larger than its device, to ask what more memory would buy.
   if (!simulated && asked > room) {
-    throw InputError(fmt::format("a pool of {} does not fit in memory: this machine has room for {} beside the weights",
-                                 format_size(asked), format_size(room)));
+    throw InputError(fmt::format("a pool of {} does not fit in memory: {} has room for {} beside the weights",
+                                 format_size(asked), holder_of_pool(options), format_size(room)));
   }
   return asked;
 }
@@ -157,11 +179,12 @@ PoolExtent pool_extent(const EngineState& state) {
   const auto how_many = [&](Bytes size) {
     return size == 0 ? 0 : std::min<std::int64_t>(info.cache_memory / size, std::numeric_limits<std::int32_t>::max());
   };
-  return {.block_size = info.block_size,
-          .budget = info.cache_memory,
-          .pages = how_many(info.footprint.page),
-          .slots = std::min(how_many(info.footprint.slot), info.max_num_seqs),
-          .saved_states = state.reuses_prefixes() ? how_many(info.footprint.saved_state) : 0};
+  PoolExtent extent = step_extent(info);
+  extent.budget = info.cache_memory;
+  extent.pages = how_many(info.footprint.page);
+  extent.slots = std::min(how_many(info.footprint.slot), info.max_num_seqs);
+  extent.saved_states = state.reuses_prefixes() ? how_many(info.footprint.saved_state) : 0;
+  return extent;
 }
 
 SimOptions sim_options(const EngineOptions& options) {
@@ -179,15 +202,18 @@ std::shared_ptr<Backend> load_backend(const EngineState& state, const CodecTable
                                       const EngineOptions& options) {
   if (options.loaded_backend) return options.loaded_backend;
   if (options.backend == "sim") return make_sim_backend(state.model, codecs, *state.info.profile, sim_options(options));
-  return make_backend(state.model, codecs,
-                      {options.backend, options.threads, options.instruction_set, options.seed, options.progress});
+  return make_backend(state.model, codecs, backend_options(options));
+}
+
+std::string usual_device(const EngineOptions& options, bool simulated) {
+  if (on_gpu(options)) return profile_of_gpu();
+  // A replay must have the layout, the front end and the estimates that the real run had.
+  return simulated && options.replay_steps.empty() ? "a10g-vllm" : "cpu";
 }
 
 void resolve_limits(EngineState& state, const EngineOptions& options, bool simulated) {
   EngineInfo& info = state.info;
-  // A replay must have the layout, the front end and the estimates that the real run had.
-  const char* usual_device = simulated && options.replay_steps.empty() ? "a10g-vllm" : "cpu";
-  const std::string device = options.device.empty() ? usual_device : options.device;
+  const std::string device = options.device.empty() ? usual_device(options, simulated) : options.device;
   info.replayed_steps = options.replay_steps;
   info.profile = options.profile ? options.profile : std::make_shared<const DeviceProfile>(load_profile(device));
   const Tokens positions = state.model.shape.max_positions;
@@ -201,6 +227,14 @@ void resolve_limits(EngineState& state, const EngineOptions& options, bool simul
 }
 
 }  // namespace
+
+std::string profile_of_gpu() {
+  const std::string name = replace_all(lower_case(gpu_name()), " ", "");
+  for (const char* profile : {"h200", "h100", "a10g", "rtx4090"}) {
+    if (name.find(profile) != std::string::npos) return profile;
+  }
+  return "a100";
+}
 
 void set_up(EngineState& state, const CodecTable& codecs, const EngineOptions& options) {
   check_options(options, state.model);

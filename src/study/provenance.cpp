@@ -32,7 +32,8 @@ Object backend_json(const BackendInfo& backend) {
           {"instruction_set", backend.instruction_set},
           {"activations", backend.activations},
           {"threads", backend.threads},
-          {"batch_invariant", backend.batch_invariant}};
+          {"batch_invariant", backend.batch_invariant},
+          {"graphs", backend.graphs}};
 }
 
 Object limits_json(const EngineInfo& engine) {

@@ -98,9 +98,11 @@ void add_engine_flags(Flags& flags, EngineSettings& settings) {
   flags.add("cache", settings.policies.cache, "NAME", "see `list`; join parts with +");
   flags.add("quant", settings.policies.quant, "NAME", "see `list`; join parts with +");
   add_parameters(flags, options.settings);
-  flags.add("backend", options.backend, "NAME", "cpu, reference or sim");
+  flags.add("backend", options.backend, "NAME", "cpu, cuda, reference or sim");
   flags.add("threads", options.threads, {0, most_threads}, "0 is the physical cores that may be used");
   flags.add("instruction-set", options.instruction_set, "NAME", "avx512, avx2 or portable; by default the best here");
+  flags.toggle("enforce-eager", options.enforce_eager, "on cuda, use no graphs");
+  flags.toggle("batch-invariant", options.batch_invariant, "on cuda, make the text independent of the batch; slower");
   flags.add("device", options.device, "NAME|FILE", "a device profile; a10g-vllm on sim");
   add_size(flags, "weight-memory", options.weight_memory, "on sim, the loaded size of a published checkpoint");
   flags.add("seed", options.seed, {}, "of the workload, synthetic weights and sampling");

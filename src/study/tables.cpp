@@ -23,7 +23,10 @@ std::string describe_engine(const EngineInfo& engine) {
   std::string text = line("Engine", fmt::format("{}, {}, {}", engine.scheduler, engine.cache, engine.quant));
   text += line("Model", fmt::format("{}, {} of weights", engine.model, format_size(engine.footprint.weights)));
   std::string device = backend.name;
-  if (backend.has_tensors) {
+  if (backend.device_memory) {
+    device += fmt::format(" on {}: {} activations, {}, {}batch-invariant", backend.device, backend.activations,
+                          backend.graphs ? "graphs" : "no graphs", backend.batch_invariant ? "" : "not ");
+  } else if (backend.has_tensors) {
     device += fmt::format(" on {}: {} thread{}, {}{}{} activations", backend.device, backend.threads,
                           backend.threads == 1 ? "" : "s", backend.instruction_set,
                           backend.instruction_set.empty() ? "" : ", ", backend.activations);

@@ -75,8 +75,12 @@ Record record_of(RunJson json) {
   record.emplace_back("simulated", value_in(provenance.at("simulated")));
   std::string caveats = joined_texts(provenance.at("caveats"), "; ");
   if (!provenance.at("simulated").get<bool>()) {
-    caveats = fmt::format("measured on {}, {} threads{}{}", provenance.at("processor").get<std::string>(),
-                          provenance.at("backend").at("threads").get<int>(), caveats.empty() ? "" : "; ", caveats);
+    const RunJson& backend = provenance.at("backend");
+    const std::string hardware = backend.at("name") == "cuda"
+                                     ? backend.at("device").get<std::string>()
+                                     : fmt::format("{}, {} threads", provenance.at("processor").get<std::string>(),
+                                                   backend.at("threads").get<int>());
+    caveats = fmt::format("measured on {}{}{}", hardware, caveats.empty() ? "" : "; ", caveats);
   }
   record.emplace_back("caveats", caveats);
   return record;

@@ -6,14 +6,30 @@
 #include <fmt/format.h>
 
 #include <serve/backend/profile.hpp>
+#include <serve/core/error.hpp>
 
+#include "kernels/cuda/backend.hpp"
 #include "src/core/machine.hpp"
 #include "src/hub/checksum.hpp"
 #include "src/study/provenance.hpp"
+#include "src/sweep/children.hpp"
 #include "src/sweep/setting.hpp"
 
 namespace serve::detail::studies {
 namespace {
+
+/// The GPU's name, or why there is none. A child asks, since CUDA does not work in the children of a process that has
+/// used it, and those make the runs. They inherit the answer.
+const std::string& gpu_identity() {
+  static const std::string identity = [] {
+    std::string answer;
+    Children children;
+    children.start([](int) { throw Error(gpu_name()); }, [&](const std::string& message) { answer = message; });
+    children.finish_one();
+    return answer;
+  }();
+  return identity;
+}
 
 /// Only the kinds of file that a model is made of, so that notes or results may lie beside them.
 std::string model_files(const std::filesystem::path& folder) {
@@ -83,6 +99,7 @@ std::string RunKeys::key(const Flags& flags, const EngineOptions& options) {
     add("set." + parameter, value);
   }
   if (options.backend != "sim") add("processor", fmt::format("{} x {}", usable_cores(), processor_name()));
+  if (options.backend == "cuda") add("gpu", gpu_identity());
   return sha256(identity).substr(0, digits);
 }
 

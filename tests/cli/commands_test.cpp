@@ -85,6 +85,15 @@ BOOST_AUTO_TEST_CASE(an_unknown_name_comes_with_the_nearest) {
   check({"--model", "qwen35-4b"}, "unknown model 'qwen35-4b'; did you mean 'qwen3.5-4b'?");
 }
 
+// The cause depends on the build and the machine: no toolkit, no driver, or as here no visible GPU.
+BOOST_AUTO_TEST_CASE(cuda_without_a_gpu_says_so_in_one_line) {
+  for (const Words& command : {Words{"bench"}, {"generate", "--prompt", "Once"}, {"calibrate", "--out", "-"}}) {
+    const Words flags = {"--model", tiny_folder(), "--backend", "cuda"};
+    BOOST_TEST(
+        refused(run_servelab(joined(command, flags), {.environment = {{"CUDA_VISIBLE_DEVICES", "-1"}}}), "'cuda'"));
+  }
+}
+
 BOOST_AUTO_TEST_CASE(a_model_that_cannot_be_fetched_is_a_failed_run) {
   const ProgramRun run = run_servelab({"generate", "--model", "org/absent", "--prompt", "Once"},
                                       {.environment = {{"HF_HUB_CACHE", path()}, {"HF_HUB_OFFLINE", "1"}}});

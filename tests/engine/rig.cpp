@@ -16,6 +16,12 @@ struct Scripted {
   void schedule(Step& step) const { script(step); }
 };
 
+struct Tabled {
+  CodecTable table;
+
+  void choose(CodecTable& chosen) const { chosen = table; }
+};
+
 const Catalogue& catalogue() {
   static const Catalogue shipped = shipped_policies();
   return shipped;
@@ -54,16 +60,18 @@ std::int64_t Run::completed() const { return std::ranges::count_if(result.reques
 
 std::unique_ptr<AnyEngine> Rig::make() const {
   AnyScheduler scheduler = script ? AnyScheduler(Scripted{script}) : catalogue().scheduler(policies.scheduler);
-  return make_any_engine<Engine<AnyScheduler, AnyCache, AnyQuant>>(
-      model, options, std::move(scheduler), catalogue().cache(policies.cache), catalogue().quant(policies.quant));
+  AnyQuant quant = catalogue().quant(policies.quant);
+  if (table) quant.add(Tabled{*table});
+  return make_any_engine<Engine<AnyScheduler, AnyCache, AnyQuant>>(model, options, std::move(scheduler),
+                                                                   catalogue().cache(policies.cache), std::move(quant));
 }
 
 Run Rig::run(const Workload& workload) const { return run_on(*make(), workload); }
 
 CodecTable Rig::codecs() const {
-  CodecTable table;
-  catalogue().quant(policies.quant).choose(table);
-  return table;
+  CodecTable named;
+  catalogue().quant(policies.quant).choose(named);
+  return table.value_or(named);
 }
 
 void Rig::size_pool(std::int64_t pages, std::int64_t states) {

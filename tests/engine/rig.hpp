@@ -31,7 +31,8 @@ struct Rig {
   Model model;
   EngineOptions options;
   PolicyNames policies;
-  Script script;  ///< If set, it is the scheduler.
+  Script script;                    ///< If set, it is the scheduler.
+  std::optional<CodecTable> table;  ///< If set, it is the quantization scheme.
 
   std::unique_ptr<AnyEngine> make() const;
   Run run(const Workload& workload) const;

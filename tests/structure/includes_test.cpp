@@ -57,7 +57,7 @@ BOOST_AUTO_TEST_CASE(public_headers_and_policies_see_only_the_layers_below_and_t
 
 BOOST_AUTO_TEST_CASE(a_kernel_sees_no_policy_and_no_engine) {
   const std::set<std::string> above{"policy", "policies", "memory", "engine", "study", "testing", "tests", "bench"};
-  for (const std::string& file : files_below("kernels", "pp")) {
+  for (const std::string& file : files_below("kernels", "")) {
     for (const std::string& path : includes_of(file)) {
       const std::string layer = layer_of(path.starts_with("src/") ? path.substr(4) : path);
       BOOST_TEST((is_standard(path) || !above.contains(layer)), file << " includes " << path);

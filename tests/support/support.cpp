@@ -16,7 +16,8 @@ bool anything_skipped = false;
 }  // namespace
 
 std::filesystem::path source_path(std::string_view relative) {
-  return std::filesystem::path(SERVE_SOURCE_DIR) / relative;
+  const char* elsewhere = std::getenv("SERVE_SOURCE_DIR");  // Set where the tests were carried to another machine.
+  return std::filesystem::path(elsewhere != nullptr ? elsewhere : SERVE_SOURCE_DIR) / relative;
 }
 
 std::optional<std::filesystem::path> external_data(std::string_view relative) {

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include <serve/core/batch.hpp>
@@ -22,6 +23,9 @@ struct BackendInfo {
   Bytes resident_weights = 0;   ///< With the padding of the packed layout.
   bool has_tensors = true;      ///< If not, segments carry no token ids.
   bool batch_invariant = true;  ///< A request's log-probabilities do not depend on how it was scheduled.
+  bool graphs = false;          ///< Decoding steps are replayed from CUDA graphs.
+  /// If the pool is in a device's memory: how much of that the weights left free.
+  std::optional<Bytes> device_memory;
 };
 
 /// The most that the engine will ever name. Ids count from 0, and what is in use at once fits in `budget`.
@@ -31,6 +35,9 @@ struct PoolExtent {
   std::int64_t pages = 0;
   std::int64_t slots = 0;
   std::int64_t saved_states = 0;
+  /// The largest step to prepare for. A larger one works too, but may first have to wait for memory.
+  Tokens step_tokens = 0;
+  std::int64_t step_sequences = 0;
 };
 
 class Backend {
@@ -38,7 +45,7 @@ class Backend {
   virtual ~Backend() = default;
 
   virtual const BackendInfo& info() const = 0;
-  /// Makes the pool anew. Memory is occupied only as it comes into use.
+  /// Makes the pool anew. A host's memory is occupied only as it comes into use, and a device's at once.
   virtual void reserve(const PoolExtent& extent) = 0;
   /// Overwrites `output`, whose buffers it reuses.
   virtual void execute(const Batch& batch, BatchOutput& output) = 0;
@@ -50,6 +57,8 @@ struct BackendOptions {
   std::string instruction_set;  ///< For `cpu`: "avx512", "avx2" or "portable". Empty means the best that runs here.
   std::uint64_t seed = 0;       ///< Of synthetic weights.
   Progress progress;
+  bool enforce_eager = false;    ///< For `cuda`: launch every kernel by itself, and no graph.
+  bool batch_invariant = false;  ///< For `cuda`: give up speed for results that do not depend on the batch.
 };
 
 /// Loads the model's weights through `codecs`. Throws InputError, before loading, for what the back end cannot do.

@@ -25,7 +25,7 @@ struct EngineOptions {
   int threads = 0;              ///< 0 means the physical cores that the process may use.
   std::string instruction_set;  ///< For `cpu`: "avx512", "avx2" or "portable". Empty means the best that runs here.
   /// A profile's name or file: `sim` takes its times from it, and Step::estimate does on every back end.
-  /// Empty means `a10g-vllm` on `sim`, and `cpu` elsewhere and in a replay.
+  /// Empty means `a10g-vllm` on `sim`, the GPU's own or else `a100` on `cuda`, and `cpu` elsewhere and in a replay.
   std::string device;
   /// On `sim`, a step log whose times the steps take. A step that differs from the recorded one is an error.
   std::string replay_steps;
@@ -51,6 +51,10 @@ struct EngineOptions {
   /// Used in place of `backend`: your own, or one whose weights are loaded already. It must hold this model under the
   /// engine's QuantScheme, and serve one engine at a time.
   std::shared_ptr<Backend> loaded_backend;
+
+  // For `cuda`. The other back ends have no graphs, and are always invariant.
+  bool enforce_eager = false;    ///< Launch every kernel by itself.
+  bool batch_invariant = false;  ///< Give up speed for log-probabilities that do not depend on the scheduler.
 };
 
 }  // namespace serve

@@ -10,7 +10,7 @@
 
 namespace serve::detail {
 
-/// A view of activations, one row for each token. The memory belongs to a kernel set, and may be a device's.
+/// A view of activations, one row for each token. The memory belongs to a kernel set.
 struct Rows {
   float* data = nullptr;
   int count = 0;

@@ -21,8 +21,9 @@ struct KvScope {
 
   void choose(auto& table, const Codec auto& keys, const Codec auto& values) const {
     if (layers.first > layers.last) throw InputError("a scheme's first-layer is above its last-layer");
-    if (of != Of::values) table.set_keys(keys, layers);
-    if (of != Of::keys) table.set_values(values, layers);
+    if (of == Of::both) table.set_keys_and_values(keys, values, layers);
+    if (of == Of::keys) table.set_keys(keys, layers);
+    if (of == Of::values) table.set_values(values, layers);
   }
   void choose(auto& table, const Codec auto& codec) const { choose(table, codec, codec); }
 };

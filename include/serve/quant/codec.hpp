@@ -150,6 +150,7 @@ class AnyCodec {
   template <Codec C>
   AnyCodec(C codec)  // Implicit: any codec is an AnyCodec.
       : self_(std::make_shared<const C>(std::move(codec))),
+        type_(&typeid(C)),
         encode_(detail::encode_band<C>),
         decode_(detail::decode_band<C>),
         form_(detail::form_of<C>()),
@@ -180,6 +181,9 @@ class AnyCodec {
   Form form() const { return form_; }
   /// For the table forms, and for a codec that lowers to one.
   const Codebook& codebook() const { return codebook_; }
+  /// The codec itself, for a back end that has compiled kernels for its type.
+  const std::type_info& type() const { return *type_; }
+  const void* object() const { return self_.get(); }
   int rows() const { return rows_; }
   int cols() const { return cols_; }
 
@@ -220,6 +224,7 @@ class AnyCodec {
         codebook_(codebook) {}
 
   std::shared_ptr<const void> self_;
+  const std::type_info* type_ = &typeid(void);
   void (*encode_)(const void*, const float*, int, Site, std::byte*);
   void (*decode_)(const void*, const std::byte*, int, float*);
   Form form_;

@@ -42,6 +42,11 @@ class CodecTable {
   void add_quantizer(std::shared_ptr<const Quantizer> quantizer) { quantizers_.push_back(std::move(quantizer)); }
   void set_keys(const AnyCodec& codec, Layers layers = {}) { keys_.push_back({codec, layers, std::nullopt}); }
   void set_values(const AnyCodec& codec, Layers layers = {}) { values_.push_back({codec, layers, std::nullopt}); }
+  /// Both at once, which is how `cuda` learns to compile attention for two codecs of different types.
+  void set_keys_and_values(const AnyCodec& keys, const AnyCodec& values, Layers layers = {}) {
+    set_keys(keys, layers);
+    set_values(values, layers);
+  }
   /// Needed by a codec of keys or values whose tiles have several rows, which are tokens.
   void set_kv_window(std::optional<KvWindow> window) { kv_window_ = window; }
   /// The live recurrent matrices, which are rounded again after every token.

@@ -1,0 +1,5 @@
+serve_add_cuda_objects(bench_gpu_kernels read_memory.cu)
+add_executable(bench_gpu main.cpp limits.cpp ../kernels/workload.cpp $<TARGET_OBJECTS:bench_gpu_kernels>)
+target_compile_options(bench_gpu PRIVATE ${serve_cold_code})
+target_include_directories(bench_gpu PRIVATE ${PROJECT_SOURCE_DIR})
+target_link_libraries(bench_gpu PRIVATE serve::policies CUDA::cudart_static CLI11::CLI11 fmt::fmt)

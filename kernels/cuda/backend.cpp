@@ -1,0 +1,225 @@
+// One step on the GPU: the host writes its tables and enqueues a copy and the kernels, or a graph of them, and then
+// waits once, for the tokens.
+
+#include "kernels/cuda/backend.hpp"
+
+#include <algorithm>
+#include <map>
+
+#include <fmt/core.h>
+
+#include <serve/core/error.hpp>
+
+#include "kernels/cuda/forward.hpp"
+#include "kernels/cuda/planner.hpp"
+#include "kernels/cuda/refusals.hpp"
+#include "kernels/host/host_context.hpp"
+#include "src/backend/sampler.hpp"
+
+namespace serve::detail {
+namespace gpu {
+namespace {
+
+/// Kernels number their tasks along an axis of the grid that ends at 65,535.
+constexpr Tokens most_step_tokens = 60000;
+constexpr int largest_graph = 512;
+/// Left to cuBLAS, graphs and the kernels' code, which is loaded at first use.
+constexpr Bytes runtime_bytes = Bytes{640} << 20;
+
+/// The size of the graph that runs so many sequences: 1, 2, 4, multiples of 8, and from 64 on of 16.
+int bucket_of(int sequences) {
+  return sequences <= 2 ? sequences : padded(sequences, sequences <= 4 ? 4 : sequences <= 64 ? 8 : 16);
+}
+
+StepLimits limits_for(Tokens tokens, std::int64_t sequences) {
+  if (tokens > most_step_tokens) {
+    refuse(fmt::format("run steps of {} tokens: lower --max-num-batched-tokens to {}", tokens, most_step_tokens));
+  }
+  const int bucket = bucket_of(static_cast<int>(std::max<std::int64_t>(sequences, 1)));
+  return {std::max(static_cast<int>(tokens), bucket), bucket};
+}
+
+class CudaBackend final : public Backend {
+ public:
+  CudaBackend(const Model& model, CodecTable codecs, const BackendOptions& options)
+      : codecs_(std::move(codecs)),
+        threads_(threads_to_use(options.threads)),
+        matmul_(stream_, options.batch_invariant),
+        store_(model.shape, codecs_),
+        planner_(model.shape, codecs_, options.batch_invariant) {
+    WeightReader reader(model, codecs_, options, threads_);
+    model_ = {model.shape, std::min(model.text_vocabulary, model.shape.vocabulary),
+              WeightLoader(model.shape, store_, reader).load(),
+              WeightStore::Vector(Rotary(model.shape.attention).frequencies())};
+    store_.end_loading();
+    info_ = {.name = "cuda",
+             .device = device().name,
+             .instruction_set = fmt::format("sm_{}", device().capability),
+             .activations = "bf16",
+             .threads = threads_.size(),
+             .resident_weights = resident_bytes(model.shape, codecs_),
+             .batch_invariant = options.batch_invariant,
+             .graphs = !options.enforce_eager,
+             .device_memory = free_memory()};
+  }
+
+  const BackendInfo& info() const override { return info_; }
+
+  void reserve(const PoolExtent& extent) override {
+    if (extent.block_size < 1) throw InputError(fmt::format("a block size of {} is less than 1", extent.block_size));
+    const StepLimits limits = limits_for(extent.step_tokens, extent.step_sequences);
+    prepared_.reset();
+    pool_.reset();
+    pool_ = std::make_unique<Pool>(model_.shape, codecs_, extent);
+    prepare(limits);
+  }
+
+  void execute(const Batch& batch, BatchOutput& output) override {
+    if (!prepared_) throw Error("the back end has no pool yet");
+    for (const Segment& segment : batch.segments) {
+      check_tokens(segment, model_.shape.vocabulary);
+      if (segment.drafts > 0) refuse("verify draft tokens");
+    }
+    pool_->begin_step(stream_, batch);
+    planner_.plan(batch, *pool_);
+    if (!batch.segments.empty()) enqueue_step(std::ssize(batch.segments));
+    pool_->end_step(stream_, batch);
+    stream_.finish();
+    collect_samples(batch, output);
+  }
+
+ private:
+  /// What depends on the size of the largest step.
+  struct Prepared {
+    StepLimits limits;
+    Workspace workspace;
+    Memory staged_tables;
+    Memory tokens;                ///< The device writes them straight to the host.
+    std::map<int, Graph> graphs;  ///< By bucket.
+  };
+
+  void prepare(const StepLimits& limits) {
+    stream_.finish();
+    prepared_.reset();
+    prepared_ = std::make_unique<Prepared>(Prepared{limits, Workspace(stream_, model_.shape, codecs_, limits),
+                                                    Memory::pinned(limits.table_bytes),
+                                                    Memory::pinned(limits.sequences * Bytes{sizeof(TokenId)})});
+    matmul_.use_scratch(prepared_->workspace.expansion, prepared_->workspace.expansion_values);
+    for (int rows = 1; info_.graphs && rows <= std::min(limits.sequences, largest_graph); rows = bucket_of(rows + 1)) {
+      prepared_->graphs[rows] = stream_.capture([&] { forward(planner_.decoding_sizes(rows)); });
+    }
+    // A kernel's code is loaded at its first launch, and cuBLAS has other kernels for other sizes. Recording loads them
+    // too, so no timed step has to.
+    for (int rows = limits.rows; rows > 1; rows = rows * 3 / 4) {
+      const int chunks = has_chunked_form(model_.shape, codecs_) ? 1 : 0;
+      stream_.record_and_drop([&] { forward({rows, 1, 1, model_.shape.hybrid() ? 1 : 0, chunks, chunks, 1}); });
+    }
+    stream_.finish();
+  }
+
+  void forward(const StepSizes& sizes) {
+    Forward(stream_, matmul_, model_, *pool_, prepared_->workspace, sizes).run(prepared_->tokens.data<TokenId>());
+  }
+
+  void enqueue_step(std::int64_t sequences) {
+    const StepSizes sizes = planner_.sizes();
+    const Bytes table_bytes = planner_.write(nullptr, nullptr);
+    if (const StepLimits old = prepared_->limits;
+        sizes.rows > old.rows || sequences > old.sequences || table_bytes > old.table_bytes) {
+      StepLimits limits = limits_for(std::max(sizes.rows, old.rows), std::max<std::int64_t>(sequences, old.sequences));
+      limits.table_bytes = std::max(2 * table_bytes, old.table_bytes);
+      prepare(limits);
+    }
+    planner_.write(prepared_->staged_tables.data(), prepared_->workspace.tables);
+    stream_.copy(prepared_->workspace.tables, prepared_->staged_tables.data(), table_bytes);
+    const auto graph = prepared_->graphs.find(bucket_of(sizes.rows));
+    if (sizes.rows == sequences && graph != prepared_->graphs.end()) {
+      stream_.replay(graph->second);
+    } else {
+      forward(sizes);
+    }
+  }
+
+  void collect_samples(const Batch& batch, BatchOutput& output) {
+    output.samples.clear();
+    output.sample_counts.clear();
+    output.modelled_time.reset();
+    listed_.clear();
+    for (const Segment& segment : batch.segments) {
+      const SampleOrder& order = segment.order;
+      output.sample_counts.push_back(order.sampling != nullptr ? 1 : 0);
+      if (order.sampling == nullptr) continue;
+      const auto row = static_cast<int>(output.samples.size());
+      const TokenId drawn = prepared_->tokens.data<TokenId>()[row];
+      if (drawn == damaged_logits) refuse_logits();
+      output.samples.push_back({forced_token(order, order.generated.size(), model_.shape.vocabulary).value_or(drawn)});
+      if (const std::optional<int> top = order.sampling->logprobs) listed_.push_back({row, *top});
+    }
+    list_logprobs(output.samples);
+  }
+
+  /// A request may ask for the whole vocabulary's log-probabilities, in order, so the host makes them from the logits.
+  void list_logprobs(std::vector<Sample>& samples) {
+    const int vocabulary = model_.shape.vocabulary;
+    const Bytes row_bytes = vocabulary * Bytes{sizeof(float)};
+    for (std::span<const Listing> left = listed_; !left.empty();) {
+      if (host_logits_.size() == 0) host_logits_ = Memory::pinned(threads_.size() * row_bytes);
+      const RowView<float> logits{host_logits_.data<float>(), vocabulary};
+      const int count = std::min(threads_.size(), static_cast<int>(left.size()));
+      for (int i = 0; i < count; ++i) {
+        stream_.copy(logits[i], prepared_->workspace.logits[left[i].row], row_bytes);
+      }
+      stream_.finish();
+      threads_.for_each(count, [&](int i, int) {
+        add_logprobs({logits[i], logits[i] + vocabulary}, left[i].top, samples[left[i].row]);
+      });
+      left = left.subspan(count);
+    }
+  }
+
+  struct Listing {
+    int row;
+    int top;
+  };
+
+  BackendInfo info_;
+  CodecTable codecs_;
+  ThreadPool threads_;  ///< For loading, and for log-probabilities.
+  Stream stream_;
+  Matmul matmul_;
+  WeightStore store_;
+  DeviceModel model_;
+  Planner planner_;
+  std::unique_ptr<Pool> pool_;
+  std::unique_ptr<Prepared> prepared_;
+  std::vector<Listing> listed_;
+  Memory host_logits_;
+};
+
+}  // namespace
+}  // namespace gpu
+
+std::unique_ptr<Backend> make_cuda_backend(const Model& model, const CodecTable& codecs,
+                                           const BackendOptions& options) {
+  if (!options.instruction_set.empty()) gpu::refuse("take an instruction set; that is for 'cpu'");
+  gpu::device();
+  gpu::check_shape(model.shape);
+  const gpu::PoolFormat refuses_before_loading(model.shape, codecs, 1);
+  return std::make_unique<gpu::CudaBackend>(model, codecs, options);
+}
+
+std::string gpu_name() { return gpu::device().name; }
+
+Bytes gpu_pool_room(const ModelShape& shape, const CodecTable& codecs, const PoolExtent& extent,
+                    std::optional<Bytes> beside_weights) {
+  const Bytes free = beside_weights ? *beside_weights : gpu::free_memory() - gpu::resident_bytes(shape, codecs);
+  gpu::check_shape(shape);
+  const gpu::PoolFormat format(shape, codecs, extent.block_size);
+  const Bytes workspace =
+      gpu::Workspace::bytes(shape, codecs, gpu::limits_for(extent.step_tokens, extent.step_sequences));
+  const Bytes room =
+      free - gpu::runtime_bytes - workspace - format.recoding_bytes - gpu::Arena::size_for(format.strides, 0);
+  return room <= 0 ? room : static_cast<Bytes>(static_cast<double>(room) / format.overhead);
+}
+
+}  // namespace serve::detail

@@ -1,0 +1,29 @@
+#pragma once
+// cuBLAS, which is loaded when the back end starts. Linked, its half a gigabyte would slow the start of every program,
+// and no program would start on a machine that lacks it.
+
+#include <memory>
+
+#include "kernels/cuda/matmul_kernels.hpp"
+
+struct cublasContext;
+
+namespace serve::detail::gpu {
+
+/// The address of one of its functions. Throws InputError if the library is not installed.
+void* cublas_function(const char* name);
+
+class Blas {
+ public:
+  explicit Blas(Stream& stream);
+
+  /// Of one matrix in bf16. It knows no bias, and no ending `gate`.
+  void multiply(const Product& product);
+
+ private:
+  Stream& stream_;
+  Memory workspace_;  ///< Its own would be allocated during a graph's capture.
+  std::shared_ptr<cublasContext> handle_;
+};
+
+}  // namespace serve::detail::gpu

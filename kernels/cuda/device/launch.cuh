@@ -1,0 +1,43 @@
+#pragma once
+// The one way in which kernels are started.
+
+#include <cuda_runtime.h>
+
+#include "kernels/cuda/runtime.hpp"
+
+namespace serve::detail::gpu {
+
+/// What a block may have on every GPU from sm_80 on.
+inline constexpr int most_shared_bytes = 99 * 1024;
+
+struct Grid {
+  int columns = 1;  ///< Blocks along blockIdx.x, which the device starts first.
+  int rows = 1;     ///< Along blockIdx.y; at most 65,535.
+  int threads = 0;
+  std::size_t shared_bytes = 0;
+};
+
+/// An empty grid launches nothing.
+template <class... Arguments>
+void launch(Stream& stream, const Grid& grid, void (*kernel)(Arguments...),
+            const std::type_identity_t<Arguments>&... arguments) {
+  if (grid.columns == 0 || grid.rows == 0) return;
+  constexpr std::size_t shared_without_asking = 48 * 1024;
+  if (grid.shared_bytes > shared_without_asking) {
+    check(cudaFuncSetAttribute(reinterpret_cast<const void*>(kernel), cudaFuncAttributeMaxDynamicSharedMemorySize,
+                               most_shared_bytes),
+          "raising a kernel's shared memory");
+  }
+  cudaLaunchAttribute overlap{};
+  overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+  overlap.val.programmaticStreamSerializationAllowed = 1;
+  const cudaLaunchConfig_t config{.gridDim = dim3(grid.columns, grid.rows),
+                                  .blockDim = dim3(grid.threads),
+                                  .dynamicSmemBytes = grid.shared_bytes,
+                                  .stream = stream.handle(),
+                                  .attrs = &overlap,
+                                  .numAttrs = stream.next_may_overlap() ? 1U : 0U};
+  check(cudaLaunchKernelEx(&config, kernel, arguments...), "launching a kernel");
+}
+
+}  // namespace serve::detail::gpu

@@ -1,0 +1,157 @@
+#include "kernels/cuda/forward.hpp"
+
+namespace serve::detail::gpu {
+
+Forward::Forward(Stream& stream, Matmul& matmul, const DeviceModel& model, const Pool& pool, const Workspace& workspace,
+                 const StepSizes& sizes)
+    : stream_(stream),
+      matmul_(matmul),
+      model_(model),
+      shape_(model.shape),
+      pool_(pool),
+      work_(workspace),
+      step_(reinterpret_cast<const StepTables*>(workspace.tables)),
+      sizes_(sizes) {}
+
+void Forward::run(TokenId* tokens) {
+  const std::vector<Layer>& layers = model_.weights.layers;
+  embed();
+  for (int number = 0; number < std::ssize(layers); ++number) {
+    const Layer& layer = layers[number];
+    if (shape_.layers[number] == Mixer::attention) {
+      attention(number, project({&layer.attention.query, &layer.attention.key, &layer.attention.value}));
+      add(work_.attended, layer.attention.output, layer.mlp_norm.data());
+    } else {
+      const DeltaNetWeights<WeightStore>& net = layer.delta_net;
+      delta_net(number, project({&net.qkv, &net.gate, &net.learning_rate, &net.decay_rate}));
+      add(work_.recalled, net.output, layer.mlp_norm.data());
+    }
+    mlp(layer);
+    add(work_.inner, layer.down, number + 1 < std::ssize(layers) ? layers[number + 1].mixer_norm.data() : nullptr);
+  }
+  if (sizes_.logit_rows > 0) sample(tokens);
+}
+
+void Forward::embed() {
+  const WeightStore::Matrix& embedding = model_.weights.embedding();
+  if (embedding.packed.form == Form::generic) {
+    embedding.kernels.expand_rows(stream_, embedding.codec.object(), embedding.encoded, &step_->tokens, sizes_.rows,
+                                  work_.normalised);
+  } else {
+    expand_rows(stream_, embedding.packed, &step_->tokens, sizes_.rows, work_.normalised);
+  }
+  Norm norm = norm_by(model_.weights.layers.front().mixer_norm.data());
+  norm.embeds = true;
+  normalise(stream_, norm, sizes_.rows);
+}
+
+void Forward::attention(int layer, const Projected& projected) {
+  const AttentionShape& shape = shape_.attention;
+  const CacheFormat& format = pool_.format().caches[layer];
+  const AttentionWeights<WeightStore>& weights = model_.weights.layers[layer].attention;
+  Attention attention{.step = step_,
+                      .layer = layer,
+                      .query_heads = shape.query_heads,
+                      .kv_heads = shape.kv_heads,
+                      .head_size = shape.head_size,
+                      .rotary_size = shape.rotary_size,
+                      .gated = shape.gated,
+                      .epsilon = shape_.norm_epsilon,
+                      .frequencies = model_.rotary_frequencies.data(),
+                      .query_norm = weights.query_norm.data(),
+                      .key_norm = weights.key_norm.data(),
+                      .queries = projected[0],
+                      .keys = projected[1],
+                      .values = projected[2],
+                      .output = work_.attended,
+                      .cache = format.cache,
+                      .parts = work_.parts,
+                      .part_weights = work_.part_weights,
+                      .ring_tokens = pool_.format().ring_tokens,
+                      .rings_offset = format.rings_offset};
+  attention.cache.pages = pool_.pages();
+  format.kernels.store(stream_, attention, sizes_, format.key_codec, format.value_codec);
+  format.kernels.attend(stream_, attention, sizes_, format.key_codec, format.value_codec);
+  merge_parts(stream_, attention, sizes_);
+  if (attention.ring_tokens > 0) advance_rings(stream_, attention, sizes_);
+}
+
+void Forward::delta_net(int layer, const Projected& projected) {
+  const DeltaNetShape& shape = shape_.delta_net;
+  const StateFormat& format = pool_.format().live;
+  const DeltaNetWeights<WeightStore>& weights = model_.weights.layers[layer].delta_net;
+  const DeltaNet net{.step = step_,
+                     .layer = layer,
+                     .key_heads = shape.key_heads,
+                     .value_heads = shape.value_heads,
+                     .key_size = shape.key_size,
+                     .value_size = shape.value_size,
+                     .conv_taps = shape.conv_taps,
+                     .epsilon = shape_.norm_epsilon,
+                     .taps = weights.taps.data(),
+                     .dt_bias = weights.dt_bias.data(),
+                     .a_log = weights.a_log.data(),
+                     .norm = weights.norm.data(),
+                     .qkv = projected[0],
+                     .gates = projected[1],
+                     .learning_rates = projected[2],
+                     .decay_rates = projected[3],
+                     .output = work_.recalled,
+                     .layer_offset = pool_.format().rings_bytes +
+                                     Bytes{ordinal_of(shape_, layer)} * shape.value_heads * format.record_bytes,
+                     .record_bytes = format.record_bytes,
+                     .matrix_bytes = format.matrix_bytes,
+                     .chunk_scratch = work_.chunks};
+  // Each sequence has the kernel that suits it, whatever else the step holds.
+  format.kernels.stepwise(stream_, net, sizes_, format.codec.object());
+  run_chunked(stream_, net, sizes_);
+}
+
+void Forward::mlp(const Layer& weights) {
+  if (matmul_.can_gate(weights.gate, weights.up, sizes_.rows)) {
+    const Product gated{.input = work_.normalised, .rows = sizes_.rows, .ending = Ending::gate, .output = work_.inner};
+    return matmul_.multiply({&weights.gate, &weights.up}, gated, unfinished_norm_);
+  }
+  const auto projected = project({&weights.gate, &weights.up});
+  apply_gates(stream_, projected[0], projected[1], shape_.intermediate, sizes_.rows, work_.inner);
+}
+
+void Forward::sample(TokenId* tokens) {
+  Norm norm = norm_by(model_.weights.final_norm.data());
+  norm.picks = &step_->logit_rows;
+  normalise(stream_, norm, sizes_.logit_rows);
+  matmul_.multiply({&model_.weights.head}, {.input = work_.normalised,
+                                            .rows = sizes_.logit_rows,
+                                            .ending = Ending::store_fp32,
+                                            .wide_output = work_.logits});
+  draw_tokens(stream_, {step_, work_.logits, model_.text_vocabulary, work_.slice_peaks, work_.candidates, tokens},
+              sizes_.logit_rows);
+}
+
+Forward::Projected Forward::project(Linears linears) {
+  matmul_.multiply(linears, {.input = work_.normalised, .rows = sizes_.rows, .output = work_.projected},
+                   unfinished_norm_);
+  Projected results;
+  int column = 0;
+  for (std::size_t i = 0; const Linear<WeightStore>* linear : linears) {
+    results.at(i++) = work_.projected.from_column(column);
+    column += linear->matrix.packed.strips() * strip_outputs;
+  }
+  return results;
+}
+
+void Forward::add(Activations input, const Linear<WeightStore>& linear, const float* next_norm) {
+  const bool splits = next_norm != nullptr && matmul_.is_thin(sizes_.rows);
+  unfinished_norm_ = {};
+  if (splits) unfinished_norm_ = {next_norm, work_.normalised, work_.squares, shape_.hidden, shape_.norm_epsilon};
+  matmul_.multiply({&linear},
+                   {.input = input, .rows = sizes_.rows, .ending = Ending::add, .wide_output = work_.residual},
+                   unfinished_norm_);
+  if (next_norm != nullptr && !splits) normalise(stream_, norm_by(next_norm), sizes_.rows);
+}
+
+Norm Forward::norm_by(const float* factors) const {
+  return {work_.residual, factors, shape_.hidden, shape_.norm_epsilon, work_.normalised};
+}
+
+}  // namespace serve::detail::gpu

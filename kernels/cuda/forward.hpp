@@ -1,0 +1,64 @@
+#pragma once
+// The model's layers as a sequence of kernels. It computes what LayerSequence does on a host, but in bf16 between
+// kernels, and it knows of a step only its sizes, so that it can be recorded as a graph.
+
+#include <array>
+
+#include "kernels/cuda/matmul.hpp"
+#include "kernels/cuda/pool.hpp"
+#include "kernels/cuda/row_kernels.hpp"
+#include "kernels/cuda/workspace.hpp"
+
+namespace serve::detail::gpu {
+
+struct DeviceModel {
+  ModelShape shape;
+  int text_vocabulary = 0;
+  Weights weights;
+  WeightStore::Vector rotary_frequencies;
+};
+
+/// Enqueues one step, whose tables are in the workspace.
+class Forward {
+ public:
+  Forward(Stream& stream, Matmul& matmul, const DeviceModel& model, const Pool& pool, const Workspace& workspace,
+          const StepSizes& sizes);
+
+  /// Leaves the logits in the workspace, and a token for each of their rows in `tokens`.
+  void run(TokenId* tokens);
+
+  /// Where the results of some Linears are.
+  using Projected = std::array<Activations, Product::most_matrices>;
+
+  // The parts of a layer, which tests also run alone.
+
+  /// The two mixers, from their projections to the workspace's `attended` and `recalled`.
+  void attention(int layer, const Projected& projected);
+  void delta_net(int layer, const Projected& projected);
+  /// From the normalised rows to `inner`.
+  void mlp(const LayerWeights<WeightStore>& weights);
+  /// Adds a projection to the residual stream, and normalises that for what comes next, if anything does.
+  void add(Activations input, const Linear<WeightStore>& linear, const float* next_norm);
+
+ private:
+  using Layer = LayerWeights<WeightStore>;
+
+  void embed();
+  void sample(TokenId* tokens);
+
+  /// Multiplies the normalised rows.
+  Projected project(Linears linears);
+  Norm norm_by(const float* factors) const;
+
+  Stream& stream_;
+  Matmul& matmul_;
+  const DeviceModel& model_;
+  const ModelShape& shape_;
+  const Pool& pool_;
+  const Workspace& work_;
+  const StepTables* step_;
+  StepSizes sizes_;
+  SplitNorm unfinished_norm_;  ///< Of the normalised rows.
+};
+
+}  // namespace serve::detail::gpu

@@ -1,0 +1,159 @@
+#include "kernels/cuda/planner.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+#include <serve/core/random.hpp>
+
+#include "kernels/cuda/workspace.hpp"
+#include "kernels/host/memory.hpp"
+
+namespace serve::detail::gpu {
+namespace {
+
+template <class T>
+int size_of(const std::vector<T>& list) {
+  return static_cast<int>(list.size());
+}
+
+}  // namespace
+
+Planner::Planner(const ModelShape& shape, const CodecTable& codecs, bool batch_invariant)
+    : hybrid_(shape.hybrid()),
+      window_(codecs.kv_window()),
+      chunks_prompts_(!batch_invariant && has_chunked_form(shape, codecs)),
+      wanted_tasks_(batch_invariant ? 0 : wanted_attention_tasks(shape)),
+      task_rows_(task_rows(shape)) {}
+
+void Planner::plan(const Batch& batch, const Pool& pool) {
+  const auto clear = [](auto&... lists) { (lists.clear(), ...); };
+  clear(tokens_, places_, pages_, tasks_, split_rows_, stepwise_runs_, chunked_runs_, chunks_, logit_rows_, draws_,
+        penalised_);
+  for (const Segment& segment : batch.segments) {
+    const int first_row = size_of(tokens_);
+    const int first_page = size_of(pages_);
+    const auto end = static_cast<int>(segment.start + segment.count);
+    tokens_.insert(tokens_.end(), segment.tokens.begin(), segment.tokens.end());
+    for (const PageId page : segment.kv.pages.first(parts_of(end, pool.block_size()))) {
+      pages_.push_back(pool.cell(page));
+    }
+    const RecentTokens recent{window_ ? pool.state(segment.state.slot) : nullptr, first_row,
+                              static_cast<int>(segment.start), end};
+    for (int position = recent.first_position; position < end; ++position) {
+      places_.push_back({position, pages_[first_page + position / pool.block_size()], recent});
+    }
+    add_attention(recent, first_page);
+    if (hybrid_) add_run(segment, first_row, pool);
+    if (segment.order.sampling != nullptr) add_draw(segment, size_of(tokens_) - 1);
+  }
+  if (wanted_tasks_ > 0) split_attention();
+  // The longest first, so that none is left to run alone at the end.
+  std::ranges::sort(tasks_, std::greater(), [](const AttentionTask& task) { return task.end_key - task.first_key; });
+}
+
+/// A task ends where its rows' KvWindow moves on.
+void Planner::add_attention(const RecentTokens& tokens, int first_page) {
+  const auto first_recent = [&](int position) {
+    return window_ ? static_cast<int>(window_->start(position)) : tokens.end_position;
+  };
+  for (int position = tokens.first_position, end = 0; position < tokens.end_position; position = end) {
+    end = std::min(position + task_rows_, tokens.end_position);
+    while (first_recent(end - 1) != first_recent(position)) {
+      --end;
+    }
+    tasks_.push_back({.first_row = tokens.first_row + position - tokens.first_position,
+                      .rows = end - position,
+                      .position = position,
+                      .first_key = 0,
+                      .end_key = end,
+                      .first_page = first_page,
+                      .first_part = -1,
+                      .first_recent = first_recent(position),
+                      .recent = tokens});
+  }
+}
+
+/// Cuts each task that has far more than its share of the keys. There are then at most `wanted_tasks_` more of them.
+void Planner::split_attention() {
+  std::int64_t keys = 0;
+  for (const AttentionTask& task : tasks_) {
+    keys += task.end_key;
+  }
+  const auto share = static_cast<int>(std::max<std::int64_t>(key_tile, ceil_div(keys, wanted_tasks_)));
+  int first_part = 0;
+  for (int i = 0, whole_tasks = size_of(tasks_); i < whole_tasks; ++i) {
+    const AttentionTask whole = tasks_[i];
+    const int wanted_parts = (whole.end_key + share / 2) / share;
+    const int span = padded(parts_of(whole.end_key, std::max(wanted_parts, 1)), key_tile);
+    const int parts = parts_of(whole.end_key, span);
+    if (parts == 1) continue;
+    for (int part = 0; part < parts; ++part) {
+      AttentionTask& task = part == 0 ? tasks_[i] : tasks_.emplace_back(whole);
+      task.first_key = part * span;
+      task.end_key = std::min(whole.end_key, (part + 1) * span);
+      task.first_part = first_part + part * whole.rows;
+    }
+    for (int row = 0; row < whole.rows; ++row) {
+      split_rows_.push_back({whole.first_row + row, first_part + row, parts, whole.rows});
+    }
+    first_part += parts * whole.rows;
+  }
+}
+
+void Planner::add_run(const Segment& segment, int first_row, const Pool& pool) {
+  const StateRun run{.state = pool.state(segment.state.slot),
+                     .first_row = first_row,
+                     .rows = static_cast<int>(segment.count),
+                     .position = static_cast<int>(segment.start),
+                     .first_chunk = size_of(chunks_),
+                     .fresh = segment.state.admitted && !segment.state.restore};
+  if (!chunks_prompts_ || run.rows < chunk_tokens) return stepwise_runs_.push_back(run);
+  for (int first = 0; first < run.rows; first += chunk_tokens) {
+    chunks_.push_back({size_of(chunked_runs_), first});
+  }
+  chunked_runs_.push_back(run);
+}
+
+void Planner::add_draw(const Segment& segment, int last_row) {
+  const SampleOrder& order = segment.order;
+  const Sampling greedy;
+  const Sampling& sampling = order.generated.size() < order.forced.size() ? greedy : *order.sampling;
+  const std::span<const TokenId> penalised =
+      order.generated.first(sampling.presence_penalty != 0 ? order.generated.size() : 0);
+  logit_rows_.push_back(last_row);
+  draws_.push_back({random_unit(order.seed, order.generated.size()), sampling.temperature, sampling.top_k,
+                    sampling.top_p, sampling.min_p, sampling.presence_penalty, size_of(penalised_),
+                    static_cast<int>(penalised.size())});
+  penalised_.insert(penalised_.end(), penalised.begin(), penalised.end());
+}
+
+StepSizes Planner::sizes() const {
+  return {size_of(tokens_),       size_of(tasks_),  size_of(split_rows_), size_of(stepwise_runs_),
+          size_of(chunked_runs_), size_of(chunks_), size_of(draws_)};
+}
+
+StepSizes Planner::decoding_sizes(int rows) const {
+  return {.rows = rows,
+          .attention_tasks = rows + wanted_tasks_,
+          .split_rows = std::min(rows, wanted_tasks_),
+          .stepwise_runs = hybrid_ ? rows : 0,
+          .logit_rows = rows};
+}
+
+Bytes Planner::write(std::byte* staging, const std::byte* device) const {
+  Bytes size = sizeof(StepTables);
+  const auto append = [&]<class T>(const std::vector<T>& items) {
+    const auto offset = round_up<Bytes>(size, alignof(T));
+    size = offset + std::ssize(items) * Bytes{sizeof(T)};
+    if (staging == nullptr) return List<T>{};
+    std::ranges::copy(items, reinterpret_cast<T*>(staging + offset));
+    return List<T>{reinterpret_cast<const T*>(device + offset), size_of(items)};
+  };
+  const StepTables tables{append(tokens_),     append(places_),        append(pages_),        append(tasks_),
+                          append(split_rows_), append(stepwise_runs_), append(chunked_runs_), append(chunks_),
+                          append(logit_rows_), append(draws_),         append(penalised_)};
+  if (staging != nullptr) std::memcpy(staging, &tables, sizeof tables);
+  return size;
+}
+
+}  // namespace serve::detail::gpu

@@ -1,0 +1,35 @@
+#pragma once
+// From logits to tokens, by the steps and the order of ties of src/backend/sampler.cpp.
+
+#include <cstdint>
+
+#include "kernels/cuda/runtime.hpp"
+#include "kernels/cuda/step_tables.hpp"
+
+namespace serve::detail::gpu {
+
+/// In place of a token, if a logit is NaN or +infinity, or all are -infinity.
+inline constexpr TokenId damaged_logits = -1;
+
+/// The most blocks that look for one row's largest logit.
+inline constexpr int most_logit_slices = 64;
+/// The most rows that are drawn at once; each needs room for as many candidates as there are tokens.
+inline constexpr int most_drawers = 128;
+
+struct alignas(8) TokenScore {
+  TokenId token;
+  float score;
+};
+
+struct Sampler {
+  const StepTables* step = nullptr;
+  RowView<float> logits;
+  int vocabulary = 0;  ///< Without the padding, which is never drawn.
+  RowView<std::uint64_t> slice_peaks;
+  RowView<TokenScore> candidates;  ///< By drawer.
+  TokenId* tokens = nullptr;       ///< By logit row; it may be the host's pinned memory.
+};
+
+void draw_tokens(Stream& stream, const Sampler& sampler, int rows);
+
+}  // namespace serve::detail::gpu

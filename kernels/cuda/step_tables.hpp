@@ -1,0 +1,101 @@
+#pragma once
+// One step, as the kernels read it. Nothing that changes from step to step is a kernel's argument, so one graph serves
+// every step of its size: a kernel looks its work up here, and a block that finds none leaves.
+
+#include <cstddef>
+
+#include <serve/core/types.hpp>
+
+#include "kernels/cuda/views.hpp"
+
+namespace serve::detail::gpu {
+
+/// Under a KvWindow, where a sequence's latest tokens are: in rows of the step, and before those in its slot's rings.
+struct RecentTokens {
+  std::byte* rings;
+  int first_row;
+  int first_position;  ///< Of that row.
+  int end_position;
+};
+
+/// Where a row's key and value go. Pages are numbered by their place in the arena.
+struct RowPlace {
+  int position;
+  int page;
+  RecentTokens recent;
+};
+
+/// Some consecutive rows of one sequence, and a range of its keys.
+struct AttentionTask {
+  int first_row;
+  int rows;
+  int position;  ///< Of the first row.
+  int first_key;
+  int end_key;
+  int first_page;    ///< Where the sequence's pages start in StepTables::pages.
+  int first_part;    ///< The first row's place among the partial results; -1 if the range is all of the keys.
+  int first_recent;  ///< The first key that all of the rows take from their KvWindow, and not from a page.
+  RecentTokens recent;
+};
+
+/// A row whose keys were split among tasks.
+struct SplitRow {
+  int row;
+  int first_part;
+  int parts;
+  int part_stride;
+};
+
+/// The rows of one sequence, and its recurrent state.
+struct StateRun {
+  std::byte* state;
+  int first_row;
+  int rows;
+  int position;     ///< Of the first row.
+  int first_chunk;  ///< In StepTables::chunks, if the run goes chunk by chunk.
+  bool fresh;       ///< The state counts as zero, whatever it holds.
+};
+
+struct Chunk {
+  int run;    ///< In StepTables::chunked_runs.
+  int first;  ///< Its first token, counted within the run.
+};
+
+/// How to choose a token; Sampling has the meanings.
+struct Draw {
+  double unit;  ///< The request's random number, in [0, 1).
+  float temperature;
+  int top_k;
+  float top_p;
+  float min_p;
+  float presence_penalty;
+  int first_penalised;  ///< In StepTables::penalised.
+  int penalised;
+};
+
+struct StepTables {
+  List<TokenId> tokens;  ///< By row.
+  List<RowPlace> places;
+  List<int> pages;
+  List<AttentionTask> attention_tasks;
+  List<SplitRow> split_rows;
+  List<StateRun> stepwise_runs;  ///< Those that go token by token.
+  List<StateRun> chunked_runs;
+  List<Chunk> chunks;
+  List<int> logit_rows;
+  List<Draw> draws;  ///< By logit row.
+  List<TokenId> penalised;
+};
+
+/// How many blocks the kernels get: the sizes of the lists, or for a graph the most that they can be.
+struct StepSizes {
+  int rows = 0;
+  int attention_tasks = 0;
+  int split_rows = 0;
+  int stepwise_runs = 0;
+  int chunked_runs = 0;
+  int chunks = 0;
+  int logit_rows = 0;
+};
+
+}  // namespace serve::detail::gpu

@@ -1,0 +1,58 @@
+#pragma once
+// All the device memory that a step needs beside the weights and the pool. It is allocated once, for the largest step.
+
+#include <serve/model/shape.hpp>
+#include <serve/quant/codec_table.hpp>
+
+#include "kernels/cuda/attention_kernels.hpp"
+#include "kernels/cuda/sampling_kernels.hpp"
+
+namespace serve::detail::gpu {
+
+struct StepLimits {
+  int rows = 0;
+  int sequences = 0;
+  Bytes table_bytes = Bytes{4} << 20;  ///< Enough for the pages of 16 million tokens.
+};
+
+/// Attention is split so that there are about this many tasks, which fills the device twice with blocks.
+int wanted_attention_tasks(const ModelShape& shape);
+/// The most rows of a task.
+int task_rows(const ModelShape& shape);
+/// Whether prompts can go through the delta rule chunk by chunk.
+bool has_chunked_form(const ModelShape& shape, const CodecTable& codecs);
+
+class Workspace {
+ public:
+  Workspace(Stream& stream, const ModelShape& shape, const CodecTable& codecs, const StepLimits& limits);
+  static Bytes bytes(const ModelShape& shape, const CodecTable& codecs, const StepLimits& limits);
+
+  // What products read. Each has one width for good, so that the padding of its rows stays zero.
+  Activations normalised;
+  Activations attended;
+  Activations recalled;  ///< What DeltaNet gives.
+  Activations inner;     ///< Of the MLP.
+
+  RowView<float> residual;
+  RowView<float> squares;  ///< For a SplitNorm.
+  Activations projected;   ///< Wide enough for any Linears of a layer.
+  RowView<float> logits;
+
+  BFloat16* expansion = nullptr;
+  std::int64_t expansion_values = 0;
+  float* parts = nullptr;
+  PartWeight* part_weights = nullptr;
+  std::byte* chunks = nullptr;
+  RowView<std::uint64_t> slice_peaks;
+  RowView<TokenScore> candidates;
+  std::byte* tables = nullptr;  ///< A StepTables, and then its lists.
+
+ private:
+  Workspace() = default;
+  /// Points every member into `base`, and returns the size of them all.
+  Bytes lay_out(std::byte* base, const ModelShape& shape, const CodecTable& codecs, const StepLimits& limits);
+
+  Memory memory_;
+};
+
+}  // namespace serve::detail::gpu
