@@ -7,6 +7,7 @@
 #include <serve/core/error.hpp>
 #include <serve/core/random.hpp>
 #include <serve/engine/core.hpp>
+#include <serve/memory/prefix_tree.hpp>
 #include <serve/model/tensors.hpp>
 
 #include "src/engine/executor.hpp"
@@ -40,6 +41,12 @@ void start_policies(EngineState& state) {
   setup.saved_state = state.info.footprint.saved_state;
   setup.capacity = state.layout->capacity();
   setup.seed = state.info.seed;
+  const ModelShape& shape = state.model.shape;
+  for (const TensorSpec& tensor : tensors_of(shape)) {
+    const bool in_layers = tensor.role && tensor.role != Role::embedding && tensor.role != Role::head;
+    setup.token_operations += in_layers ? 2.0 * tensor.elements() : 0;
+  }
+  setup.pair_operations = 4.0 * shape.count(Mixer::attention) * shape.attention.query_width();
   for (const auto& start : state.wiring.starts) {
     start(setup);
   }
@@ -131,6 +138,27 @@ RequestId Core::submit(std::shared_ptr<const Submission> submission, Time arriva
   }
   parts_->in_call = false;
   return sequence.id;
+}
+
+void Core::foretell(const Workload& workload) {
+  const EngineState& state = parts_->state;
+  if (!state.wiring.listeners.want<PrefixForeseen>()) return;
+  // How long a request takes is not known yet, so one that follows another counts from when that one is due.
+  std::vector<std::pair<Duration, std::int64_t>> due;
+  for (const Arrival& arrival : workload.arrivals) {
+    const Duration earliest = arrival.after ? due[*arrival.after].first + arrival.delay : Duration{};
+    due.emplace_back(std::max(arrival.at, earliest), std::ssize(due));
+  }
+  std::ranges::sort(due);
+  parts_->in_call = true;
+  for (const auto& [time, index] : due) {
+    const Submission& request = workload.arrivals[index].request;
+    if (request.prompt.size() >= state.info.max_model_len) continue;  // It will be refused.
+    const std::vector<TokenId> text = request.prompt.spell(state.model.text_vocabulary);
+    const auto keys = page_keys(std::span(text).first(text.size() - 1), request.cache_salt, state.info.block_size);
+    state.wiring.listeners.send(PrefixForeseen{RequestId{index}, keys});
+  }
+  parts_->in_call = false;
 }
 
 bool Core::cancel(RequestId id) {

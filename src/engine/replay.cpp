@@ -71,6 +71,7 @@ struct Replay::Parts {
 Replay::Replay(Core& core, const Workload& workload) {
   if (core.busy()) throw Error("run() needs an idle engine, but requests from submit() are still in it");
   check_workload(workload, core.model().shape);
+  core.foretell(workload);
   const std::int64_t count = std::ssize(workload.arrivals);
   parts_ = std::make_unique<Parts>(Parts{&core, &workload, &habits_of(core.info()), Client(workload, core.now()),
                                          Recorder(core.info(), core.measurements(), count, core.now()), count});

@@ -54,6 +54,11 @@ class NativeLayout final : public Layout {
 
   bool admit(Occupant& waiting, const Match& match, Tokens total) override {
     if (need(waiting, match, total) > available()) return false;
+    if (reuses_prefixes() && wiring_->listeners.want<PrefixSought>()) {
+      const auto text = std::span(waiting.text).first(waiting.known() - 1);
+      const std::vector<PageKey> keys = page_keys(text, waiting.submission->cache_salt, sizes_.block_size);
+      wiring_->listeners.send(PrefixSought{waiting, keys, match});
+    }
     Holding& holding = waiting.holding;
     holding.tip = &tree_.root();
     if (match.tokens > 0) reuse(waiting, tree_.cut_at(*tree_.find(match.node->id), match.tokens));

@@ -22,7 +22,25 @@ void keep_front(std::vector<T>& values, std::int64_t count) {
   if (values.capacity() > 2 * values.size()) values.shrink_to_fit();
 }
 
+PageKey key_of_salt(std::string_view salt) { return PageKey{std::hash<std::string_view>{}(salt)}; }
+
+/// Adds the keys of the whole pages in `tokens`, which follow the page `last`. Keys are never stored, so the standard
+/// library's hash will do, which is several times as fast as hash_tokens.
+void add_keys(PageKey last, std::span<const TokenId> tokens, Tokens block_size, std::vector<PageKey>& keys) {
+  for (; std::ssize(tokens) >= block_size; tokens = tokens.subspan(block_size)) {
+    const std::string_view bytes(reinterpret_cast<const char*>(tokens.data()), block_size * sizeof(TokenId));
+    last = PageKey{scramble(static_cast<std::uint64_t>(last)) ^ std::hash<std::string_view>{}(bytes)};
+    keys.push_back(last);
+  }
+}
+
 }  // namespace
+
+std::vector<PageKey> page_keys(std::span<const TokenId> text, std::string_view salt, Tokens block_size) {
+  std::vector<PageKey> keys;
+  add_keys(key_of_salt(salt), text, block_size, keys);
+  return keys;
+}
 
 PrefixTree::PrefixTree(Tokens block_size, Pool& pool, const Listeners& listeners, const Moment& moment)
     : block_size_(block_size), pool_(&pool), listeners_(&listeners), moment_(&moment) {
@@ -65,11 +83,13 @@ PrefixNode& PrefixTree::cut_at(PrefixNode& node, Tokens position) {
   upper.salt = std::exchange(node.salt, {});
   upper.tokens = take_front(node.tokens, upper.length);
   upper.pages = take_front(node.pages, upper.length / block_size_);
+  upper.keys = take_front(node.keys, upper.length / block_size_);
   node.start = position;
   node.length -= upper.length;
 
   link(upper, parent);
   link(node, upper);
+  listeners_->send(PrefixSplit{upper, node});
   changed(node);
   return upper;
 }
@@ -83,13 +103,13 @@ void PrefixTree::publish(Occupant& resident, Tokens end) {
     if (PrefixNode* twin = child(tip, &text[tip.end()], salt)) {
       share(resident, cut_at(*twin, twin->start + common_length(*twin, text)));
     } else if (holding.made_tip && tip.children == 0 && tip.holders == 1 && !tip.has_state) {
-      append(tip, resident, end);
+      append(tip, tip, resident, end);
     } else {
       PrefixNode& node = make_node();
       node.start = tip.end();
       node.holders = 1;
       if (node.start == 0) node.salt = salt;
-      append(node, resident, end);
+      append(node, tip, resident, end);
       link(node, tip);
       holding.tip = &node;
       holding.made_tip = true;
@@ -157,6 +177,7 @@ void PrefixTree::drop_tail(PrefixNode& leaf, std::int64_t pages) {
   if (kept > 0) {
     leaf.length = kept * block_size_;
     keep_front(leaf.pages, kept);
+    keep_front(leaf.keys, kept);
     keep_front(leaf.tokens, leaf.length);
     changed(leaf);
     return;
@@ -224,7 +245,9 @@ void PrefixTree::add_holder(PrefixNode& node, int change) {
   if (was_evictable || node.evictable()) changed(node);
 }
 
-void PrefixTree::append(PrefixNode& node, const Occupant& resident, Tokens end) const {
+void PrefixTree::append(PrefixNode& node, const Prefix& before, const Occupant& resident, Tokens end) const {
+  const PageKey last = before.keys.empty() ? key_of_salt(resident.submission->cache_salt) : before.keys.back();
+  add_keys(last, std::span(resident.text).first(end).subspan(node.end()), block_size_, node.keys);
   const std::vector<PageId>& pages = resident.holding.pages;
   node.tokens.insert(node.tokens.end(), resident.text.begin() + node.end(), resident.text.begin() + end);
   node.pages.insert(node.pages.end(), pages.begin() + node.end() / block_size_, pages.begin() + end / block_size_);

@@ -20,7 +20,7 @@ inline std::vector<std::string> caveats(const EngineInfo& engine) {
     notes.emplace_back("synthetic weights");
   }
   if (!engine.stored_formats.empty()) notes.push_back("weights as published: " + engine.stored_formats);
-  if (engine.oracle) notes.emplace_back("an oracle saw the true output lengths");
+  if (engine.oracle) notes.emplace_back("an oracle saw the future");
   return notes;
 }
 

@@ -7,6 +7,7 @@
 #include <optional>
 #include <string>
 
+#include <serve/core/workload.hpp>
 #include <serve/engine/options.hpp>
 #include <serve/engine/report.hpp>
 #include <serve/engine/result.hpp>
@@ -33,6 +34,8 @@ class Core {
   Core& operator=(const Core&) = delete;
 
   RequestId submit(std::shared_ptr<const Submission> submission, Time arrival, std::optional<RequestId> id = {});
+  /// Shows a workload to a cache policy that is an oracle.
+  void foretell(const Workload& workload);
   bool cancel(RequestId id);
   void advance_to(Time time);
   /// Makes every later submit, cancel and step an error.

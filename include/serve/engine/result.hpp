@@ -21,7 +21,7 @@ struct EngineInfo {
   std::string cache;
   std::string quant;
   std::string stored_formats;  ///< Those of a quantized checkpoint, which `quant` leaves as they are.
-  bool oracle = false;         ///< A policy is shown true output lengths, which no real server has.
+  bool oracle = false;         ///< A policy is shown true output lengths or requests to come, as no server is.
   std::map<std::string, std::string> parameters;
   BackendInfo backend;
   std::shared_ptr<const DeviceProfile> profile;  ///< The source of `sim`'s times and of Step::estimate.

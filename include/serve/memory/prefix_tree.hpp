@@ -25,6 +25,9 @@ struct PrefixNode : Prefix {
   std::string salt;  ///< Only in a child of the root.
 };
 
+/// The keys of a text's whole pages.
+std::vector<PageKey> page_keys(std::span<const TokenId> text, std::string_view salt, Tokens block_size);
+
 class PrefixTree {
  public:
   PrefixTree(Tokens block_size, Pool& pool, const Listeners& listeners, const Moment& moment);
@@ -69,7 +72,8 @@ class PrefixTree {
   void link(PrefixNode& node, PrefixNode& parent);
   void unlink(PrefixNode& node);
   void add_holder(PrefixNode& node, int change);
-  void append(PrefixNode& node, const Occupant& resident, Tokens end) const;
+  /// `before` has the page before the new ones: it is the node itself, or its parent to be.
+  void append(PrefixNode& node, const Prefix& before, const Occupant& resident, Tokens end) const;
   void share(Occupant& resident, PrefixNode& node);
   void changed(const PrefixNode& node) const { listeners_->send(PrefixChanged{node}); }
 

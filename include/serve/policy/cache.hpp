@@ -32,6 +32,9 @@ class Eviction {
   /// Only the saved state, which an inner node or one in use can lose too.
   static Eviction state(const Prefix& node) { return {Kind::state, node, 0}; }
 
+  /// Of any evictable node, all that can go.
+  static Eviction all_of(const Prefix& node) { return node.pages_evictable() ? leaf(node) : state(node); }
+
   Kind kind() const { return kind_; }
   PrefixId node() const { return node_; }
   Tokens tokens() const { return tokens_; }

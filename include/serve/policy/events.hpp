@@ -48,6 +48,25 @@ struct Stepped {
   Duration duration;
 };
 
+/// Before a run, for an oracle only: each of its requests, in the order in which they are due.
+struct PrefixForeseen {
+  RequestId request;
+  std::span<const PageKey> keys;  ///< Of the pages of its prompt that it could reuse.
+};
+
+/// A request is being admitted, and nothing has been evicted for it yet.
+struct PrefixSought {
+  const Request& request;
+  std::span<const PageKey> keys;  ///< Of all the pages that it could reuse. The tree has those up to the known path.
+  Match match;
+};
+
+/// A node has been cut in two. `lower` keeps its id and its state.
+struct PrefixSplit {
+  const Prefix& upper;
+  const Prefix& lower;
+};
+
 /// A request has put a new node into the prefix tree.
 struct PrefixInserted {
   const Prefix& node;
@@ -77,8 +96,8 @@ struct PrefixEvicted {
 };
 
 namespace detail {
-using AllEvents = Listen<Arrived, Admitted, Preempted, Advanced, Finished, Stepped, PrefixInserted, PrefixHit,
-                         PrefixReleased, PrefixChanged, PrefixEvicted>;
+using AllEvents = Listen<Arrived, Admitted, Preempted, Advanced, Finished, Stepped, PrefixForeseen, PrefixSought,
+                         PrefixSplit, PrefixInserted, PrefixHit, PrefixReleased, PrefixChanged, PrefixEvicted>;
 }
 
 }  // namespace serve

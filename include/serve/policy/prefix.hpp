@@ -2,12 +2,17 @@
 // The prefix cache as policies see it: a tree of token runs, with no token and no page in sight.
 
 #include <cstdint>
+#include <vector>
 
 #include <serve/core/types.hpp>
 
 namespace serve {
 
 enum class PrefixId : std::int32_t {};
+
+/// A hash of a whole page of tokens, of all before it and of the salt. It names the page whether it is cached or not.
+/// Only policies use it, so a collision can mislead an eviction, but never serve a wrong page.
+enum class PageKey : std::uint64_t {};
 
 /// A node of the prefix tree: whole pages that follow those of its parent, and perhaps the recurrent state at its end.
 struct Prefix {
@@ -25,6 +30,7 @@ struct Prefix {
   /// Orders uses that the clock cannot tell apart. A use counts only for the deepest node that it reaches: pages go
   /// from the leaves inwards in any case, and this way an inner node's state ages when nobody resumes from it.
   std::uint64_t last_use = 0;
+  std::vector<PageKey> keys;  ///< One for each of its pages.
 
   Tokens end() const { return start + length; }
   bool pages_evictable() const { return parent != nullptr && children == 0 && holders == 0; }

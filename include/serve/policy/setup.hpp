@@ -22,6 +22,8 @@ class Setup {
   Bytes saved_state = 0;
   Bytes capacity = 0;
   std::uint64_t seed = 0;
+  double token_operations = 0;  ///< In the layers' matrices for one token, a multiply-add counting as two.
+  double pair_operations = 0;   ///< In attention, for one query and one earlier token.
 
   /// The engine's one object of this type, made at the first call: a way for its policies to work together.
   template <class Shared>

@@ -27,6 +27,12 @@ class ListenersOf<Listen<Event...>> {
     std::get<List<E>>(lists_).push_back({&policy, [](void* self, const E& e) { static_cast<Policy*>(self)->on(e); }});
   }
 
+  /// Whether an event that is costly to make would reach anybody.
+  template <class E>
+  bool want() const {
+    return !std::get<List<E>>(lists_).empty();
+  }
+
   template <class E>
   void send(const E& event) const {
     for (const Listener<E>& listener : std::get<List<E>>(lists_)) {
@@ -93,6 +99,9 @@ void wire_event(Policy& policy, Listeners& listeners) {
   static_assert(listed || !handled,
                 "The policy has an `on` for an event that it does not list. Add the event to "
                 "`using Events = serve::Listen<...>`. See docs/policies.md.");
+  static_assert(
+      !listed || !std::is_same_v<E, PrefixForeseen> || requires { requires Policy::oracle; },
+      "Only a policy with `static constexpr bool oracle = true` may see the future. See docs/caches.md.");
   if constexpr (listed && handled) listeners.add<E>(policy);
 }
 

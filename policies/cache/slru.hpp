@@ -1,0 +1,12 @@
+#pragma once
+#include <serve/policy/by_key.hpp>
+
+namespace serve {
+
+inline bool has_been_hit_twice(const Prefix& node) { return node.hits >= 2; }
+
+/// Prefix reuse by segmented LRU: what has had two hits goes only after everything else.
+/// It is SGLang's `slru`, whose protected segment has no limit of size.
+struct Slru : ByKey<has_been_hit_twice> {};
+
+}  // namespace serve
