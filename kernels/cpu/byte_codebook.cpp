@@ -21,7 +21,7 @@ ByteCodebook ByteCodebook::nearest_to(const Codebook& codebook) {
       const double steps = largest == 0 ? 0 : double{codebook.entries[i]} * top / largest;
       const int code = nearest_code(static_cast<float>(steps), -reach, reach);
       candidate.entries[i] = static_cast<std::uint8_t>(code + bias);
-      error += std::pow((steps - code) / top, 2);
+      error = std::max(error, std::abs(steps - code) / top);
     }
     if (error < least) {
       least = error;

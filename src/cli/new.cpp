@@ -25,9 +25,10 @@ namespace fs = std::filesystem;
 
 struct Starter {
   std::string_view kind;
-  std::string_view folder;      ///< Below policies/.
-  std::string_view example;     ///< The policy that it starts from.
-  std::string_view benchmarks;  ///< The arguments of serve_add_benchmarks, with {} for the header.
+  std::string_view folder;        ///< Below policies/.
+  std::string_view example;       ///< The policy that it starts from.
+  std::string_view benchmarks;    ///< The arguments of serve_add_benchmarks, with {} for the header.
+  std::string_view study = kind;  ///< The stem of its manifest.
 };
 
 constexpr Starter starters[] = {
@@ -36,6 +37,9 @@ constexpr Starter starters[] = {
     {"checkpoints", "cache", "regular-checkpoints", "SCHEDULERS vllm-v1 CACHES lru+{} QUANTS bf16"},
     {"quant", "quant", "clipped-int4", "SCHEDULERS vllm-v1 CACHES none QUANTS {}"},
     {"kv", "quant", "centred-kv", "SCHEDULERS vllm-v1 CACHES none QUANTS {}"},
+    {"codebook", "quant", "power4", "SCHEDULERS vllm-v1 CACHES none QUANTS {}", "quant"},
+    {"codec", "quant", "five-levels", "SCHEDULERS vllm-v1 CACHES none QUANTS {}", "quant"},
+    {"quantizer", "quant", "balanced", "SCHEDULERS vllm-v1 CACHES none QUANTS {}", "quant"},
 };
 
 constexpr std::size_t longest_name = 64;
@@ -104,7 +108,7 @@ void write_project(const fs::path& folder, const Starter& starter, const std::st
   write_file(folder / header_of(name),
              replace_all(starter_text(header_of(starter.example)), type_of(starter.example), type_of(name)));
   write_file(folder / "CMakeLists.txt", filled("CMakeLists.txt"));
-  write_file(folder / "study.toml", filled(fmt::format("{}.toml", starter.kind)));
+  write_file(folder / "study.toml", filled(fmt::format("{}.toml", starter.study)));
   write_file(folder / ".gitignore", filled("gitignore"));
 }
 
@@ -113,7 +117,7 @@ class New final : public Command {
   explicit New(const Catalogue& policies) : policies_(&policies) {}
 
   void declare(Flags& flags) override {
-    flags.add("KIND", kind_, "KIND", "scheduler, eviction, checkpoints, quant or kv");
+    flags.add("KIND", kind_, "KIND", "scheduler, eviction, checkpoints, quant, codebook, codec, quantizer or kv");
     flags.add("NAME", name_, "NAME", "the policy's name, as in shortest-prompt");
     flags.add("out", folder_, "DIR", "the folder to make; by default, NAME");
   }

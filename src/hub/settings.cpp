@@ -15,7 +15,7 @@ namespace {
 namespace fs = std::filesystem;
 
 fs::path home_folder() {
-  if (const std::string home = variable("HOME"); !home.empty()) return home;
+  if (std::string home = variable("HOME"); !home.empty()) return home;
   const passwd* user = getpwuid(getuid());
   return user == nullptr ? "." : user->pw_dir;
 }

@@ -11,7 +11,7 @@ namespace serve {
 namespace {
 
 /// Tokens arrive one by one, so a tile can span several only if they wait in a window until it is whole.
-const AnyCodec& along_tokens(const AnyCodec& codec, const std::optional<KvWindow>& window, std::string_view use) {
+AnyCodec along_tokens(const AnyCodec& codec, const std::optional<KvWindow>& window, std::string_view use) {
   if (codec.rows() == 1 || (window && window->group % codec.rows() == 0)) return codec;
   throw InputError(fmt::format(
       "the codec for {0} has tiles of {1} rows, so it needs a KV window whose group {1} divides", use, codec.rows()));

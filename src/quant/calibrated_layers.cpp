@@ -1,9 +1,14 @@
 #include "src/quant/calibrated_layers.hpp"
 
+#include <algorithm>
 #include <utility>
 
 #include <fmt/format.h>
 
+#include <serve/core/error.hpp>
+
+#include "src/core/machine.hpp"
+#include "src/core/words.hpp"
 #include "src/quant/layer_run.hpp"
 
 namespace serve::detail {
@@ -13,12 +18,36 @@ std::string name_in_layer(const TensorSpec& tensor) {
   return tensor.name.substr(fmt::formatted_size("layers.{}.", tensor.layer));
 }
 
+std::int64_t tokens_in(const TokenWindows& windows) {
+  std::int64_t tokens = 0;
+  for (const std::vector<TokenId>& window : windows) {
+    tokens += std::ssize(window);
+  }
+  return tokens;
+}
+
+/// The hidden states, and the largest layer twice over (as it is and packed) with twice its moments.
+Bytes working_memory(const ModelShape& shape, std::int64_t tokens) {
+  std::vector<std::int64_t> by_layer(shape.layers.size());
+  for (const TensorSpec& tensor : tensors_of(shape)) {
+    if (!tensor.role || !CalibratedLayers::covers(tensor)) continue;
+    by_layer[tensor.layer] += tensor.elements() + tensor.dims[1] * tensor.dims[1];
+  }
+  return (tokens * shape.hidden + 2 * std::ranges::max(by_layer)) * Bytes{sizeof(float)};
+}
+
 }  // namespace
 
 std::unique_ptr<CalibratedLayers> CalibratedLayers::open(const Model& model, const CodecTable& codecs,
                                                          ThreadPool& threads) {
   if (codecs.quantizers().empty() || model.synthetic()) return nullptr;
-  return std::make_unique<CalibratedLayers>(model, codecs, calibration_windows(model, codecs), threads);
+  TokenWindows windows = calibration_windows(model, codecs);
+  const Bytes needed = working_memory(model.shape, tokens_in(windows));
+  if (needed > usable_memory()) {
+    throw InputError(fmt::format("calibrating {} on {} tokens needs {} of memory, and this machine has room for {}",
+                                 model.name, tokens_in(windows), format_size(needed), format_size(usable_memory())));
+  }
+  return std::make_unique<CalibratedLayers>(model, codecs, std::move(windows), threads);
 }
 
 CalibratedLayers::CalibratedLayers(const Model& model, const CodecTable& codecs, TokenWindows windows,
@@ -71,12 +100,8 @@ void CalibratedLayers::calibrate(int layer) {
   layer_.reset();
   auto made = std::make_unique<FloatLayer>(model_.shape, *model_.checkpoint, codecs_, layer);
   run_layer(model_.shape, *made, hidden_, RunFor::statistics, threads_.size());
-  std::int64_t tokens = 0;
-  for (const FloatMatrix& window : hidden_) {
-    tokens += window.height();
-  }
   for (SharedInput& input : made->inputs) {
-    input.average(tokens);
+    input.average(tokens_in(windows_));
     input.quantize(codecs_, threads_);
     input.moments = {};
   }

@@ -28,6 +28,11 @@ class Evaluation {
     const std::string text = reads_text ? read_eval_text(options_.text, progress_) : "";
     model_ = open_model(settings_.model, progress_);
     check_length();
+    if (has_baseline() && options_.baseline_model.empty() && !model_.shape.stored.empty()) {
+      throw InputError(
+          model_.name +
+          " is quantized already, and would be compared with itself; name its original with --baseline-model");
+    }
     if (reads_text) run_.text = cut_windows(tokenizer(), text, options_);
     plan_tasks();
 

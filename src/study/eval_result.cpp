@@ -124,10 +124,13 @@ std::string with_error(const Object& json, const std::string& key, double factor
 
 std::string describe_subject(const Object& provenance) {
   const Object& backend = provenance.at("backend");
-  return fmt::format("{} in {}{}, on {} with {} activations", provenance.at("model").at("name").get<std::string>(),
-                     provenance.at("quant").get<std::string>(),
-                     provenance.at("model").at("synthetic_weights").get<bool>() ? " (synthetic weights)" : "",
-                     backend.at("name").get<std::string>(), backend.at("activations").get<std::string>());
+  std::string caveats;
+  for (const Object& caveat : provenance.at("caveats")) {
+    caveats += "; " + caveat.get<std::string>();
+  }
+  return fmt::format("{} in {}, on {} with {} activations{}", provenance.at("model").at("name").get<std::string>(),
+                     provenance.at("quant").get<std::string>(), backend.at("name").get<std::string>(),
+                     backend.at("activations").get<std::string>(), caveats);
 }
 
 std::string describe_windows(const Object& result) {

@@ -6,6 +6,7 @@
 
 #include <fmt/core.h>
 
+#include "src/testing/codec_checks.hpp"
 #include "src/testing/rig.hpp"
 
 namespace serve {
@@ -92,6 +93,16 @@ Finding examine(const Subject& subject, const testing::ConformanceOptions& optio
   }
 }
 
+std::string fault_of_scheme(const Subject& subject, const testing::ConformanceOptions& options) {
+  try {
+    const Rig rig(subject, options.settings, draw_trial(options.seed, false));
+    const std::string fault = fault_of_codecs(rig.codecs(), options.seed, options.largest_error);
+    return fault.empty() ? fault_of_quantizers(rig.codecs(), options.seed) : fault;
+  } catch (const std::exception& error) {
+    return error.what();
+  }
+}
+
 /// Two faults are of one kind if only their numbers differ.
 std::string kind_of(std::string fault) {
   std::erase_if(fault, [](char letter) { return letter >= '0' && letter <= '9'; });
@@ -112,6 +123,10 @@ testing::Verdict shrunk_verdict(const Subject& subject, const testing::Conforman
 }  // namespace
 
 testing::Verdict check_subject(const Subject& subject, const testing::ConformanceOptions& options) {
+  if (subject.add_quant) {
+    std::string fault = fault_of_scheme(subject, options);
+    if (!fault.empty()) return {subject.name, std::move(fault)};
+  }
   const int trials = options.simulated_trials + options.real_trials;
   bool served = false;
   for (int index = 0; index < trials; ++index) {

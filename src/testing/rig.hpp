@@ -34,6 +34,7 @@ class Rig {
   Rig(const Subject& subject, const std::map<std::string, std::string>& settings, Trial trial);
 
   const Trial& trial() const { return trial_; }
+  const CodecTable& codecs() const { return codecs_; }
   /// The most tokens that one request can hold with the pool to itself.
   Tokens pool_tokens() const;
 

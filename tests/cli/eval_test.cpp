@@ -185,6 +185,7 @@ BOOST_AUTO_TEST_CASE(bad_settings_are_refused) {
   BOOST_TEST(refused(run_eval({"--tasks", "all", "--task-lengths", "20"}), "the task needle needs about"));
   BOOST_TEST(refused(run_eval({"--baseline", "bf61"}), "bf61"));
   BOOST_TEST(refused(run_eval({"--baseline-model", "qwen3.5-0.8b"}), "has a vocabulary of"));
+  BOOST_TEST(refused(run_eval({"--model", source_path("tests/data/quantized/awq")}), "is quantized already"));
   BOOST_TEST(refused(run_eval({"--cached-context"}), "needs a prefix cache"));
   BOOST_TEST(refused(run_eval({"--model", "qwen3.5-0.8b"}), "has no tokenizer"));
 }

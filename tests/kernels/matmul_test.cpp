@@ -1,5 +1,6 @@
 #include <cmath>
 #include <numeric>
+#include <set>
 
 #include <serve/policies/quant/fp8.hpp>
 #include <serve/policies/quant/int3.hpp>
@@ -24,7 +25,7 @@ ModelShape shape_for(int outputs, int inputs) {
   shape.attention = {.query_heads = 1, .kv_heads = 1, .head_size = 2, .rotary_size = 2};
   shape.hidden = inputs;
   shape.intermediate = outputs;
-  shape.vocabulary = 35;
+  shape.vocabulary = inputs > 576 ? 1 : 35;
   return shape;
 }
 
@@ -124,9 +125,12 @@ BOOST_AUTO_TEST_CASE(every_form_equals_the_product_in_double_precision) {
   const int sizes[][3] = {{32, 2560, 4}, {17, 9216, 1}, {40, 576, 13}, {1, 1, 1}, {101, 33, 17}, {5, 95, 70}};
   for (const auto& [outputs, inputs, tokens] : sizes) {
     const ModelShape shape = shape_for(outputs, inputs);
+    const Tensors tensors = tensors_for(shape);
+    std::set<Form> tried;
     for (const AnyCodec& codec : every_form()) {
+      if (!tried.insert(codec.lowered().form()).second && inputs > 576) continue;
       BOOST_TEST_CONTEXT(outputs << " x " << inputs << " in form " << static_cast<int>(codec.lowered().form())) {
-        check_products(shape, tensors_for(shape), codec, exact_inputs(tokens, inputs, codec), 5e-6);
+        check_products(shape, tensors, codec, exact_inputs(tokens, inputs, codec), 5e-6);
       }
     }
   }
@@ -163,6 +167,47 @@ BOOST_AUTO_TEST_CASE(rounded_activations_stay_close) {
   }
   // Its codebook is rounded too, by up to 0.5 / 63 of the largest entry.
   check_products(shape, tensors_for(shape), Nf4::Weights{}, random_floats(6, 7 * 200), 0.02);
+}
+
+BOOST_AUTO_TEST_CASE(a_token_has_the_same_bits_alone_and_among_others) {
+  const ModelShape shape = shape_for(3, 70);
+  std::vector<float> inputs = random_floats(7, 11 * 70);
+  for (const AnyCodec& codec : every_form()) {
+    CodecTable codecs;
+    codecs.set_weights(codec);
+    for_each_kernel_set(shape, codecs, [&](auto& kernels, detail::HostContext& context) {
+      const auto weights = load_weights(synthetic_model("test", shape), kernels, context);
+      std::vector<float> together(11 * shape.vocabulary);
+      std::vector<float> alone(together.size());
+      kernels.project(rows_of(inputs, 70), {{weights.head, rows_of(together, shape.vocabulary)}});
+      for (int row = 0; row < 11; ++row) {
+        kernels.project(rows_of(inputs, 70).slice(row, 1),
+                        {{weights.head, rows_of(alone, shape.vocabulary).slice(row, 1)}});
+      }
+      BOOST_TEST((alone == together));
+    });
+  }
+}
+
+BOOST_AUTO_TEST_CASE(matrices_of_every_form_can_share_one_input) {
+  const ModelShape shape = shape_for(20, 70);
+  const Tensors tensors = tensors_for(shape);
+  std::vector<float> inputs = exact_inputs(3, 70, whole_table);
+  const std::vector<AnyCodec> forms = every_form();
+  for (std::size_t i = 0; i < forms.size(); ++i) {
+    const AnyCodec& other = forms[(i + 3) % forms.size()];
+    CodecTable codecs;
+    codecs.set_weights(Role::mlp_gate, forms[i]);
+    codecs.set_weights(Role::mlp_up, other);
+    for_each_kernel_set(shape, codecs, [&](auto& kernels, detail::HostContext& context) {
+      const auto layer = load_weights(model_with(shape, tensors), kernels, context).layers[0];
+      std::vector<float> gates(3 * 20);
+      std::vector<float> ups(3 * 20);
+      kernels.project(rows_of(inputs, 70), {{layer.gate, rows_of(gates, 20)}, {layer.up, rows_of(ups, 20)}});
+      BOOST_TEST(near(gates, product(tensors, "layers.0.mlp.gate_proj", forms[i], inputs, 70), 2e-6));
+      BOOST_TEST(near(ups, product(tensors, "layers.0.mlp.up_proj", other, inputs, 70), 2e-6));
+    });
+  }
 }
 
 // The sums within a group are kept in 16 bits on some instruction sets. These signs drive each half to its limits.

@@ -195,7 +195,8 @@ BOOST_AUTO_TEST_CASE(the_simulator_counts_the_bytes_of_the_files) {
   }
 }
 
-BOOST_AUTO_TEST_CASE(a_renamed_retyped_or_misshapen_tensor_is_named) {
+// Among them is AWQ's, whose MLPs have 4 bits and whose DeltaNet layers 16.
+BOOST_AUTO_TEST_CASE(fault_13_a_renamed_retyped_or_misshapen_tensor_is_named) {
   for (const std::string name : quantized_checkpoints) {
     QuantizedFolder folder(name);
     for (const auto& [key, tensor] : std::map(folder.tensors)) {
@@ -318,6 +319,15 @@ BOOST_AUTO_TEST_CASE(the_two_codecs_of_their_own_round_within_half_a_step) {
     for (std::size_t i = 0; i < values.size(); ++i) {
       BOOST_TEST(std::abs(decoded[i] - values[i]) <= (i < group_size ? step / 2 : 0));
     }
+  }
+}
+
+BOOST_AUTO_TEST_CASE(every_fp8_code_decodes_to_its_value) {
+  for (int bits = 0; bits < 256; ++bits) {
+    const Float8E4M3 code{static_cast<std::uint8_t>(bits)};
+    float tile[group_size];
+    detail::PublishedFp8{}.decode({.scale = 3, .codes = {code}}, tile);
+    BOOST_TEST((std::isnan(code.value()) ? std::isnan(tile[0]) : tile[0] == 3 * code.value()), "code " << bits);
   }
 }
 

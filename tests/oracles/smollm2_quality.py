@@ -1,10 +1,11 @@
 """Compares `servelab eval` on SmolLM2 with transformers, and with llama.cpp's roundings as the gguf package makes them.
 
-    smollm2_quality.py build/servelab TEXT [WINDOWS WINDOW]
+    smollm2_quality.py build/servelab TEXT [WINDOWS WINDOW BACKEND]
 
 Both sides score the same windows against the model in float32, with keys and values in float32. Every matrix is
 rounded, the tied embedding too. gguf's weights run in transformers twice: on float32 activations, and on activations
 rounded to Q8_0, which is what llama.cpp's CPU kernels multiply by and what our int8 activations correspond to.
+The back end `reference` keeps its activations in float32, and so compares the weights alone.
 """
 
 import json
@@ -44,10 +45,10 @@ def gguf_divergences(kind, rows_of, baseline):
 
 
 @torch.no_grad()
-def main(servelab, text, windows="8", window="256"):
+def main(servelab, text, windows="8", window="256", backend="cpu"):
     def evaluate(quant, baseline):
         flags = ["--model", MODEL, "--text", text, "--windows", windows, "--window", window, "--result-filename", "-"]
-        command = [servelab, "eval", *flags, "--quant", quant, "--baseline", baseline]
+        command = [servelab, "eval", *flags, "--quant", quant, "--baseline", baseline, "--backend", backend]
         return json.loads(subprocess.run(command, check=True, capture_output=True).stdout)
 
     ours = evaluate("bf16", "none")
@@ -68,10 +69,11 @@ def main(servelab, text, windows="8", window="256"):
     for quant, kind in (("int8", Q8_0), ("int4", Q4_0)):
         result = evaluate(f"fp32+{quant}", "fp32")
         plain, with_activations = gguf_divergences(kind, rows_of, baseline)
-        gap = torch.tensor(result["by_window"]["kl"]) - with_activations
+        gap = torch.tensor(result["by_window"]["kl"]) - (with_activations if backend == "cpu" else plain)
+        gap_error = gap.std() / len(gap) ** 0.5
         print(
             f"KL: {quant} {result['kl']:.5g}; {kind.name} {with_activations.mean():.5g} on Q8_0 activations and "
-            f"{plain.mean():.5g} on float32; ours less the first {gap.mean():+.2g} +- {gap.std() / len(gap) ** 0.5:.2g}",
+            f"{plain.mean():.5g} on float32; ours less its like {gap.mean():+.2g} +- {gap_error:.2g}",
             flush=True,
         )
 

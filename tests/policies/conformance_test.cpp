@@ -92,12 +92,12 @@ struct EvictsWhatIsInUse {
   Eviction evict(const Shortage& /*shortage*/) const { return Eviction::leaf(*newest); }
 };
 
-/// Its rounding depends on how many values it has seen, and so on the batch.
+/// Its rounding depends on how many values it has seen, and so on the batch. A codec tried alone is at position 0.
 struct DriftingKeys {
   struct Keys : Fp32Codec {
-    Block encode(const float* tile) const {
+    Block encode(const float* tile, Site site) const {
       static int calls = 0;
-      return *tile * (++calls % 7 == 0 ? 0.5F : 1);
+      return *tile * (site.position > 0 && ++calls % 7 == 0 ? 0.5F : 1);
     }
   };
   void choose(auto& table) const { table.set_keys(Keys{}); }
@@ -124,6 +124,73 @@ BOOST_AUTO_TEST_CASE(broken_policies_are_named_with_a_small_workload) {
   check_caught<Throws>("throws", "a lookup failed", 2);
   check_caught<EvictsWhatIsInUse>("evicts-what-is-in-use", "evicts-what-is-in-use", 4);
   check_caught<DriftingKeys>("drifting-keys", "the text changed", 1);
+}
+
+enum class Slip { nibbles, zeros, huge, drift, decode, lower, set_nearest };
+
+/// int4 with one mistake.
+template <Slip Kind>
+struct SlippedWeights : Int4::Weights {
+  Block encode(const float* tile) const {
+    static int calls = 0;
+    Block block = Int4::Weights::encode(tile);
+    if (Kind == Slip::nibbles) std::ranges::reverse(block.nibbles);
+    if (Kind == Slip::zeros && block.scale.value() == 0) block.scale = Float16::from(NAN);
+    if (Kind == Slip::huge) block.scale = Float16::from(extreme(tile, cols) / -8);
+    if (Kind == Slip::drift && ++calls % 3 == 0) ++block.scale.bits;
+    return block;
+  }
+  void decode(const Block& block, float* tile) const {
+    expand(block, tile);
+    if (Kind == Slip::decode) tile[3] *= 0.99F;
+  }
+  Int4Group lower(const Block& block, int /*group*/) const
+    requires(Kind == Slip::lower)
+  {
+    return {.scale = block.scale};
+  }
+  float set_nearest(Block& block, int i, float value) const {
+    const float rounded = Int4::Weights::set_nearest(block, i, value);
+    return Kind == Slip::set_nearest ? value : rounded;
+  }
+};
+
+std::string fault_of(const CodecTable& chosen, std::optional<double> largest_error = {}) {
+  struct Chosen {
+    CodecTable chosen;
+    void choose(CodecTable& table) const { table = chosen; }
+  };
+  const detail::Subject subject{.add_quant = [&](AnyQuant& quant) { quant.add(Chosen{chosen}); }};
+  return detail::check_subject(subject, {.simulated_trials = 4, .real_trials = 0, .largest_error = largest_error})
+      .fault;
+}
+
+BOOST_AUTO_TEST_CASE(broken_codecs_are_caught_wherever_they_are_used) {
+  const auto fault_with = [](const AnyCodec& codec, std::optional<double> largest_error = {}) {
+    CodecTable table;
+    table.set_weights(Role::delta_output, codec, {5, 6});
+    return fault_of(table, largest_error);
+  };
+  BOOST_TEST(contains(fault_with(SlippedWeights<Slip::nibbles>{}), "weights from layer 5 has an error of 14"));
+  BOOST_TEST(contains(fault_with(SlippedWeights<Slip::zeros>{}), "not finite"));
+  BOOST_TEST(
+      contains(fault_with(SlippedWeights<Slip::huge>{}), "values of size 1e+09 to something that is not finite"));
+  BOOST_TEST(contains(fault_with(SlippedWeights<Slip::drift>{}), "differently from call to call"));
+  BOOST_TEST(contains(fault_with(SlippedWeights<Slip::decode>{}), "but its packed form"));
+  BOOST_TEST(contains(fault_with(SlippedWeights<Slip::lower>{}), "but its packed form"));
+  BOOST_TEST(contains(fault_with(SlippedWeights<Slip::set_nearest>{}), "has a set_nearest that"));
+  // A step is an eighth of about 2.3 standard deviations, and the error that over the root of 12.
+  BOOST_TEST(fault_with(Int4::Weights{}, 0.1) == "");
+  BOOST_TEST(contains(fault_with(Int4::Weights{}, 0.07), "7% is allowed"));
+  CodecTable saved;
+  saved.set_saved_state(SlippedWeights<Slip::nibbles>{});
+  BOOST_TEST(contains(fault_of(saved), "the codec of saved states"));
+}
+
+BOOST_AUTO_TEST_CASE(a_quantizer_that_does_harm_is_caught) {
+  CodecTable table;
+  Balanced{.power = -1}.choose(table);
+  BOOST_TEST(contains(fault_of(table), "times the squared error of plain rounding"));
 }
 
 BOOST_AUTO_TEST_SUITE_END()

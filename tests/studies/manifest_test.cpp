@@ -148,9 +148,14 @@ BOOST_AUTO_TEST_CASE(every_manifest_in_the_manual_runs) {
   int manifests = 0;
   for (std::size_t at = page.find(opening); at != std::string::npos; at = page.find(opening, at), ++manifests) {
     at += opening.size();
-    BOOST_TEST(serve::test::succeeded(Folder{}.study(page.substr(at, page.find("```", at) - at))));
+    const std::string manifest = page.substr(at, page.find("```", at) - at);
+    // Quality is measured on a model and a text that need no download.
+    const std::string model = serve::test::source_path("tests/data/tiny-qwen3.5");
+    std::vector<std::string> flags{"--with", "model=" + model, "quality.text=sampled", "quality.window=32"};
+    if (manifest.find("quality.") == std::string::npos) flags.clear();
+    BOOST_TEST(serve::test::succeeded(Folder{}.study(manifest, flags)));
   }
-  BOOST_TEST(manifests == 5);
+  BOOST_TEST(manifests == 6);
 }
 
 BOOST_AUTO_TEST_SUITE_END()

@@ -9,6 +9,7 @@
 #include <functional>
 #include <iosfwd>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -21,6 +22,9 @@ struct ConformanceOptions {
   int simulated_trials = 120;
   int real_trials = 6;                          ///< On `cpu`, with models of a few thousand weights.
   std::map<std::string, std::string> settings;  ///< The policy's parameters, as `--set` takes them.
+  /// The most that a codec's root-mean-square error may be on normal values, as a share of theirs. The default, 2 over
+  /// its bits a value and at most 0.9, catches only a broken codec.
+  std::optional<double> largest_error;
 };
 
 /// True if the policy passed.

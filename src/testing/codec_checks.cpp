@@ -1,0 +1,207 @@
+#include "src/testing/codec_checks.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+#include <set>
+
+#include <fmt/core.h>
+
+#include <serve/core/error.hpp>
+
+namespace serve::detail {
+namespace {
+
+/// A band of values, and what a codec makes of it.
+struct EncodedBand {
+  EncodedBand(const AnyCodec& codec, std::vector<float> band)
+      : values(std::move(band)),
+        width(static_cast<int>(values.size()) / codec.rows()),
+        blocks(codec.bytes(codec.rows(), width)),
+        decoded(values.size()) {
+    codec.encode(values.data(), width, Site{}, blocks.data());
+    codec.decode(blocks.data(), width, decoded.data());
+  }
+
+  std::vector<float> values;
+  int width;
+  std::vector<std::byte> blocks;
+  std::vector<float> decoded;
+};
+
+/// Two ways to multiply the same numbers may round differently.
+bool all_but_equal(float a, float b) { return std::abs(a - b) <= 1e-6F * std::abs(a); }
+
+/// What the tuned kernels take a band for; the same as `decode` gives if they would call that.
+std::vector<float> as_kernels_read(const AnyCodec& codec, const EncodedBand& band) {
+  std::vector<float> values = band.decoded;
+  if (codec.lowers()) {
+    const AnyCodec packed = codec.lowered();
+    std::vector<std::byte> blocks(packed.bytes(codec.rows(), band.width));
+    codec.lower(band.blocks.data(), band.width, blocks.data());
+    for (int row = 0; row < codec.rows(); ++row) {
+      packed.decode(&blocks[packed.bytes(row, band.width)], band.width, &values[row * band.width]);
+    }
+    return values;
+  }
+  const auto read = [&](auto decode) { decode(&codec.codebook(), band.blocks.data(), band.width, values.data()); };
+  if (codec.form() == Form::int8) read(decode_packed_row<Int8Group>);
+  if (codec.form() == Form::int4) read(decode_packed_row<Int4Group>);
+  if (codec.form() == Form::affine4) read(decode_packed_row<Affine4Group>);
+  if (codec.form() == Form::table4) read(decode_packed_row<Table4Group>);
+  if (codec.form() == Form::split_table4) read(decode_packed_row<SplitTable4Group>);
+  return values;
+}
+
+/// Each check throws an Error that finishes the sentence "the codec ...".
+class CodecExam {
+ public:
+  CodecExam(const AnyCodec& codec, std::uint64_t seed) : codec_(codec), seed_(seed) {}
+
+  void check_error(float spread, std::optional<double> largest_error) {
+    const double bits = 8.0 * static_cast<double>(codec_.bytes(1, 1)) / (codec_.rows() * codec_.cols());
+    const double bound = largest_error.value_or(std::min(0.9, 2 / bits));
+    constexpr int enough_values = 4096;
+    for (const int width : {4 * codec_.cols(), 576, codec_.cols() + 1, 3 * codec_.cols() - 1}) {
+      double squares = 0;
+      double error_squares = 0;
+      for (int count = 0; count < enough_values; count += codec_.rows() * width) {
+        const EncodedBand band = encoded(normal(width, spread), "normal values");
+        for (std::size_t i = 0; i < band.values.size(); ++i) {
+          squares += std::pow(band.values[i], 2);
+          error_squares += std::pow(band.decoded[i] - band.values[i], 2);
+        }
+      }
+      const double error = std::sqrt(error_squares / squares);
+      if (error > bound) {
+        throw Error(fmt::format("has an error of {:.3g}% on rows of {} normal values of size {}; {:.3g}% is allowed",
+                                100 * error, width, spread, 100 * bound));
+      }
+    }
+  }
+
+  void check_zeros_and_tiny_values() {
+    for (const float spread : {0.0F, 1e-42F, 1e-38F, 1e-20F, 1e-9F}) {
+      const std::string what = spread == 0 ? "zeros" : fmt::format("values of size {:.0e}", spread);
+      const EncodedBand band = encoded(normal(2 * codec_.cols() + 1, spread), what);
+      const float largest = extreme(band.decoded.data(), static_cast<int>(band.decoded.size()));
+      if (std::abs(largest) > 1e-6F) throw Error(fmt::format("makes {} of {}", largest, what));
+    }
+  }
+
+  void check_huge_values(float spread) {
+    for (const float huge : {1e5F, -1e5F, 1e9F, -1e9F, 1e30F, -1e30F}) {
+      const std::string what = fmt::format("values of size {:.0e}", std::abs(huge));
+      encoded(normal(2 * codec_.cols() + 1, std::abs(huge)), what);
+      encoded(std::vector<float>(codec_.rows() * codec_.cols(), huge), what);
+      std::vector<float> spiked = normal(codec_.cols(), spread);
+      const std::size_t place = spiked.size() / 2;
+      spiked[place] = huge;
+      const float decoded = encoded(spiked, what).decoded[place];
+      if (decoded / huge <= 0) throw Error(fmt::format("makes {} of {:.0e}, where it should saturate", decoded, huge));
+    }
+  }
+
+  void check_set_nearest(float spread) {
+    EncodedBand band = encoded(normal(2 * codec_.cols() + 1, spread), "normal values");
+    const std::vector<float> targets = normal(band.width, 2 * spread);
+    std::vector<float> now(band.decoded.size());
+    for (int i = 0; i < std::ssize(targets); i += 1 + i / 512) {
+      const float before = band.decoded[i];
+      band.decoded[i] = codec_.set_nearest(band.blocks.data(), i / band.width, i % band.width, targets[i]);
+      codec_.decode(band.blocks.data(), band.width, now.data());
+      if (!std::ranges::equal(now, band.decoded, all_but_equal)) {
+        throw Error("has a set_nearest that changes another value, or does not return what `decode` then gives");
+      }
+      if (std::abs(now[i] - targets[i]) > 1.001F * std::abs(before - targets[i])) {
+        throw Error(
+            fmt::format("has a set_nearest that takes {} for {}, though it had {}", now[i], targets[i], before));
+      }
+    }
+  }
+
+ private:
+  std::vector<float> normal(int width, float spread) {
+    return normal_floats(random_bits(seed_, draws_++), codec_.rows() * width, spread);
+  }
+
+  /// With the checks that hold for any values.
+  EncodedBand encoded(const std::vector<float>& values, std::string_view what) const {
+    EncodedBand band(codec_, values);
+    if (!std::ranges::all_of(band.decoded, [](float value) { return std::isfinite(value); })) {
+      throw Error(fmt::format("decodes {} to something that is not finite", what));
+    }
+    if (EncodedBand(codec_, values).decoded != band.decoded) {
+      throw Error(fmt::format("rounds the same {} differently from call to call", what));
+    }
+    const std::vector<float> read = as_kernels_read(codec_, band);
+    const auto [decoded, packed] = std::ranges::mismatch(band.decoded, read, all_but_equal);
+    if (decoded != band.decoded.end()) {
+      throw Error(fmt::format("decodes one of some {} to {}, but its packed form, which the tuned kernels read, has {}",
+                              what, *decoded, *packed));
+    }
+    return band;
+  }
+
+  const AnyCodec& codec_;
+  std::uint64_t seed_;
+  std::uint64_t draws_ = 0;
+};
+
+struct CodecInUse {
+  const AnyCodec* codec;
+  std::string use;
+  float spread;  ///< Usual for what it stores. It is also tried at ten times that.
+};
+
+/// Each choice of the scheme once, under the first use that it has.
+std::vector<CodecInUse> codecs_in_use(const CodecTable& codecs) {
+  constexpr int most_layers = 128;
+  std::vector<CodecInUse> found;
+  std::set<const AnyCodec*> seen;
+  const auto add = [&](const AnyCodec& codec, std::string_view use, int layer, float spread) {
+    if (!seen.insert(&codec).second) return;
+    found.push_back({&codec, layer == 0 ? std::string(use) : fmt::format("{} from layer {}", use, layer), spread});
+  };
+  for (int layer = 0; layer < most_layers; ++layer) {
+    for (int role = 0; role <= static_cast<int>(Role::mlp_down); ++role) {
+      add(codecs.weights(static_cast<Role>(role), layer), "weights", layer, 0.02F);
+    }
+    add(codecs.keys(layer), "keys", layer, 0.5F);
+    add(codecs.values(layer), "values", layer, 0.5F);
+  }
+  add(codecs.state(), "the state", 0, 0.1F);
+  if (const auto& saved = codecs.saved_state()) add(*saved, "saved states", 0, 0.1F);
+  add(codecs.conv_window(), "the convolution", 0, 0.5F);
+  return found;
+}
+
+}  // namespace
+
+std::vector<float> normal_floats(std::uint64_t seed, int count, float spread) {
+  std::vector<float> values(count);
+  for (int i = 0; i < count; ++i) {
+    const double radius = std::sqrt(-2 * std::log(1 - random_unit(seed, 2 * i)));
+    values[i] = spread * static_cast<float>(radius * std::cos(2 * std::numbers::pi * random_unit(seed, 2 * i + 1)));
+  }
+  return values;
+}
+
+std::string fault_of_codecs(const CodecTable& codecs, std::uint64_t seed, std::optional<double> largest_error) {
+  for (const auto& [codec, use, spread] : codecs_in_use(codecs)) {
+    if (is_unscaled(codec->form())) continue;  // Those are the library's own.
+    try {
+      CodecExam exam(*codec, seed);
+      exam.check_error(spread, largest_error);
+      exam.check_error(10 * spread, largest_error);
+      exam.check_zeros_and_tiny_values();
+      exam.check_huge_values(spread);
+      if (codec->has_set_nearest()) exam.check_set_nearest(spread);
+    } catch (const Error& error) {
+      return fmt::format("the codec of {} {}", use, error.what());
+    }
+  }
+  return "";
+}
+
+}  // namespace serve::detail
