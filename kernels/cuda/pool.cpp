@@ -10,6 +10,7 @@
 
 #include "kernels/cuda/refusals.hpp"
 #include "kernels/host/memory.hpp"
+#include "kernels/host/state_store.hpp"
 
 namespace serve::detail::gpu {
 namespace {
@@ -114,22 +115,15 @@ Pool::Pool(const ModelShape& shape, const CodecTable& codecs, const PoolExtent& 
 }
 
 void Pool::check_tables(const Segment& segment) const {
-  const auto check_id = [](std::string_view kind, auto id, std::int64_t count) {
-    if (number(id) >= 0 && number(id) < count) return;
-    throw Error(fmt::format("{} {} is not among the {} reserved", kind, number(id), count));
-  };
   if (!segment.kv.lanes.empty()) refuse("attend to pages that differ by layer and head");
   const Tokens tokens = segment.start + segment.count;
   if (std::ssize(segment.kv.pages) * extent_.block_size < tokens) {
     throw Error(fmt::format("{} pages do not hold {} tokens", segment.kv.pages.size(), tokens));
   }
   for (const PageId page : segment.kv.pages) {
-    check_id("page", page, extent_.pages);
+    check_reserved("page", number(page), extent_.pages);
   }
-  if (format_.strides.slot == 0) return;
-  check_id("slot", segment.state.slot, extent_.slots);
-  if (segment.state.restore) check_id("saved state", *segment.state.restore, extent_.saved_states);
-  if (segment.state.save) check_id("saved state", *segment.state.save, extent_.saved_states);
+  if (format_.strides.slot > 0) check_reserved(segment.state, extent_.slots, extent_.saved_states);
 }
 
 void Pool::begin_step(Stream& stream, const Batch& batch) {

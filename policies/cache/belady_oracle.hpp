@@ -57,10 +57,8 @@ class BeladyOracle {
   }
 
   void place(const Prefix& node) {
-    candidates_.erase(node);
-    if (!node.evictable()) return;
     const bool can_serve = node.has_state || setup_->slot == 0;
-    candidates_.put(node, -(can_serve ? next_use(node.keys.back()) : no_turn));
+    candidates_.update(node, [&] { return -(can_serve ? next_use(node.keys.back()) : no_turn); });
   }
 
   void place_again(Turn first, Turn last) {

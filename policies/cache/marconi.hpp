@@ -36,8 +36,7 @@ class Marconi {
   }
   void on(const Stepped& event) { now_ = event.start + event.duration; }
   void on(const PrefixChanged& event) {
-    evictable_.erase(event.node);
-    if (event.node.evictable()) evictable_.put(event.node, 0);
+    evictable_.update(event.node, [] { return 0; });
   }
   void on(const PrefixEvicted& event) { evictable_.erase(event.node); }
 
@@ -54,7 +53,7 @@ class Marconi {
     if (setup_->slot > 0 && !node.has_state) return 0;
     const double mean_position = static_cast<double>(node.start + node.end()) / 2;
     const double saved = node.length * (setup_->token_operations + setup_->pair_operations * mean_position);
-    return saved / static_cast<double>(std::ssize(node.keys) * setup_->page + node.has_state * setup_->saved_state);
+    return saved / static_cast<double>(bytes_of(node, *setup_));
   }
 
   const Prefix& least_useful(std::vector<const Prefix*> nodes, double weight) const {

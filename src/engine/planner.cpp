@@ -5,6 +5,9 @@
 
 #include <fmt/core.h>
 
+#include <serve/policies/cache/branch_point.hpp>
+#include <serve/policies/cache/prompt_end.hpp>
+
 namespace serve::detail {
 namespace {
 
@@ -145,8 +148,8 @@ void Planner::place_checkpoints(Sequence& waiting, const Match& match) const {
   positions.clear();
   Placement placement(waiting, match, waiting.text, state_->info.block_size, positions);
   if (state_->wiring.placements.empty()) {
-    placement.save_at(waiting.prompt_length - 1);  // A token has to be left, or the same prompt could never reuse it.
-    placement.save_at(match.known_path);
+    PromptEnd{}.place(placement);
+    BranchPoint{}.place(placement);
   }
   for (const auto& policy : state_->wiring.placements) {
     const auto asked = std::chrono::steady_clock::now();

@@ -18,8 +18,7 @@ class ByKey {
   Eviction evict(const Shortage& /*shortage*/) const { return Eviction::enough_of(*candidates_.first()); }
 
   void on(const PrefixChanged& event) {
-    candidates_.erase(event.node);
-    if (event.node.evictable()) candidates_.put(event.node, std::invoke(key, event.node));
+    candidates_.update(event.node, [&] { return std::invoke(key, event.node); });
   }
 
   void on(const PrefixEvicted& event) { candidates_.erase(event.node); }

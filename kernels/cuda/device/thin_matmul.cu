@@ -187,7 +187,7 @@ void multiply_thin(Stream& stream, const Product& product, const SplitNorm& norm
   const PackedMatrix& first = product.matrices[0];
   const int strips = blocks_for(product, 1);
   const int sides = product.ending == Ending::gate ? 2 : 1;
-  // Enough warps to keep memory busy, but few enough for all to be resident and leave the next kernel room.
+  // Warps for each multiprocessor, to keep memory busy. The counts are estimates, and have not been tuned.
   const int wanted = (product.ending == Ending::add ? 10 : 18) * device().multiprocessors / strips;
   const int fewest = std::max(parts_of(product.rows, 2 * sides), 2);  // Half a warp finishes a row.
   const int warps = sides * std::clamp(std::min(wanted, first.patches), fewest, most_thin_warps / sides);

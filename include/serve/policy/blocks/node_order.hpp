@@ -8,8 +8,14 @@
 #include <vector>
 
 #include <serve/policy/prefix.hpp>
+#include <serve/policy/setup.hpp>
 
 namespace serve {
+
+/// What a node's pages and state take of the pool.
+inline Bytes bytes_of(const Prefix& node, const Setup& setup) {
+  return std::ssize(node.keys) * setup.page + (node.has_state ? setup.saved_state : 0);
+}
 
 /// A value for each node. Ids are used again, so set it when a node is new.
 template <class T>
@@ -24,14 +30,15 @@ class ByNode {
   std::vector<T> values_;
 };
 
-/// Some nodes, by a key and then by their last use. Each operation costs O(log n).
+/// The evictable nodes, by a key and then by their last use. Each operation costs O(log n).
 template <class Key>
 class NodeOrder {
  public:
-  /// Adds the node, or moves it.
-  void put(const Prefix& node, const Key& key) {
+  /// For a node that has changed: places it by `key()` if it is evictable, and else takes it out.
+  void update(const Prefix& node, const auto& key) {
     erase(node);
-    const Place place{key, node.last_use, node.id};
+    if (!node.evictable()) return;
+    const Place place{key(), node.last_use, node.id};
     nodes_.emplace(place, &node);
     places_[node] = place;
   }

@@ -53,7 +53,7 @@ class NodeQueues {
   }
   void on(const PrefixReleased& event) {
     for (const Prefix* node = &event.node; node->parent != nullptr; node = node->parent) {
-      resize(*node, size_of(*node));
+      resize(*node, bytes_of(*node, *setup_));
     }
   }
   void on(const PrefixChanged& event) { refresh(event.node); }
@@ -63,10 +63,6 @@ class NodeQueues {
   }
 
  private:
-  Bytes size_of(const Prefix& node) const {
-    return std::ssize(node.keys) * setup_->page + (node.has_state ? setup_->saved_state : 0);
-  }
-
   void resize(const Prefix& node, Bytes bytes) {
     Entry& entry = entries_[node];
     if (entry.queue >= std::ssize(totals_)) totals_.resize(entry.queue + 1);
@@ -74,9 +70,8 @@ class NodeQueues {
   }
 
   void refresh(const Prefix& node) {
-    resize(node, size_of(node));
-    evictable_.erase(node);
-    if (node.evictable()) evictable_.put(node, {entries_[node].queue, entries_[node].turn});
+    resize(node, bytes_of(node, *setup_));
+    evictable_.update(node, [&] { return std::pair{entries_[node].queue, entries_[node].turn}; });
   }
 
   const Setup* setup_ = nullptr;
