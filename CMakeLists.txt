@@ -2,11 +2,13 @@ cmake_minimum_required(VERSION 3.22)
 project(serve VERSION 0.1.0 DESCRIPTION "A framework for research on LLM serving" LANGUAGES CXX)
 
 option(SERVE_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(SERVE_INSTALL "Have `cmake --install` and CPack take ServeLab" ${PROJECT_IS_TOP_LEVEL})
 option(SERVE_WARNINGS_AS_ERRORS "Fail the build on a compiler warning" OFF)
-option(SERVE_UNITY "Compile the sources of a folder as one file, which makes a full build far sooner" OFF)
+option(SERVE_UNITY "Compile the sources of a folder as one file, which makes a full build far sooner" ON)
 option(SERVE_ENGINE_ONLY "Leave workloads and result files out of the library; only the engine's and the server's tests then link" OFF)
 set(SERVE_SANITIZE "" CACHE STRING "Sanitizers to build with, as -fsanitize takes them")
 
+include(GNUInstallDirs)
 include(cmake/compiler.cmake)
 include(cmake/dependencies.cmake)
 include(cmake/embed.cmake)
@@ -14,7 +16,11 @@ include(cmake/policies.cmake)
 include(cmake/benchmarks.cmake)
 include(cmake/unity.cmake)
 include(cmake/cuda.cmake)
-serve_find_cuda()
+_serve_find_cuda()
+find_program(SERVE_GNUPLOT gnuplot NO_CACHE)
+if(NOT SERVE_GNUPLOT)
+  message(NOTICE "ServeLab: reports will have no figures until gnuplot is installed")
+endif()
 
 # Users include a shipped policy as <serve/policies/scheduler/vllm_v1.hpp>, though its folder is at the top.
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/include/serve)
@@ -33,14 +39,16 @@ target_compile_features(serve PUBLIC cxx_std_20)
 # A codec is compiled with its user's code, and must round there as it does here.
 target_compile_options(serve PUBLIC $<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off>)
 target_compile_definitions(serve PRIVATE SERVE_VERSION="${PROJECT_VERSION}")
-target_include_directories(serve PUBLIC include ${PROJECT_BINARY_DIR}/include PRIVATE ${PROJECT_SOURCE_DIR})
+target_include_directories(serve PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+                                        $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/include>
+                                 PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(serve PRIVATE fmt::fmt nlohmann_json::nlohmann_json CURL::libcurl OpenSSL::Crypto
                                     PkgConfig::pcre2 PkgConfig::utf8proc Threads::Threads
                                     tomlplusplus::tomlplusplus Eigen3::Eigen)
-serve_embed(serve shipped_profiles BASE profiles FILES profiles/*.toml)
+_serve_embed(serve shipped_profiles BASE profiles FILES profiles/*.toml)
 
 # Every shipped policy by name. It is a library of its own so that an edit to a policy rebuilds none of the others.
-serve_list_policies(shipped_policies.cpp ${PROJECT_BINARY_DIR}/generated/shipped_policies.cpp policies)
+_serve_list_policies(shipped_policies.cpp ${PROJECT_BINARY_DIR}/generated/shipped_policies.cpp policies)
 add_library(serve_policies STATIC ${PROJECT_BINARY_DIR}/generated/shipped_policies.cpp)
 add_library(serve::policies ALIAS serve_policies)
 target_link_libraries(serve_policies PUBLIC serve)
@@ -58,7 +66,7 @@ file(GLOB server_sources CONFIGURE_DEPENDS src/server/*.cpp)
 add_library(serve_server STATIC ${server_sources})
 target_compile_options(serve_server PRIVATE ${serve_cold_code})
 target_include_directories(serve_server PRIVATE ${PROJECT_SOURCE_DIR})
-target_link_libraries(serve_server PUBLIC serve PRIVATE PkgConfig::httplib fmt::fmt nlohmann_json::nlohmann_json
+target_link_libraries(serve_server PUBLIC serve PRIVATE httplib::httplib fmt::fmt nlohmann_json::nlohmann_json
                                                         OpenSSL::Crypto Threads::Threads)
 
 # The command line, apart from the library so that a program of your own need not wait for it to compile.
@@ -70,21 +78,25 @@ target_compile_options(serve_program PRIVATE ${serve_cold_code})
 target_include_directories(serve_program PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(serve_program PUBLIC serve PRIVATE serve_server CLI11::CLI11 fmt::fmt
                                                          nlohmann_json::nlohmann_json tomlplusplus::tomlplusplus)
-serve_embed(serve_program shipped_studies BASE bench/studies FILES bench/studies/*/*.toml bench/studies/*/*.csv)
-serve_embed(serve_program starter_files BASE examples FILES examples/starter/* examples/policies/*/*.hpp)
-set_source_files_properties(src/cli/new.cpp PROPERTIES COMPILE_DEFINITIONS SERVE_PACKAGE_DIR="${PROJECT_BINARY_DIR}")
-
-add_executable(servelab src/cli/main.cpp)
-target_link_libraries(servelab PRIVATE serve::program serve::policies)
+_serve_embed(serve_program shipped_studies BASE bench/studies FILES bench/studies/*/*.toml bench/studies/*/*.csv)
+_serve_embed(serve_program starter_files BASE examples FILES examples/starter/* examples/policies/*/*.hpp)
+set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/serve)
+file(RELATIVE_PATH package_from_program ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR}/cmake/serve)
+set_source_files_properties(src/cli/new.cpp PROPERTIES COMPILE_DEFINITIONS SERVE_PACKAGE_FROM_PROGRAM="${package_from_program}")
 
 add_subdirectory(kernels)
-add_subdirectory(bench)
-include(cmake/package.cmake)
 
-# What `./dev build` makes: the programs, and what a starter project links.
-add_custom_target(programs DEPENDS servelab serve_testing sample_benchmarks)
-# What clang-tidy needs beside the checkout.
-add_custom_target(generated_sources)
+# A project that takes ServeLab as a subdirectory gets only the libraries, and keeps names like `servelab` for itself.
+if(PROJECT_IS_TOP_LEVEL OR SERVE_BUILD_TESTS)
+  add_executable(servelab src/cli/main.cpp)
+  target_link_libraries(servelab PRIVATE serve::program serve::policies)
+  add_subdirectory(bench)
+  # What `./dev build` makes: the programs, and all that is installed.
+  add_custom_target(programs DEPENDS servelab serve_testing sample_benchmarks)
+  # What clang-tidy needs beside the checkout.
+  add_custom_target(generated_sources)
+endif()
+include(cmake/package.cmake)
 
 if(SERVE_BUILD_TESTS)
   enable_testing()
@@ -92,5 +104,5 @@ if(SERVE_BUILD_TESTS)
 endif()
 
 if(SERVE_UNITY)
-  serve_unite_sources(${PROJECT_SOURCE_DIR})
+  _serve_unite_sources(${PROJECT_SOURCE_DIR})
 endif()

@@ -4,6 +4,9 @@ set(CMAKE_CXX_EXTENSIONS OFF)
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
 endif()
+# A project that takes ServeLab as a subdirectory may have no build type, and unoptimised kernels would measure nothing.
+add_compile_options("$<$<CONFIG:>:-O3;-DNDEBUG>")
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)  # There are none, and a scan would preprocess every source twice.
 
 # Designated initializers leave members at their defaults on purpose.
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
@@ -26,4 +29,4 @@ if(SERVE_SANITIZE)
 endif()
 
 # For sources that take longer to optimise than they ever run: the command line and the tests.
-set(serve_cold_code $<$<CONFIG:Release>:-O1>)
+set(serve_cold_code $<$<OR:$<CONFIG:Release>,$<CONFIG:>>:-O1>)

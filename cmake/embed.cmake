@@ -1,11 +1,11 @@
 # Builds text files into a target, so that the program needs no folder of data beside it.
 #
-#   serve_embed(serve shipped_profiles BASE profiles FILES profiles/*.toml)
+#   _serve_embed(serve shipped_profiles BASE profiles FILES profiles/*.toml)
 #
 # defines `std::span<const serve::detail::EmbeddedFile> serve::detail::shipped_profiles()`, which its user declares
 # (see src/core/embedded.hpp). FILES are patterns; a file is named by its path below BASE, and they come sorted by it.
 # Editing, adding or removing one takes effect at the next build.
-function(serve_embed target function)
+function(_serve_embed target function)
   cmake_parse_arguments(PARSE_ARGV 2 arg "" "BASE" "FILES")
   get_filename_component(base ${arg_BASE} ABSOLUTE)
   file(GLOB files CONFIGURE_DEPENDS ${arg_FILES})

@@ -1,4 +1,4 @@
-# Run by serve_list_policies: writes OUTPUT from TEMPLATE, which may use these, made from HEADERS.
+# Run by _serve_list_policies: writes OUTPUT from TEMPLATE, which may use these, made from HEADERS.
 #   @includes@                       an #include for each
 #   @entries@                        a line for each that adds it to `catalogue`
 #   @schedulers@ @caches@ @quants@   the types of a kind, with commas between them; likewise @drafters@
@@ -8,7 +8,7 @@ include(${CMAKE_CURRENT_LIST_DIR}/policies.cmake)
 
 get_filename_component(output_folder ${OUTPUT} DIRECTORY)
 foreach(header IN LISTS HEADERS)
-  serve_policy_type(${header} type)
+  _serve_policy_type(${header} type)
   get_filename_component(folder ${header} DIRECTORY)
   get_filename_component(kind ${folder} NAME)
 
@@ -21,7 +21,7 @@ foreach(header IN LISTS HEADERS)
   if(text MATCHES "/// ([^\r\n]*)\r?\n(///[^\n]*\n)*(struct|class) ${type}[ \r\n:{]")
     set(summary "${CMAKE_MATCH_1}")
   endif()
-  serve_qualified_type(${header} type)
+  _serve_qualified_type(${header} type)
   file(RELATIVE_PATH path ${output_folder} ${header})
   string(APPEND includes "#include \"${path}\"\n")
   string(APPEND entries "  catalogue.add_${kind}<${type}>(R\"summary(${summary})summary\");\n")

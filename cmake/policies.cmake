@@ -1,7 +1,7 @@
 # Policies are found by folder: FOLDER/{scheduler,cache,quant,drafter}/NAME.hpp holds the type that is NAME in CamelCase.
 
 # shortest_prompt.hpp holds ShortestPrompt.
-function(serve_policy_type header out)
+function(_serve_policy_type header out)
   get_filename_component(stem ${header} NAME_WE)
   string(REGEX REPLACE "[-_]" ";" words ${stem})
   set(type "")
@@ -15,8 +15,8 @@ function(serve_policy_type header out)
 endfunction()
 
 # The same with its namespace, which is `serve` for a shipped policy, and may be the global one for a user's.
-function(serve_qualified_type header out)
-  serve_policy_type(${header} type)
+function(_serve_qualified_type header out)
+  _serve_policy_type(${header} type)
   file(READ ${header} text)
   if(text MATCHES "\nnamespace serve {")
     set(type serve::${type})
@@ -25,7 +25,7 @@ function(serve_qualified_type header out)
 endfunction()
 
 # The header of a policy of a kind (scheduler, cache, quant or drafter), which is given by its path or by a shipped one's name.
-function(serve_policy_header kind policy out)
+function(_serve_policy_header kind policy out)
   if(policy MATCHES "\\.hpp$")
     get_filename_component(header "${policy}" ABSOLUTE)
     if(NOT EXISTS "${header}")
@@ -48,7 +48,7 @@ function(serve_policy_header kind policy out)
 endfunction()
 
 # Every policy header below the folders that follow.
-function(serve_find_policies out)
+function(_serve_find_policies out)
   set(headers "")
   foreach(folder IN LISTS ARGN)
     get_filename_component(folder "${folder}" ABSOLUTE)
@@ -61,8 +61,8 @@ endfunction()
 
 # Has the build write `output` from cmake/templates/NAME.in, with the policies below the folders that follow.
 # It is written at build time, since it quotes their comments, and an edit to a policy should not run CMake again.
-function(serve_list_policies name output)
-  serve_find_policies(headers ${ARGN})
+function(_serve_list_policies name output)
+  _serve_find_policies(headers ${ARGN})
   set(script ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/list_policies.cmake)
   set(template ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/templates/${name}.in)
   add_custom_command(
@@ -78,19 +78,22 @@ endfunction()
 # of the same name.
 function(serve_add_program name)
   set(source ${CMAKE_CURRENT_BINARY_DIR}/generated/${name}.cpp)
-  serve_list_policies(servelab.cpp ${source} ${ARGN})
+  _serve_list_policies(servelab.cpp ${source} ${ARGN})
   add_executable(${name} ${source})
   target_link_libraries(${name} PRIVATE serve::program serve::policies)
-  serve_find_policies(headers ${ARGN})
+  _serve_find_policies(headers ${ARGN})
   list(FILTER headers INCLUDE REGEX "/quant/[^/]*$")
   serve_add_device_codecs(${name} ${headers})
+  # The program's `new` looks beside it for the ServeLab that a starter project is to use.
+  get_property(package GLOBAL PROPERTY serve_package)
+  file(GENERATE OUTPUT $<TARGET_FILE_DIR:${name}>/serve_package.txt CONTENT "${package}")
 endfunction()
 
 # serve_add_conformance(NAME FOLDER...)
 # A program that runs the conformance kit on every policy below the folders, and a CTest test of the same name.
 function(serve_add_conformance name)
   set(source ${CMAKE_CURRENT_BINARY_DIR}/generated/${name}.cpp)
-  serve_list_policies(conformance.cpp ${source} ${ARGN})
+  _serve_list_policies(conformance.cpp ${source} ${ARGN})
   add_executable(${name} ${source})
   target_link_libraries(${name} PRIVATE serve::testing)
   add_test(NAME ${name} COMMAND ${name})

@@ -2,7 +2,7 @@
 # headers that it shares with its neighbours, so this builds and lints several times sooner. The price is that
 # file-local names must differ within a folder. A source with options of its own, or SKIP_UNITY_BUILD_INCLUSION, stays
 # apart.
-function(serve_unite_sources directory)
+function(_serve_unite_sources directory)
   get_directory_property(targets DIRECTORY ${directory} BUILDSYSTEM_TARGETS)
   foreach(target IN LISTS targets)
     get_target_property(sources ${target} SOURCES)
@@ -24,6 +24,6 @@ function(serve_unite_sources directory)
 
   get_directory_property(subdirectories DIRECTORY ${directory} SUBDIRECTORIES)
   foreach(subdirectory IN LISTS subdirectories)
-    serve_unite_sources(${subdirectory})
+    _serve_unite_sources(${subdirectory})
   endforeach()
 endfunction()

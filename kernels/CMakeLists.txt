@@ -18,12 +18,12 @@ if(Kokkos_FOUND)
     target_link_libraries(serve PRIVATE Kokkos::kokkos)
   endif()
 else()
-  message(STATUS "Kokkos was not found: building without the back end 'reference'")
+  message(NOTICE "ServeLab: building without the back end 'reference', since Kokkos was not found")
   target_sources(serve PRIVATE reference/absent.cpp)
 endif()
 
 if(NOT serve_has_cuda)
-  message(STATUS "Building without the back end 'cuda', which needs nvcc 12.3 or later")
+  message(NOTICE "ServeLab: building without the back end 'cuda', which needs nvcc 12.3 or later")
   target_sources(serve PRIVATE cuda/absent.cpp)
   return()
 endif()
@@ -37,12 +37,12 @@ set_source_files_properties(cuda/cublas_library.cpp TARGET_DIRECTORY serve PROPE
 target_link_libraries(serve PRIVATE CUDA::cudart_static ${CMAKE_DL_LIBS})
 
 file(GLOB cuda_sources CONFIGURE_DEPENDS cuda/device/*.cu)
-serve_add_cuda_objects(serve_cuda_kernels ${cuda_sources})
+_serve_add_cuda_objects(serve_cuda_kernels ${cuda_sources})
 # All of these kernels are hot, so a spill in any of them is a warning, and in CI an error.
 target_compile_options(serve_cuda_kernels PRIVATE -Xptxas=--warn-on-spills
                        $<$<BOOL:${SERVE_WARNINGS_AS_ERRORS}>:--Werror=all-warnings -Xptxas=--warning-as-error>)
 
 file(GLOB shipped_schemes CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/policies/quant/*.hpp)
-serve_write_codecs_source(${PROJECT_BINARY_DIR}/generated/shipped_codecs.cu link_shipped_codecs ${shipped_schemes})
-serve_add_cuda_objects(serve_cuda_codecs ${PROJECT_BINARY_DIR}/generated/shipped_codecs.cu)
+_serve_write_codecs_source(${PROJECT_BINARY_DIR}/generated/shipped_codecs.cu link_shipped_codecs ${shipped_schemes})
+_serve_add_cuda_objects(serve_cuda_codecs ${PROJECT_BINARY_DIR}/generated/shipped_codecs.cu)
 target_sources(serve PRIVATE $<TARGET_OBJECTS:serve_cuda_kernels> $<TARGET_OBJECTS:serve_cuda_codecs>)

@@ -2,9 +2,10 @@
 
 #include <algorithm>
 #include <cctype>
+#include <climits>
 #include <filesystem>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <serve/study/catalogue.hpp>
@@ -95,6 +96,18 @@ std::string starter_text(const std::string& name) {
   return std::string(std::ranges::find(starter_files(), name, &EmbeddedFile::name)->text);
 }
 
+/// Where find_package finds the ServeLab that this program was built with; empty if the program has been taken from it.
+fs::path package_folder() {
+  std::error_code ignored;
+  const fs::path here = fs::read_symlink("/proc/self/exe", ignored).parent_path();
+  const fs::path note = here / "serve_package.txt";  // Left by serve_add_program.
+  if (fs::exists(note, ignored)) return read_text(note, PATH_MAX);
+  for (const fs::path& folder : {here, here / SERVE_PACKAGE_FROM_PROGRAM}) {
+    if (fs::exists(folder / "serveConfig.cmake", ignored)) return folder.lexically_normal();
+  }
+  return {};
+}
+
 void write_project(const fs::path& folder, const Starter& starter, const std::string& name) {
   const auto header_of = [&](std::string_view policy) {
     return fmt::format("policies/{}/{}.hpp", starter.folder, stem_of(policy));
@@ -103,7 +116,7 @@ void write_project(const fs::path& folder, const Starter& starter, const std::st
     std::string text = replace_all(starter_text("starter/" + file + ".in"), "@name@", name);
     text = replace_all(text, "@stem@", stem_of(name));
     text = replace_all(text, "@benchmarks@", fmt::format(fmt::runtime(starter.benchmarks), header_of(name)));
-    return replace_all(text, "@package@", SERVE_PACKAGE_DIR);
+    return replace_all(text, "@package@", package_folder().string());
   };
   fs::create_directories((folder / header_of(name)).parent_path());
   write_file(folder / header_of(name),

@@ -5,7 +5,7 @@
 #include <filesystem>
 #include <new>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <serve/core/version.hpp>
 #include <serve/study/catalogue.hpp>
@@ -51,6 +51,8 @@ constexpr CommandEntry commands[] = {
     {"new", "Writes a starter project for a policy of your own", new_command},
 };
 
+void print_version() { fmt::print("ServeLab {}\n", version()); }
+
 void print_usage(const std::string& program) {
   fmt::print("ServeLab {}: research on LLM serving\n\nUsage: {} COMMAND [FLAGS]\n\n", version(), program);
   for (const CommandEntry& command : commands) {
@@ -69,7 +71,7 @@ void dispatch(const Catalogue& policies, const std::string& program, std::span<c
   if (arguments.empty()) throw InputError(fmt::format("no command was given; `{} --help` lists them", program));
   const std::string_view word = arguments.front();
   if (word == "--help" || word == "-h" || word == "help") return print_usage(program);
-  if (word == "--version") return fmt::print("ServeLab {}\n", version());
+  if (word == "--version") return print_version();
   std::vector<std::string> names;
   for (const CommandEntry& command : commands) {
     if (word == command.name) {
@@ -111,7 +113,9 @@ int bench_main(const PolicyNames& names, const EngineMaker& make_engine, const C
     return with_drafter(make_engine, drafters, asked.drafter);
   };
   return guarded(argc, argv, [&](const std::string& program, std::span<char* const> arguments) {
-    if (!arguments.empty() && arguments.front() == std::string_view("serve")) {
+    const std::string_view word = arguments.empty() ? "" : arguments.front();
+    if (word == "--version") return print_version();
+    if (word == "serve") {
       return run_command(*serve_command(names, only_ours), program + " serve", serve_summary, arguments.subspan(1));
     }
     const std::string summary = fmt::format("{}. `{} serve` answers over HTTP instead", bench_summary, program);

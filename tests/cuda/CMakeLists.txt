@@ -20,7 +20,7 @@ serve_add_device_codecs(test_gpu ${test_schemes})
 
 # The host's compiler takes each CUDA source through a file that includes it. These objects define all that the library's
 # CUDA objects and the CUDA runtime do, so the linker takes neither of those.
-serve_write_codecs_source(${CMAKE_CURRENT_BINARY_DIR}/test_codecs.cu link_test_codecs ${test_schemes})
+_serve_write_codecs_source(${CMAKE_CURRENT_BINARY_DIR}/test_codecs.cu link_test_codecs ${test_schemes})
 file(GLOB kernels CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/kernels/cuda/device/*.cu)
 set(codecs ${kernels} ${PROJECT_BINARY_DIR}/generated/shipped_codecs.cu ${CMAKE_CURRENT_BINARY_DIR}/test_codecs.cu)
 list(FILTER codecs INCLUDE REGEX "_codecs\\.cu$")

@@ -1,1 +1,1 @@
-serve_add_test_area(hub PkgConfig::httplib)
+serve_add_test_area(hub httplib::httplib)

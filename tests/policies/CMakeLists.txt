@@ -1,6 +1,6 @@
 # The types of every shipped policy and every example, so that a new header is tested with no edit here.
 set(types ${CMAKE_CURRENT_BINARY_DIR}/generated/policy_types.hpp)
-serve_list_policies(policy_types.hpp ${types} ${PROJECT_SOURCE_DIR}/policies ${PROJECT_SOURCE_DIR}/examples/policies)
+_serve_list_policies(policy_types.hpp ${types} ${PROJECT_SOURCE_DIR}/policies ${PROJECT_SOURCE_DIR}/examples/policies)
 add_custom_target(policy_types DEPENDS ${types})
 add_dependencies(generated_sources policy_types)
 

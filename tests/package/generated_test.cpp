@@ -2,7 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "tests/support/program.hpp"
+#include "tests/package/projects.hpp"
 
 BOOST_AUTO_TEST_SUITE(generated)
 
@@ -47,11 +47,11 @@ ProgramRun configure_with(const std::string& arguments) {
   folder.write("CMakeLists.txt", R"(
     cmake_minimum_required(VERSION 3.22)
     project(user LANGUAGES CXX)
-    find_package(serve REQUIRED)
+    find_package(serve 0.1 REQUIRED)
     serve_add_benchmarks()" + arguments +
                                      R"( TARGETS made)
     message(STATUS "made <${made}>"))");
-  return run_program({SERVE_CMAKE, "-B", "build", "-Dserve_DIR=" SERVE_BUILD_DIR}, {.folder = folder.path()});
+  return configure(folder.path(), {"-DCMAKE_PREFIX_PATH=" SERVE_BUILD_DIR});
 }
 
 BOOST_AUTO_TEST_CASE(combinations_are_crossed_joined_and_excluded) {
