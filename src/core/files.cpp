@@ -7,7 +7,8 @@
 #include <memory>
 #include <utility>
 
-#include <fmt/core.h>
+#include <fcntl.h>
+#include <fmt/format.h>
 #include <iconv.h>
 #include <unistd.h>
 
@@ -60,6 +61,23 @@ std::string from_utf16(const fs::path& path, std::string bytes) {
   return text;
 }
 
+std::string path_of_descriptor(int descriptor) { return fmt::format("/proc/self/fd/{}", descriptor); }
+
+/// A file that can be given `name` later, and that goes with its process until then, however that ends. Null where the
+/// file system has no such files, as on NFS, or if the name cannot be had.
+std::FILE* open_nameless(const fs::path& name) {
+  if (access(name.c_str(), F_OK) == 0 || errno != ENOENT) return nullptr;
+  const int descriptor = open(name.has_parent_path() ? name.parent_path().c_str() : ".", O_TMPFILE | O_WRONLY, 0666);
+  if (descriptor < 0) return nullptr;
+  std::FILE* stream = access(path_of_descriptor(descriptor).c_str(), F_OK) == 0 ? fdopen(descriptor, "wb") : nullptr;
+  if (stream == nullptr) close(descriptor);
+  return stream;
+}
+
+bool give_name(std::FILE* nameless, const fs::path& name) {
+  return linkat(AT_FDCWD, path_of_descriptor(fileno(nameless)).c_str(), AT_FDCWD, name.c_str(), AT_SYMLINK_FOLLOW) == 0;
+}
+
 }  // namespace
 
 std::string read_text(const fs::path& path, Bytes limit) {
@@ -79,7 +97,9 @@ OutputFile::OutputFile(fs::path path) : path_(std::move(path)) {
   } else {
     if (fs::is_symlink(path_, ignored) && fs::exists(path_, ignored)) path_ = fs::canonical(path_);
     temporary_ = fmt::format("{}.{}-{}.tmp", path_.string(), getpid(), opened++);
-    stream_ = std::fopen(temporary_.c_str(), "wb");
+    stream_ = open_nameless(temporary_);
+    nameless_ = stream_ != nullptr;
+    if (!nameless_) stream_ = std::fopen(temporary_.c_str(), "wb");
   }
   if (stream_ == nullptr) throw InputError(fmt::format("{}: cannot write: {}", path_.string(), std::strerror(errno)));
 }
@@ -97,7 +117,9 @@ void OutputFile::write(std::string_view text) {
 void OutputFile::commit() {
   if (std::fflush(stream_) != 0) fail();
   if (temporary_.empty()) return;
-  if (fsync(fileno(stream_)) != 0 || std::rename(temporary_.c_str(), path_.c_str()) != 0) fail();
+  if (fsync(fileno(stream_)) != 0) fail();
+  if (nameless_ && !give_name(stream_, temporary_)) fail();  // A link cannot replace a file, as a rename does.
+  if (std::rename(temporary_.c_str(), path_.c_str()) != 0) fail();
   temporary_.clear();
 }
 

@@ -31,6 +31,7 @@ class OutputFile {
 
   std::filesystem::path path_;
   std::filesystem::path temporary_;  ///< Empty when writing in place.
+  bool nameless_ = false;  ///< It gets the temporary name only in commit(), so that a kill leaves nothing behind.
   std::FILE* stream_ = nullptr;
 };
 

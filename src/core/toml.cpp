@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <serve/core/error.hpp>
 
@@ -12,21 +12,37 @@
 namespace serve::detail {
 namespace {
 
+/// Just past the string that begins at `start`, or the end of its line if it is cut short there.
+std::size_t end_of_string(std::string_view text, std::size_t start) {
+  const char quote = text[start];
+  const bool multiline = text.substr(start, 3) == std::string(3, quote);
+  const std::string_view delimiter = text.substr(start, multiline ? 3 : 1);
+  for (std::size_t i = start + delimiter.size(); i < text.size(); ++i) {
+    if (text[i] == '\n' && !multiline) return i;
+    if (text[i] == '\\' && quote == '"') {
+      ++i;
+    } else if (text.substr(i).starts_with(delimiter)) {
+      // A string of several lines may end in quotes of its own.
+      return multiline ? text.find_first_not_of(quote, i) : i + 1;
+    }
+  }
+  return text.size();
+}
+
 /// The parser limits the nesting of arrays, but recurses once for each part of a dotted key.
 void check_key_depth(std::string_view text, const std::string& file) {
-  int line = 1;
   int dots = 0;
-  bool quoted = false;
-  for (const char letter : text) {
-    if (letter == '"' || letter == '\'') quoted = !quoted;
-    if (letter == '\n') {
-      ++line;
-      quoted = false;
-      dots = 0;
-    } else if (!quoted && (letter == ',' || letter == '=')) {
-      dots = 0;
-    } else if (!quoted && letter == '.' && ++dots >= max_toml_key_depth) {
+  for (std::size_t i = 0; i < text.size();) {
+    const char letter = text[i];
+    if (letter == '\n' || letter == ',' || letter == '=') dots = 0;
+    if (letter == '.' && ++dots >= max_toml_key_depth) {
+      const auto line = std::ranges::count(text.substr(0, i), '\n') + 1;
       throw InputError(fmt::format("{}:{}: a key has more than {} parts", file, line, max_toml_key_depth));
+    }
+    if (letter == '"' || letter == '\'') {
+      i = end_of_string(text, i);
+    } else {
+      i = letter == '#' ? text.find('\n', i) : i + 1;
     }
   }
 }
