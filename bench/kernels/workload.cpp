@@ -14,9 +14,9 @@ Workload::Workload(const Model& model, const CodecTable& codecs, Backend& backen
       footprint_(footprint(model.shape, codecs, block_size_)),
       context_(context) {
   streamed_bytes_ = static_cast<double>(footprint_.weights);
-  for (const TensorSpec& tensor : tensors_of(model.shape)) {
+  for (const detail::TensorSpec& tensor : detail::tensors_of(model.shape)) {
     if (tensor.role == Role::embedding) {
-      streamed_bytes_ -= nominal_bytes(tensor, codecs);
+      streamed_bytes_ -= detail::nominal_bytes(tensor, codecs);
     } else if (tensor.role) {
       (tensor.role == Role::head ? head_parameters_ : layer_parameters_) += tensor.elements();
     }

@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <serve/backend/cost_model.hpp>
 #include <serve/core/error.hpp>
@@ -54,19 +54,19 @@ struct Weights {
 
 Weights weigh(const ModelShape& shape, const CodecTable& codecs, const DeviceProfile::Arithmetic& rates) {
   Weights weights;
-  for (const TensorSpec& tensor : tensors_of(shape)) {
+  for (const detail::TensorSpec& tensor : detail::tensors_of(shape)) {
     if (!tensor.role) {
       weights.layers.bytes += static_cast<double>(tensor.elements() * sizeof(float));
       continue;
     }
-    const Form form = codec_of(tensor, codecs).lowered().form();
+    const Form form = detail::codec_of(tensor, codecs).lowered().form();
     // A stored matrix counts at its size in the files, and so not at the rate of the fp32 that it may be widened to.
     const bool widened =
-        form == Form::fp32 && tensor.stored && tensor.stored->quantized() && stays_as_stored(tensor, codecs);
+        form == Form::fp32 && tensor.stored && tensor.stored->quantized() && detail::stays_as_stored(tensor, codecs);
     Tensors& outer = tensor.role == Role::head ? weights.head : weights.embedding;
     Tensors& group = tensor.role == Role::head || tensor.role == Role::embedding ? outer : weights.layers;
     const auto add_to = [&](Tensors& sums) {
-      sums.bytes += nominal_bytes(tensor, codecs);
+      sums.bytes += detail::nominal_bytes(tensor, codecs);
       sums.row_seconds += 2.0 * tensor.elements() / rate_of(widened ? Form::generic : form, rates);
       sums.row_values += tensor.dims[0] + tensor.dims[1];
     };

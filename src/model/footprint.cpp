@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <string>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <serve/core/error.hpp>
 #include <serve/model/footprint.hpp>
@@ -50,11 +50,11 @@ Footprint footprint(const ModelShape& shape, const CodecTable& codecs, Tokens bl
   }
   if (shape.mtp && codecs.kv_window()) throw InputError("the MTP head cannot run under a scheme with a KV window");
   Footprint sizes;
-  for (const TensorSpec& tensor : tensors_of(shape)) {
+  for (const detail::TensorSpec& tensor : detail::tensors_of(shape)) {
     sizes.parameters += tensor.elements();
-    const AnyCodec codec = codec_of(tensor, codecs);
+    const AnyCodec codec = detail::codec_of(tensor, codecs);
     const std::int64_t width = tensor.elements() / tensor.dims[0];
-    sizes.weights += nominal_bytes(tensor, codecs);
+    sizes.weights += detail::nominal_bytes(tensor, codecs);
     sizes.lowered_weights += codec.lowered().bytes(tensor.dims[0], width);
   }
   sizes.kv_window = detail::kv_window_bytes(shape, codecs);

@@ -2,11 +2,12 @@
 #include <map>
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <serve/model/tensors.hpp>
 #include <serve/quant/published.hpp>
 
-namespace serve {
+namespace serve::detail {
 namespace {
 
 Codebook stored_codebook(const StoredFormat& stored) {
@@ -37,8 +38,8 @@ AnyCodec exact_codec(const StoredFormat& stored) {
     case Form::split_table4:
       return AnyCodec::packed<SplitTable4Group>(stored_codebook(stored));
     default:
-      if (stored.codes == StoredFormat::Codes::fp8) return detail::PublishedFp8{};
-      return detail::PublishedIntegers{};
+      if (stored.codes == StoredFormat::Codes::fp8) return PublishedFp8{};
+      return PublishedIntegers{};
   }
 }
 
@@ -84,4 +85,4 @@ std::string stored_formats(const ModelShape& shape, const CodecTable& codecs) {
   return fmt::format("{}", fmt::join(parts, ", "));
 }
 
-}  // namespace serve
+}  // namespace serve::detail

@@ -3,7 +3,7 @@
 
 #include <serve/model/tensors.hpp>
 
-namespace serve {
+namespace serve::detail {
 namespace {
 
 /// Lists the tensors of one layer, or of no layer if the prefix is empty.
@@ -52,7 +52,7 @@ std::int64_t TensorSpec::elements() const {
   return std::accumulate(dims.begin(), dims.end(), std::int64_t{1}, std::multiplies{});
 }
 
-std::string detail::layer_prefix(const ModelShape& shape, int layer) {
+std::string layer_prefix(const ModelShape& shape, int layer) {
   return layer < shape.own_layers() ? "layers." + std::to_string(layer) + "." : "mtp.layers.0.";
 }
 
@@ -61,7 +61,7 @@ std::vector<TensorSpec> tensors_of(const ModelShape& shape) {
   const Lister outer{tensors};
   outer.linear("embed_tokens", shape.tied_head ? Role::head : Role::embedding, shape.vocabulary, shape.hidden);
   for (int layer = 0; layer < std::ssize(shape.layers); ++layer) {
-    const Lister list{tensors, detail::layer_prefix(shape, layer), layer};
+    const Lister list{tensors, layer_prefix(shape, layer), layer};
     list.plain("input_layernorm.weight", {shape.hidden});
     if (shape.layers[layer] == Mixer::attention) {
       list_attention(list, shape.attention, shape.hidden);
@@ -88,4 +88,4 @@ std::vector<TensorSpec> tensors_of(const ModelShape& shape) {
   return tensors;
 }
 
-}  // namespace serve
+}  // namespace serve::detail

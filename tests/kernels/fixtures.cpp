@@ -134,7 +134,7 @@ std::vector<float> through(const AnyCodec& codec, std::vector<float> matrix, int
 
 Tensors tensors_for(const ModelShape& shape) {
   Tensors tensors;
-  for (const TensorSpec& tensor : tensors_of(shape)) {
+  for (const detail::TensorSpec& tensor : detail::tensors_of(shape)) {
     std::vector<float>& values = tensors[tensor.name];
     if (!tensor.role) {
       values = detail::synthetic_vector(shape, tensor, 0);

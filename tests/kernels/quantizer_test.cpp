@@ -42,7 +42,7 @@ Tensors calibrated(const Model& model, const CodecTable& codecs, const detail::T
   detail::ThreadPool pool(threads);
   detail::CalibratedLayers layers(model, codecs, windows, pool);
   Tensors tensors;
-  for (const TensorSpec& tensor : tensors_of(model.shape)) {
+  for (const detail::TensorSpec& tensor : detail::tensors_of(model.shape)) {
     std::vector<float>& values = tensors[tensor.name];
     values.resize(tensor.elements());
     if (!detail::CalibratedLayers::covers(tensor)) {
@@ -165,7 +165,7 @@ BOOST_AUTO_TEST_CASE(rescaling_changes_every_matrix_and_no_output) {
     CodecTable codecs = with_quantizer(Lossless{}, rescale);
     codecs.set_weights(Role::delta_rates, Fp32Codec{});  // No quantizer sees these, but they share an input.
     const Tensors after = calibrated(model_with(shape, before), codecs, {counted_tokens(9, 7)});
-    for (const TensorSpec& tensor : tensors_of(shape)) {
+    for (const detail::TensorSpec& tensor : detail::tensors_of(shape)) {
       if (!tensor.role || !detail::CalibratedLayers::covers(tensor)) continue;
       BOOST_TEST((after.at(tensor.name) != before.at(tensor.name)), tensor.name);
     }

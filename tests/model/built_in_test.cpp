@@ -33,7 +33,7 @@ BOOST_AUTO_TEST_CASE(parameters_and_bytes_are_the_published_ones) {
     BOOST_TEST_INFO_SCOPE(published.name);
     const ModelShape shape = open_model(published.name).shape;
     Bytes widened = 0;  // small tensors that the files hold in 16 bits and a back end in 32
-    for (const TensorSpec& tensor : tensors_of(shape)) {
+    for (const detail::TensorSpec& tensor : detail::tensors_of(shape)) {
       const bool stored_wide = tensor.name.ends_with("A_log") || tensor.name.ends_with("linear_attn.norm.weight");
       if (!tensor.role && !stored_wide) widened += 2 * tensor.elements();
     }
@@ -49,7 +49,7 @@ BOOST_AUTO_TEST_CASE(a_built_in_shape_is_synthetic_and_stops_at_the_end_of_a_tur
   const Model model = open_model("qwen3.5-4b");
   BOOST_TEST(model.synthetic());
   BOOST_TEST(model.folder.empty());
-  BOOST_TEST(tensors_of(model.shape).size() == 426);
+  BOOST_TEST(detail::tensors_of(model.shape).size() == 426);
   BOOST_CHECK(model.stop_tokens == std::vector({248044, 248046}));
   BOOST_TEST(model.text_vocabulary == 248077);
 }

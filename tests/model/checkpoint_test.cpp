@@ -69,7 +69,7 @@ BOOST_AUTO_TEST_CASE(every_type_prefix_and_sharding_reads_back) {
     tensors = seeded_tensors(shape, type, prefix);
     const Model model = save_and_open(shards);
     BOOST_CHECK(model.shape == shape);
-    for (const TensorSpec& tensor : tensors_of(shape)) {
+    for (const detail::TensorSpec& tensor : detail::tensors_of(shape)) {
       std::vector<float> expected = tensors.at(prefix + tensor.name).values;
       std::ranges::transform(expected, expected.begin(), round);
       BOOST_CHECK(read(model, tensor.name, 0, tensor.elements()) == expected);

@@ -43,7 +43,7 @@ std::map<std::string, std::vector<float>> weights_as_loaded(const Model& model, 
   const BackendOptions options;
   detail::WeightReader reader(model, codecs, options, pool);
   std::map<std::string, std::vector<float>> weights;
-  for (const TensorSpec& tensor : tensors_of(model.shape)) {
+  for (const detail::TensorSpec& tensor : detail::tensors_of(model.shape)) {
     std::vector<float>& values = weights[tensor.name];
     if (!tensor.role) {
       values = reader.floats(tensor.name);

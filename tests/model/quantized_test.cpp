@@ -114,7 +114,7 @@ BOOST_AUTO_TEST_CASE(a_matrix_takes_a_packed_form_wherever_that_is_exact) {
   };
   for (const auto& [checkpoint, module, format, form] : cases) {
     const Model model = open_model(quantized_path(checkpoint));
-    const StoredFormat& stored = model.shape.stored.at("layers." + std::string(module) + ".weight");
+    const detail::StoredFormat& stored = model.shape.stored.at("layers." + std::string(module) + ".weight");
     BOOST_TEST_INFO_SCOPE(checkpoint << " " << module << " is in form " << static_cast<int>(stored.form));
     BOOST_TEST(stored.name == format);
     BOOST_CHECK(stored.form == form);
@@ -211,7 +211,7 @@ BOOST_AUTO_TEST_CASE(fault_13_a_renamed_retyped_or_misshapen_tensor_is_named) {
         folder.tensors[key] = {"U16", tensor.dims, tensor.bytes};
         BOOST_TEST(folder.is_refused(key + "\" has the type"));
         folder.tensors[key] = {
-            tensor.type, {7}, std::string(7 * tensor.bytes.size() / TensorSpec{"", tensor.dims}.elements(), 0)};
+            tensor.type, {7}, std::string(7 * tensor.bytes.size() / detail::TensorSpec{"", tensor.dims}.elements(), 0)};
         BOOST_TEST(folder.is_refused(key + "\" has the shape [7]"));
       }
       folder.tensors[key] = tensor;

@@ -191,7 +191,7 @@ BOOST_AUTO_TEST_CASE(a_disk_that_refuses_costs_only_the_cache) {
   const rlimit small{.rlim_cur = 50'000, .rlim_max = former.rlim_max};
   const auto former_handler = std::signal(SIGXFSZ, SIG_IGN);
   setrlimit(RLIMIT_FSIZE, &small);
-  for (const TensorSpec& tensor : tensors_of(model.shape)) {
+  for (const detail::TensorSpec& tensor : detail::tensors_of(model.shape)) {
     if (tensor.role) reader.read_matrix(tensor.name, [](int, int, const std::byte*) {});
   }
   const bool loads_under_the_limit = weights_as_loaded(model, counting) == plain;

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <fstream>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <serve/core/random.hpp>
 #include <serve/model/tensors.hpp>
@@ -36,7 +36,7 @@ const std::map<std::string, Layout> layouts = {
     {"qwen3", {"BF16", "model.", 1}},
 };
 
-std::pair<double, double> centre_and_spread(const TensorSpec& tensor, const ModelShape& shape) {
+std::pair<double, double> centre_and_spread(const detail::TensorSpec& tensor, const ModelShape& shape) {
   if (tensor.name.ends_with("A_log")) return {-2.5, 3.5};
   if (tensor.name.ends_with("norm.weight")) {
     const bool zero_centred = shape.family == Family::qwen3_5 && !tensor.name.ends_with("linear_attn.norm.weight");
@@ -48,7 +48,7 @@ std::pair<double, double> centre_and_spread(const TensorSpec& tensor, const Mode
   return {0, gain * std::sqrt(3 / static_cast<double>(tensor.dims[1]))};
 }
 
-std::vector<float> seeded_values(const TensorSpec& tensor, const ModelShape& shape) {
+std::vector<float> seeded_values(const detail::TensorSpec& tensor, const ModelShape& shape) {
   std::uint64_t seed = 0;
   for (const char letter : tensor.name) {
     seed = scramble(seed + letter);
@@ -79,7 +79,7 @@ void write(const fs::path& path, const std::string& bytes) { std::ofstream(path,
 
 TensorMap seeded_tensors(const ModelShape& shape, const std::string& type, const std::string& prefix) {
   TensorMap tensors;
-  for (const TensorSpec& tensor : tensors_of(shape)) {
+  for (const detail::TensorSpec& tensor : detail::tensors_of(shape)) {
     const bool stays_wide = tensor.name.ends_with("A_log") || tensor.name.ends_with("linear_attn.norm.weight");
     const std::string name =
         tensor.name == "lm_head.weight" || tensor.name.starts_with("mtp.") ? tensor.name : prefix + tensor.name;

@@ -73,7 +73,7 @@ struct ModelShape {
   bool mlp_bias = false;
   bool tied_head = false;  ///< The output head is the embedding matrix.
   /// Each matrix of a quantized checkpoint, by its name in tensors_of(). Empty for any other model.
-  std::map<std::string, StoredFormat> stored;
+  std::map<std::string, detail::StoredFormat> stored;
   /// The last of `layers` is the MTP head's. It keeps keys and values like any other, but runs apart. See with_mtp().
   bool mtp = false;
 

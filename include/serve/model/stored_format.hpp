@@ -5,7 +5,7 @@
 #include <serve/core/types.hpp>
 #include <serve/quant/forms.hpp>
 
-namespace serve {
+namespace serve::detail {
 
 /// How a quantized checkpoint stores one matrix, and what holds the same numbers in memory.
 struct StoredFormat {
@@ -26,4 +26,4 @@ struct StoredFormat {
   bool operator==(const StoredFormat&) const = default;
 };
 
-}  // namespace serve
+}  // namespace serve::detail

@@ -8,7 +8,7 @@
 #include <serve/model/shape.hpp>
 #include <serve/quant/codec_table.hpp>
 
-namespace serve {
+namespace serve::detail {
 
 struct TensorSpec {
   /// As in a checkpoint, less the prefix: `embed_tokens.weight`, `layers.3.mlp.up_proj.weight`, `lm_head.weight`.
@@ -23,10 +23,8 @@ struct TensorSpec {
 
 std::vector<TensorSpec> tensors_of(const ModelShape& shape);
 
-namespace detail {
 /// What the names of a layer's tensors begin with.
 std::string layer_prefix(const ModelShape& shape, int layer);
-}  // namespace detail
 
 /// Whether a matrix stays as a quantized checkpoint has it. One that is stored quantized is never rounded again, and
 /// can only be widened to fp32. One that is stored in floats takes the table's codec, unless that is bf16, the default.
@@ -41,4 +39,4 @@ Bytes nominal_bytes(const TensorSpec& tensor, const CodecTable& codecs);
 /// The quantized formats of a checkpoint in words, with how they are held; empty if it has none.
 std::string stored_formats(const ModelShape& shape, const CodecTable& codecs);
 
-}  // namespace serve
+}  // namespace serve::detail
