@@ -1,6 +1,6 @@
 // What `./dev demo` runs: one small workload on the full Qwen3.5-4B shape, under two schedulers, on this processor.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <serve/engine.hpp>
 #include <serve/policies/cache/none.hpp>

@@ -1,4 +1,4 @@
-serve_add_cuda_objects(bench_gpu_kernels read_memory.cu)
+_serve_add_cuda_objects(bench_gpu_kernels read_memory.cu)
 add_executable(bench_gpu main.cpp limits.cpp ../kernels/workload.cpp $<TARGET_OBJECTS:bench_gpu_kernels>)
 target_compile_options(bench_gpu PRIVATE ${serve_cold_code})
 target_include_directories(bench_gpu PRIVATE ${PROJECT_SOURCE_DIR})

@@ -4,7 +4,7 @@
 #include <cstdio>
 
 #include <CLI/CLI.hpp>
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <serve/study/catalogue.hpp>
 

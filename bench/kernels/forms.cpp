@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <ctime>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <serve/policies/quant/fp16.hpp>
 #include <serve/policies/quant/int4.hpp>

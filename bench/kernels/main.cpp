@@ -6,7 +6,7 @@
 #include <map>
 
 #include <CLI/CLI.hpp>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
 #include <serve/core/error.hpp>

@@ -1,5 +1,5 @@
 // fit_a10g_vllm [FILE]: fits the profile again, writes it to FILE, and compares it with every published run.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "bench/simulator/published.hpp"
 #include "src/core/files.hpp"

@@ -1,7 +1,7 @@
 #include "kernels/cuda/blas.hpp"
 
 #include <cublas_v2.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <serve/core/error.hpp>
 

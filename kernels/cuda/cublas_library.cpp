@@ -1,7 +1,7 @@
 // Finds cuBLAS. It is a source of its own so that the tests' emulation can take its place.
 
 #include <dlfcn.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "kernels/cuda/blas.hpp"
 #include "kernels/cuda/refusals.hpp"

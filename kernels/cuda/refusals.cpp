@@ -3,7 +3,7 @@
 #include <cstdlib>
 
 #include <cxxabi.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <serve/core/error.hpp>
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "kernels/host/memory.hpp"
 #include "src/core/build_identity.hpp"

@@ -1,6 +1,6 @@
 #include "kernels/host/kv_store.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <serve/core/error.hpp>
 #include <serve/model/footprint.hpp>

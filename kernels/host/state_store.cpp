@@ -3,7 +3,7 @@
 #include <cstring>
 #include <string_view>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <serve/core/error.hpp>
 #include <serve/model/weights.hpp>

@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <functional>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <serve/backend/profile.hpp>
 #include <serve/core/error.hpp>

@@ -1,6 +1,6 @@
 #include <utility>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <serve/backend/cost_model.hpp>
 #include <serve/backend/sim.hpp>

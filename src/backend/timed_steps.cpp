@@ -1,5 +1,5 @@
 // Reads the times of a step log back.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <serve/backend/calibration.hpp>
 #include <serve/core/error.hpp>

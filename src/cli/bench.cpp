@@ -1,6 +1,6 @@
 #include "src/study/bench.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "src/cli/command.hpp"
 #include "src/cli/terminal.hpp"

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "src/cli/command.hpp"
 #include "src/cli/terminal.hpp"

@@ -1,6 +1,6 @@
 #include "src/study/eval.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "src/cli/command.hpp"
 #include "src/cli/terminal.hpp"

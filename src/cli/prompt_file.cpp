@@ -1,6 +1,7 @@
 #include "src/cli/prompt_file.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "src/cli/terminal.hpp"
 #include "src/cli/text_model.hpp"

@@ -2,7 +2,7 @@
 #include <csignal>
 #include <cstdlib>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "src/cli/command.hpp"
 #include "src/cli/terminal.hpp"

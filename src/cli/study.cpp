@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "src/cli/command.hpp"
 #include "src/cli/study_printing.hpp"

@@ -1,6 +1,6 @@
 #include "src/cli/study_printing.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "src/cli/terminal.hpp"
 #include "src/core/words.hpp"

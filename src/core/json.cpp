@@ -1,6 +1,6 @@
 #include "src/core/json.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <serve/core/error.hpp>
 

@@ -2,7 +2,7 @@
 #include <chrono>
 #include <cmath>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <serve/core/error.hpp>
 #include <serve/core/random.hpp>

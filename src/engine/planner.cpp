@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <chrono>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <serve/policies/cache/branch_point.hpp>
 #include <serve/policies/cache/prompt_end.hpp>

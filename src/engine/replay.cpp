@@ -1,4 +1,4 @@
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <serve/backend/profile.hpp>
 #include <serve/core/error.hpp>

@@ -7,7 +7,7 @@
 #include <array>
 #include <set>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "src/core/json.hpp"
 #include "src/core/words.hpp"

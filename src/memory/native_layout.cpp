@@ -4,7 +4,7 @@
 #include <chrono>
 #include <map>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <serve/core/error.hpp>
 #include <serve/memory/layout.hpp>

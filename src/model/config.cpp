@@ -1,7 +1,7 @@
 // A field that may be left out takes the default that transformers gives it.
 #include "src/model/config.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "src/model/fields.hpp"
 #include "src/model/quantization_config.hpp"

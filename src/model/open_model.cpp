@@ -1,5 +1,5 @@
 // From what the user calls a model to the model.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <serve/core/error.hpp>
 #include <serve/model/model.hpp>

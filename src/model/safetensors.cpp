@@ -7,7 +7,7 @@
 #include <cstring>
 #include <thread>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/stat.h>
 #include <unistd.h>
 

@@ -8,6 +8,7 @@
 #include <set>
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <serve/core/error.hpp>
 #include <serve/model/tensors.hpp>

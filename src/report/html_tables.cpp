@@ -2,7 +2,7 @@
 #include <cmath>
 #include <numeric>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "src/report/html.hpp"
 #include "src/report/markup.hpp"

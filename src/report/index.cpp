@@ -2,7 +2,7 @@
 
 #include <cctype>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "src/core/files.hpp"
 #include "src/report/html.hpp"

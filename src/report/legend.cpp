@@ -1,6 +1,6 @@
 #include "src/report/legend.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "src/core/words.hpp"
 #include "src/report/wording.hpp"

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "src/core/words.hpp"
 #include "src/report/wording.hpp"

@@ -6,6 +6,7 @@
 #include <ranges>
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "src/report/wording.hpp"
 #include "src/sweep/run_file.hpp"

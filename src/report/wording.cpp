@@ -4,7 +4,7 @@
 #include <cctype>
 #include <map>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "src/core/flags.hpp"
 #include "src/core/words.hpp"

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <numeric>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <serve/core/random.hpp>
 #include <serve/policy/by_score.hpp>

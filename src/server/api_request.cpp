@@ -4,6 +4,7 @@
 #include <limits>
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "src/engine/intake.hpp"
 #include "src/server/api_error.hpp"

@@ -1,6 +1,6 @@
 #include "src/server/chat_request.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace serve::detail {
 namespace {

@@ -7,7 +7,7 @@
 #include <cstring>
 #include <optional>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <httplib.h>
 #include <openssl/crypto.h>
 
@@ -31,9 +31,14 @@ class LibraryStream final : public httplib::Stream {
   socket_t socket() const override { return INVALID_SOCKET; }
   void get_remote_ip_and_port(std::string& /*ip*/, int& /*port*/) const override {}
   void get_local_ip_and_port(std::string& /*ip*/, int& /*port*/) const override {}
-  // Reading and writing wait by themselves.
-  bool is_readable() const override { return true; }
-  bool is_writable() const override { return true; }
+  // Reading and writing wait by themselves. Each release of the library declares some of these, so none says
+  // `override`. NOLINTBEGIN(modernize-use-override)
+  bool is_readable() const { return true; }
+  bool is_writable() const { return true; }
+  bool wait_readable() const { return true; }
+  bool wait_writable() const { return true; }
+  time_t duration() const { return 0; }
+  // NOLINTEND(modernize-use-override)
 
  private:
   Connection* connection_;

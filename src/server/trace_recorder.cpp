@@ -3,6 +3,7 @@
 #include <random>
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "src/core/json.hpp"
 #include "src/hub/checksum.hpp"

@@ -1,6 +1,7 @@
 #include "src/server/vocabulary.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <serve/core/error.hpp>
 #include <serve/core/random.hpp>

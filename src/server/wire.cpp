@@ -4,7 +4,7 @@
 #include <chrono>
 #include <random>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "src/server/generation.hpp"
 #include "src/text/utf8.hpp"

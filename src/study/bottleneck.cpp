@@ -4,7 +4,7 @@
 #include <array>
 #include <numeric>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <serve/study/metrics.hpp>
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "src/core/words.hpp"
 #include "src/study/eval_engines.hpp"

@@ -1,6 +1,6 @@
 #include "src/study/eval_text.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "src/core/files.hpp"
 #include "src/core/words.hpp"

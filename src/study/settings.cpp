@@ -4,6 +4,7 @@
 #include <array>
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "src/core/words.hpp"
 #include "src/workload/flags.hpp"

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <map>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "src/core/words.hpp"
 #include "src/sweep/formula.hpp"

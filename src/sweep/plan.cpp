@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "src/core/words.hpp"
 #include "src/sweep/published_table.hpp"

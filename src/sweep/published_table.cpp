@@ -6,7 +6,7 @@
 #include <map>
 #include <set>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "src/core/words.hpp"
 #include "src/workload/trace/sheet.hpp"

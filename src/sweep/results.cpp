@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "src/core/words.hpp"
 #include "src/sweep/run_file.hpp"

@@ -1,6 +1,6 @@
 #include "src/sweep/run_file.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "src/core/files.hpp"
 #include "src/core/json.hpp"

@@ -4,6 +4,7 @@
 #include <set>
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <serve/backend/profile.hpp>
 #include <serve/core/error.hpp>

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <ostream>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "src/testing/codec_checks.hpp"
 #include "src/testing/rig.hpp"

@@ -1,6 +1,6 @@
 #include "src/testing/trial.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace serve::detail {
 namespace {

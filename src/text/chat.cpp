@@ -3,6 +3,7 @@
 #include <vector>
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <serve/core/error.hpp>
 #include <serve/text/chat.hpp>

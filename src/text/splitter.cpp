@@ -6,7 +6,7 @@
 #include <string>
 
 #define PCRE2_CODE_UNIT_WIDTH 8
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <pcre2.h>
 
 #include <serve/core/error.hpp>

@@ -1,6 +1,6 @@
 // Whole models through the engine, against transformers, `reference` and `cpu`.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "tests/cuda/free_form.hpp"
 #include "tests/cuda/twins.hpp"

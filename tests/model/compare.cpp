@@ -1,6 +1,6 @@
 #include "tests/model/compare.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace serve::test {
 

@@ -1,6 +1,7 @@
 #include "tests/policies/paper.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "examples/policies/scheduler/cheapest_victim.hpp"
 #include "examples/policies/scheduler/pin_tool_calls.hpp"

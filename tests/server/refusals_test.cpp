@@ -2,7 +2,7 @@
 #include <list>
 #include <random>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "tests/server/rig.hpp"
 

@@ -1,5 +1,5 @@
 // `servelab reproduce` and `servelab compare`.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "src/core/files.hpp"
 #include "src/core/json.hpp"

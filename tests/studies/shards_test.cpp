@@ -2,7 +2,7 @@
 #include <future>
 #include <set>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "tests/studies/study_folder.hpp"
 

@@ -3,7 +3,7 @@
 #include <cstdlib>
 #include <set>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "tests/hub/mock_server.hpp"
 #include "tests/workload/helpers.hpp"

@@ -1,5 +1,5 @@
 // Traces as people save them, and with the mistakes that they make.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <serve/core/error.hpp>
 

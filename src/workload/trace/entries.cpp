@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "src/workload/trace/times.hpp"
 #include "src/workload/trace/value.hpp"

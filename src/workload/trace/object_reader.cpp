@@ -4,7 +4,7 @@
 #include <functional>
 #include <map>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <serve/core/error.hpp>
 
