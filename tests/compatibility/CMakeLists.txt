@@ -1,0 +1,6 @@
+# It sees only what an installed package offers.
+add_executable(user_program user_program.cpp)
+target_compile_options(user_program PRIVATE ${serve_cold_code})
+target_link_libraries(user_program PRIVATE serve::serve serve::policies serve::program serve::testing)
+add_test(NAME compatibility.user_program COMMAND user_program ${PROJECT_SOURCE_DIR}/tests/data/tiny-qwen3.5)
+set_tests_properties(compatibility.user_program PROPERTIES LABELS compatibility TIMEOUT 300)
