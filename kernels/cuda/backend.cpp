@@ -14,6 +14,7 @@
 #include "kernels/cuda/kv_editor.hpp"
 #include "kernels/cuda/planner.hpp"
 #include "kernels/cuda/refusals.hpp"
+#include "kernels/host/batch_checks.hpp"
 #include "kernels/host/host_context.hpp"
 #include "kernels/host/mtp_passes.hpp"
 #include "src/backend/sampler.hpp"

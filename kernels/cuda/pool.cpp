@@ -9,8 +9,8 @@
 #include <serve/model/footprint.hpp>
 
 #include "kernels/cuda/refusals.hpp"
+#include "kernels/host/batch_checks.hpp"
 #include "kernels/host/memory.hpp"
-#include "kernels/host/state_store.hpp"
 
 namespace serve::detail::gpu {
 namespace {

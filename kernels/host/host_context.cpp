@@ -5,6 +5,7 @@
 #include <serve/core/error.hpp>
 #include <serve/model/footprint.hpp>
 
+#include "kernels/host/batch_checks.hpp"
 #include "src/core/machine.hpp"
 
 namespace serve::detail {
@@ -31,22 +32,6 @@ int threads_to_use(int requested) {
         fmt::format("cannot run on {} threads; choose from 1 to {}, or 0 for every core", requested, most));
   }
   return requested > 0 ? requested : usable_cores();
-}
-
-void check_tokens(const Segment& segment, const ModelShape& shape) {
-  if (segment.start < 0 || segment.count < 1 || std::ssize(segment.tokens) != segment.count) {
-    throw Error(
-        fmt::format("a segment of {} tokens at {} has {} ids", segment.count, segment.start, segment.tokens.size()));
-  }
-  if (segment.drafts < 0 || segment.drafts >= segment.count || (segment.drafts > 0 && !segment.order.sampling)) {
-    throw Error(fmt::format("{} guesses cannot be judged in a segment of {} tokens", segment.drafts, segment.count));
-  }
-  if (segment.drafts_from_mtp && !shape.mtp) throw Error("guesses were left to an MTP head that is not loaded");
-  const auto check = [&](TokenId token) {
-    if (token < 0 || token >= shape.vocabulary) throw Error(fmt::format("token {} is not in the vocabulary", token));
-  };
-  std::ranges::for_each(segment.tokens, check);
-  check(segment.next_token);
 }
 
 HostContext::HostContext(ModelShape model_shape, CodecTable codec_table, int thread_count, int state_strip)

@@ -16,8 +16,6 @@ namespace serve::detail {
 
 /// For BackendOptions::threads. Throws InputError if it is out of range.
 int threads_to_use(int requested);
-/// Throws Error unless the segment has as many ids as it says, all in the vocabulary.
-void check_tokens(const Segment& segment, const ModelShape& shape);
 
 struct HostContext {
   /// `state_strip` is as StateFormat takes it. Throws InputError for a codec that cannot be used where it is put.

@@ -5,7 +5,7 @@
 #include <serve/core/error.hpp>
 #include <serve/model/footprint.hpp>
 
-#include "kernels/host/state_store.hpp"
+#include "kernels/host/batch_checks.hpp"
 
 namespace serve::detail {
 

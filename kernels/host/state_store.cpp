@@ -1,12 +1,10 @@
 #include "kernels/host/state_store.hpp"
 
 #include <cstring>
-#include <string_view>
 
-#include <fmt/format.h>
-
-#include <serve/core/error.hpp>
 #include <serve/model/weights.hpp>
+
+#include "kernels/host/batch_checks.hpp"
 
 namespace serve::detail {
 namespace {
@@ -14,16 +12,6 @@ namespace {
 bool is_plain(Form form) { return form == Form::fp32 || form == Form::bf16; }
 
 }  // namespace
-
-void check_reserved(std::string_view kind, int id, std::int64_t count) {
-  if (id < 0 || id >= count) throw Error(fmt::format("{} {} is not among the {} reserved", kind, id, count));
-}
-
-void check_reserved(const StateUse& use, std::int64_t slots, std::int64_t saved_states) {
-  check_reserved("slot", number(use.slot), slots);
-  if (use.restore) check_reserved("saved state", number(*use.restore), saved_states);
-  if (use.save) check_reserved("saved state", number(*use.save), saved_states);
-}
 
 StateFormat::StateFormat(const DeltaNetShape& shape, AnyCodec codec, int strip)
     : codec_(std::move(codec)),

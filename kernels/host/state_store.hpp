@@ -1,7 +1,6 @@
 #pragma once
 // Where recurrent states lie in host memory, and how one is cleared, saved and restored.
 
-#include <string_view>
 #include <vector>
 
 #include <serve/backend/backend.hpp>
@@ -9,10 +8,6 @@
 #include "kernels/host/memory.hpp"
 
 namespace serve::detail {
-
-/// These throw Error for an id that is not below its count.
-void check_reserved(std::string_view kind, int id, std::int64_t count);
-void check_reserved(const StateUse& use, std::int64_t slots, std::int64_t saved_states);
 
 /// How one value head's key_size x value_size matrix is stored.
 class StateFormat {
