@@ -5,6 +5,9 @@
 namespace serve::detail {
 namespace {
 
+/// How far ahead inputs are prefetched. A head reads down a column, which the processor does not foresee.
+constexpr int tokens_ahead = 4;
+
 /// Scales to length `length`. The epsilon is inside the root, and is no field of the config.
 void to_length(const InstructionSet& set, float length, int size, float* values) {
   set.scale(values, length / std::sqrt(set.sum_of_squares(values, size) + 1e-6F), nullptr, size, values);
@@ -57,7 +60,7 @@ void DeltaNet::run(const Pass& pass, const Call& call) {
     for (int token = 0; call.inputs.gates.count > 0 && token < piece.count; ++token) {
       float* values = tokens.values[token];
       const int row = piece.row + token;
-      ask_for(call.inputs.gates[std::min(row + 4, piece.row + piece.count - 1)] + head * size, size);
+      prefetch_floats(call.inputs.gates[std::min(row + tokens_ahead, piece.row + piece.count - 1)] + head * size, size);
       rms_norm(set_, values, call.norm, context_.shape.norm_epsilon, values);
       set_.multiply_by_silu(values, call.inputs.gates[row] + head * size, size, call.output[row] + head * size);
     }
@@ -97,7 +100,6 @@ void DeltaNet::round_inputs(const Pass& pass, const Call& call) {
 DeltaNet::HeadTokens DeltaNet::convolve(const Call& call, const Piece& piece, const Rows& window, int head,
                                         Workspace& workspace) const {
   const int key_size = shape_.key_size;
-  constexpr int tokens_ahead = 4;  // A head reads down a column, which the processor does not foresee.
   const int first_query = head / (shape_.value_heads / shape_.key_heads) * key_size;
   const Rows all = workspace.tokens.rows(piece.count, padded_size_ + 2 * key_size + 2);
   const HeadTokens tokens{all.columns(0, padded_size_), all.columns(padded_size_, key_size),
@@ -108,7 +110,7 @@ DeltaNet::HeadTokens DeltaNet::convolve(const Call& call, const Piece& piece, co
   }
   for (int token = 0; token < piece.count; ++token) {
     const auto channels = [&](int first, int count, float* output) {
-      ask_for(inputs[window.count + std::min(token + tokens_ahead, piece.count - 1)] + first, count);
+      prefetch_floats(inputs[window.count + std::min(token + tokens_ahead, piece.count - 1)] + first, count);
       set_.convolve(inputs + token, call.taps.data(), shape_.conv_taps, window.width, first, count, output);
     };
     channels(first_query, key_size, tokens.queries[token]);

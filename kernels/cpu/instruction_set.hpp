@@ -70,7 +70,7 @@ struct Product {
 /// `panel_stride` bytes from those of the next. It gives the bits that widening the panel first would give.
 struct FrameProduct : Product {
   const std::byte* upper_half = nullptr;  ///< `panel` has the lower.
-  std::ptrdiff_t ahead = 0;               ///< It asks for the memory so many bytes past each read.
+  std::ptrdiff_t ahead = 0;               ///< It prefetches so many bytes past each read.
 };
 
 /// The matrix product for one form of weights.
@@ -123,7 +123,7 @@ struct InstructionSet {
   void (*scale)(const float* input, float scale, const float* factors, int count, float* output) = nullptr;
   void (*multiply_by_silu)(const float* input, const float* gates, int count, float* output) = nullptr;
   void (*multiply_by_sigmoid)(const float* input, const float* gates, int count, float* output) = nullptr;
-  /// bf16 to fp32, from rows that are `input_stride` bytes apart. It asks for the memory `ahead` bytes past each read.
+  /// bf16 to fp32, from rows that are `input_stride` bytes apart. It prefetches `ahead` bytes past each read.
   void (*widen)(const std::byte* input, std::ptrdiff_t input_stride, Rows output, std::ptrdiff_t ahead) = nullptr;
   /// fp32 to bf16, exactly as BFloat16::from rounds.
   void (*narrow)(const float* input, int count, std::byte* output) = nullptr;

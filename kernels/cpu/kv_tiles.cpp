@@ -76,7 +76,7 @@ bool KvTiles::multiplies_in_place(const AnyCodec& codec, const Rows& queries) co
   return codec.form() == Form::bf16 && queries.count <= most_queries_in_place && !context_.windows.enabled();
 }
 
-/// One panel of keys. Meanwhile it asks for the values of the same frames.
+/// One panel of keys. Meanwhile it prefetches the values of the same frames.
 void KvTiles::score_in_place(const VisibleTokens& tokens, Tokens first, const Rows& queries, const Rows& scores) const {
   const int half = set_.panel_width / 2;
   const KvPlace lower = place(tokens, first);
@@ -89,7 +89,7 @@ void KvTiles::score_in_place(const VisibleTokens& tokens, Tokens first, const Ro
   set_.multiply_frames(product);
 }
 
-/// Frame by frame. Meanwhile it asks for the keys of the next tile.
+/// Frame by frame. Meanwhile it prefetches the keys of the next tile.
 void KvTiles::add_in_place(const VisibleTokens& tokens, Tokens first, const Rows& weights, const Rows& sums) const {
   const int panel = set_.panel_width;
   const Bytes row_bytes = size_ * Bytes{sizeof(BFloat16)};

@@ -21,7 +21,7 @@ inline void copy_rows(const Rows& from, const Rows& to) {
   }
 }
 
-inline void ask_for(const float* values, int count) {
+inline void prefetch_floats(const float* values, int count) {
   for (int i = 0; i < count; i += cache_line / sizeof(float)) {
     __builtin_prefetch(values + i);
   }

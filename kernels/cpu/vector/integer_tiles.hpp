@@ -25,9 +25,9 @@ struct IntegerTiles {
   static constexpr int steps = group_size / 4 / parts;  ///< Of a part.
   static constexpr int scale_bytes = V::panel_width * sizeof(Float16);
 
-  static void multiply_without_asking(const Product& product) { multiply<most_tokens, false>(product); }
+  static void multiply_without_prefetch(const Product& product) { multiply<most_tokens, false>(product); }
 
-  template <int Tokens, bool AsksAhead = true>
+  template <int Tokens, bool Prefetches = true>
   static void multiply(const Product product) {
     TileSums<Isa, Tokens> sums(product);
     Groups groups(product);
@@ -39,8 +39,8 @@ struct IntegerTiles {
       for (int part = 0; part < parts; ++part) {
         Ints exact[Tokens][vectors];
         start_sums(inputs, product.input_stride, part, exact);
-        add_codes<AsksAhead>(inputs, product.input_stride, panel + (affine || split ? 2 : 1) * scale_bytes, part,
-                             entries, groups, exact);
+        add_codes<Prefetches>(inputs, product.input_stride, panel + (affine || split ? 2 : 1) * scale_bytes, part,
+                              entries, groups, exact);
         scale_sums(inputs, product.input_stride, panel + part * scale_bytes, exact, sums);
       }
     }
@@ -83,13 +83,13 @@ struct IntegerTiles {
     }
   }
 
-  template <bool AsksAhead, int Tokens>
+  template <bool Prefetches, int Tokens>
   [[gnu::always_inline]] static void add_codes(const std::byte* inputs, std::ptrdiff_t stride, const std::byte* codes,
                                                int part, Words entries, Groups& groups,
                                                Ints (&exact)[Tokens][vectors]) {
 #pragma GCC unroll 8
     for (int step = part * steps; step < (part + 1) * steps; ++step) {
-      if constexpr (AsksAhead) groups.template ask_ahead<parts * steps>(step);
+      if constexpr (Prefetches) groups.template prefetch<parts * steps>(step);
       Words weights[vectors];
       for (int v = 0; v < vectors; ++v) {
         weights[v] = weights_at(codes, step, v, entries);

@@ -44,9 +44,9 @@ struct TileSums {
   }
 };
 
-/// Gives a panel's groups in order of depth, from its two streams by turns, and asks for weights before they are
-/// needed. A tile that is alone asks for its own. Several tiles each ask for a share of the next panel, which the same
-/// thread nearly always takes next: so memory works all the time, and not only during a panel's first tile.
+/// Gives a panel's groups in order of depth, from its two streams by turns, and prefetches weights. A tile that is
+/// alone prefetches its own. Several tiles each prefetch a share of the next panel, which the same thread nearly always
+/// takes next: so memory works all the time, and not only during a panel's first tile.
 template <class Isa, int GroupBytes>
 class PanelGroups {
  public:
@@ -61,17 +61,17 @@ class PanelGroups {
     const std::byte* group = current_;
     current_ = other_;
     other_ = group + GroupBytes;
-    asked_ = ahead_ - GroupBytes;
+    next_line_ = ahead_ - GroupBytes;
     ahead_ += (lines * step_ - GroupBytes) / 2;  // Half, as the streams alternate.
     return group;
   }
 
   /// Call it once for each of the group's `Parts`, as a burst of requests would stall the products behind it.
   template <int Parts>
-  [[gnu::always_inline]] void ask_ahead(int part) {
+  [[gnu::always_inline]] void prefetch(int part) {
     const int count = lines % Parts == 0 ? lines / Parts : lines * (part + 1) / Parts - lines * part / Parts;
-    for (int line = 0; line < count; ++line, asked_ += step_) {
-      Simd<Isa>::prefetch(other_, asked_);
+    for (int line = 0; line < count; ++line, next_line_ += step_) {
+      Simd<Isa>::prefetch(other_, next_line_);
     }
   }
 
@@ -82,7 +82,7 @@ class PanelGroups {
   const std::byte* other_;
   std::ptrdiff_t step_ = 0;  ///< From one request to the next. With several tiles, most ask for a line again.
   std::ptrdiff_t ahead_ = 0;
-  std::ptrdiff_t asked_ = 0;
+  std::ptrdiff_t next_line_ = 0;
 };
 
 template <class Isa>
@@ -157,7 +157,7 @@ struct Bf16Tiles {
       const std::byte* panel = groups.next();
 #pragma GCC unroll 2
       for (int i = 0; i < group_size; i += 2, panel += pair_bytes, inputs += 2 * input_bytes) {
-        groups.template ask_ahead<group_size / 2>(i / 2);
+        groups.template prefetch<group_size / 2>(i / 2);
         if constexpr (V::multiplies_bf16) {
           add_pairs(inputs, product.input_stride, panel, sums);
         } else {
@@ -210,7 +210,7 @@ struct Fp16Tiles {
     for (int first = 0; first < product.depth; first += group_size) {
       const std::byte* panel = groups.next();
       for (int i = 0; i < group_size; ++i, panel += input_bytes, inputs += sizeof(float)) {
-        groups.template ask_ahead<group_size>(i);
+        groups.template prefetch<group_size>(i);
         typename V::Floats weights[V::panel_vectors];
         for (int v = 0; v < V::panel_vectors; ++v) {
           weights[v] = V::from_float16(V::template load<typename V::HalfWords>(panel + v * V::lanes * sizeof(Float16)));
@@ -242,10 +242,10 @@ void multiply_panel(const AnyProduct& product) {
     tile.sums += tokens * tile.sum_stride;
     left -= tokens;
   };
-  if constexpr (requires { Tiles::multiply_without_asking(tile); }) {
-    // The last few tiles last long enough to fetch a panel, and asking costs the others 3%.
-    for (constexpr int asking_tiles = 8; left > asking_tiles * Tiles::most_tokens; pass(Tiles::most_tokens)) {
-      Tiles::multiply_without_asking(tile);
+  if constexpr (requires { Tiles::multiply_without_prefetch(tile); }) {
+    // The last few tiles last long enough to fetch a panel, and prefetching costs the others 3%.
+    for (constexpr int prefetching_tiles = 8; left > prefetching_tiles * Tiles::most_tokens; pass(Tiles::most_tokens)) {
+      Tiles::multiply_without_prefetch(tile);
     }
   }
   tile.tiles = (left + Tiles::most_tokens - 1) / Tiles::most_tokens;
