@@ -169,7 +169,7 @@ void Attention::run(const Call& call, const Task& task, Workspace& workspace) co
   finish(call, job, whole, workspace);
 }
 
-void Attention::shape_query(const Call& call, const Job& job, int query, float* output) const {
+void Attention::write_rotated_query(const Call& call, const Job& job, int query, float* output) const {
   const int size = shape_.head_size;
   const int row = job.row + query / group_;
   const int head = job.seen.kv_head * group_ + query % group_;
@@ -182,7 +182,7 @@ Rows Attention::gather_queries(const Call& call, const Job& job, Workspace& work
   const int size = shape_.head_size;
   const Rows queries = workspace.queries.rows(job.tokens * group_, size);
   for (int query = 0; query < queries.count; ++query) {
-    shape_query(call, job, query, queries[query]);
+    write_rotated_query(call, job, query, queries[query]);
     set_.scale(queries[query], 1 / std::sqrt(static_cast<float>(size)), nullptr, size, queries[query]);
   }
   return queries;
@@ -225,7 +225,7 @@ void Attention::report(const Watch& watch, const Call& call, const Job& job, con
   for (int query = 0; query < whole.sums.count; ++query) {
     if (position + query / group_ < watch.queries.from) continue;
     float* row = watch.queries.at(job.seen.lane / shape_.kv_heads, position + query / group_);
-    shape_query(call, job, query, row + (job.seen.kv_head * group_ + query % group_) * shape_.head_size);
+    write_rotated_query(call, job, query, row + (job.seen.kv_head * group_ + query % group_) * shape_.head_size);
   }
   if (watch.attention.empty()) return;
   const Rows queries = gather_queries(call, job, workspace);

@@ -78,7 +78,7 @@ class Attention {
   Partial take(PartialBuffer& buffer, int queries) const;
   Partial shared_partial(const Job& job, int split) const;
   void run(const Call& call, const Task& task, Workspace& workspace) const;
-  void shape_query(const Call& call, const Job& job, int query, float* output) const;
+  void write_rotated_query(const Call& call, const Job& job, int query, float* output) const;
   Rows gather_queries(const Call& call, const Job& job, Workspace& workspace) const;
   void run_split(const Job& job, int split, const Rows& queries, const Partial& partial, Workspace& workspace) const;
   void finish(const Call& call, const Job& job, const Partial& whole, Workspace& workspace) const;

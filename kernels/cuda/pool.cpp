@@ -114,14 +114,14 @@ Pool::Pool(const ModelShape& shape, const CodecTable& codecs, const PoolExtent& 
   state_layers_ = Memory::copy_of(layers.data(), std::ssize(layers) * Bytes{sizeof(int)});
 }
 
-void Pool::make(Stream& stream, const std::vector<Move>& moves) {
+void Pool::carry_out(Stream& stream, const std::vector<Move>& moves) {
   for (const Move& move : moves) {
     stream.copy(memory_.data() + move.to, memory_.data() + move.from, move.size);
   }
 }
 
 void Pool::settle(Stream& stream, const Vacated& vacated, std::span<const PageId> pages) {
-  make(stream, arena_.settle(vacated, pages));
+  carry_out(stream, arena_.settle(vacated, pages));
 }
 
 void Pool::begin_step(Stream& stream, const Batch& batch) {
@@ -129,7 +129,7 @@ void Pool::begin_step(Stream& stream, const Batch& batch) {
     host_twin_.check(segment);
     if (format_.strides.slot > 0) check_reserved(segment.state, extent_.slots, extent_.saved_states);
   }
-  make(stream, arena_.settle(batch));
+  carry_out(stream, arena_.settle(batch));
   for (const Segment& segment : batch.segments) {
     const StateUse& use = segment.state;
     if (format_.strides.slot == 0 || !use.admitted || !use.restore) continue;

@@ -77,7 +77,7 @@ class Pool {
   }
 
  private:
-  void make(Stream& stream, const std::vector<Move>& moves);
+  void carry_out(Stream& stream, const std::vector<Move>& moves);
   void copy_state(Stream& stream, std::byte* to, const StateFormat& to_format, std::byte* from,
                   const StateFormat& from_format, Tokens position);
 

@@ -9,10 +9,10 @@ namespace serve::detail::gpu {
 inline constexpr int store_warps = 4;
 
 /// A warp's norm and rotation of one head. The constructor gets ready all that does not depend on the kernel before.
-class HeadShaper {
+class NormAndRotation {
  public:
   /// `norm` may be null. The angle is rounded to fp32 first, as Rotary explains.
-  __device__ HeadShaper(const Attention& attention, const float* norm, int rotary_size, int position)
+  __device__ NormAndRotation(const Attention& attention, const float* norm, int rotary_size, int position)
       : attention_(attention), normalises_(norm != nullptr), turned_pairs_(rotary_size / 2) {
 #pragma unroll
     for (int i = 0; i < each; ++i) {
@@ -23,7 +23,7 @@ class HeadShaper {
   }
 
   /// Leaves the head in `head`, which is the warp's own, ready for all lanes to read.
-  __device__ void shape(const BFloat16* input, float* head) const {
+  __device__ void apply(const BFloat16* input, float* head) const {
     float2 values[each];
     float squares = 0;
 #pragma unroll
@@ -84,8 +84,8 @@ __device__ inline KeyPlace place_of_key(const Attention& attention, const RowPla
 
 /// By one warp: encodes the band of tokens that ends at `place`. `value(token in the band, channel)` has them.
 template <Codec C, class Value>
-__device__ void write_band(const Attention& attention, Half half, const C& codec, const KeyPlace& place, int head,
-                           const Value& value) {
+__device__ void write_band(const Attention& attention, KeysOrValues half, const C& codec, const KeyPlace& place,
+                           int head, const Value& value) {
   const int size = attention.head_size;
   auto* blocks = blocks_at<C>(attention.cache.at(attention.cached(half), place.page, head, place.key, C::rows));
   for (int first = lane_index() * C::cols; first < size; first += warp_size * C::cols) {
@@ -111,21 +111,22 @@ __global__ void store_heads(const __grid_constant__ Attention attention, const _
   const bool is_query = number < attention.query_heads;
   const bool is_value = number >= attention.query_heads + attention.kv_heads;
   const float* norm = is_query ? attention.query_norm : is_value ? nullptr : attention.key_norm;
-  const HeadShaper shaper(attention, norm, is_value ? 0 : attention.rotary_size, row_place.position);
+  const NormAndRotation norm_and_rotation(attention, norm, is_value ? 0 : attention.rotary_size, row_place.position);
   const int kv_head = (number - attention.query_heads) % attention.kv_heads;
   const KeyPlace place = present && !is_query ? place_of_key(attention, row_place, kv_head) : KeyPlace{};
   await_earlier_kernels();
 
   if (!present || number >= attention.query_heads + 2 * attention.kv_heads) return;
   const int size = attention.head_size;
-  BFloat16* projected =
-      is_query ? attention.query(row, number) : attention.projected(is_value ? Half::values : Half::keys, row, kv_head);
+  BFloat16* projected = is_query
+                            ? attention.query(row, number)
+                            : attention.projected(is_value ? KeysOrValues::values : KeysOrValues::keys, row, kv_head);
   float* head = shared_memory<float[store_warps][largest_head]>()[warp_index()];
-  shaper.shape(projected, head);
+  norm_and_rotation.apply(projected, head);
   if (is_query || attention.ring_tokens > 0) write_plain(head, size, projected);
   if (is_query) return;
 
-  const auto store = [&]<class C>(Half half, const C& codec) {
+  const auto store = [&]<class C>(KeysOrValues half, const C& codec) {
     const CacheHalf& cached = attention.cached(half);
     if (cached.plain) return write_plain(head, size, attention.cache.at(cached, place.page, kv_head, place.key));
     if constexpr (C::rows == 1) {
@@ -134,9 +135,9 @@ __global__ void store_heads(const __grid_constant__ Attention attention, const _
     }
   };
   if (is_value) {
-    store(Half::values, value_codec);
+    store(KeysOrValues::values, value_codec);
   } else {
-    store(Half::keys, key_codec);
+    store(KeysOrValues::keys, key_codec);
   }
 }
 
@@ -149,14 +150,14 @@ __global__ void encode_whole_tiles(const __grid_constant__ Attention attention,
   follow_earlier_kernels();
   if (block_column() >= attention.step->places.size) return;
   const RowPlace place = attention.step->places[block_column()];
-  const auto encode = [&]<class C>(Half half, const C& codec) {
+  const auto encode = [&]<class C>(KeysOrValues half, const C& codec) {
     if (attention.cached(half).plain || (place.position + 1) % C::rows != 0) return;
     write_band(attention, half, codec, place_of_key(attention, place, block_row()), block_row(), [&](int token, int i) {
       return attention.recent_token(half, place.recent, block_row(), place.position + 1 - C::rows + token)[i].value();
     });
   };
-  if (warp_index() == 0) encode(Half::keys, key_codec);
-  if (warp_index() == 1) encode(Half::values, value_codec);
+  if (warp_index() == 0) encode(KeysOrValues::keys, key_codec);
+  if (warp_index() == 1) encode(KeysOrValues::values, value_codec);
 }
 
 template <Codec KeyCodec, Codec ValueCodec>
