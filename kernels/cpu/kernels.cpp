@@ -53,11 +53,7 @@ void CpuKernels::rotary_angles(std::span<const Tokens> positions, const Rows& ou
   context_.threads.for_each(output.count, [&](int row, int) { context_.rotary.angles(positions[row], output[row]); });
 }
 
-void CpuKernels::copy(const Rows& input, const Rows& output) const {
-  for (int row = 0; row < input.count; ++row) {
-    std::copy_n(input[row], input.width, output[row]);
-  }
-}
+void CpuKernels::copy(const Rows& input, const Rows& output) const { copy_rows(input, output); }
 
 void CpuKernels::normalise(const Rows& input, const Vector& factors, const Rows& output) const {
   const float epsilon = context_.shape.norm_epsilon;

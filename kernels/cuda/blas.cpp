@@ -29,7 +29,7 @@ void check_blas(cublasStatus_t status, const char* action) {
 
 }  // namespace
 
-Blas::Blas(Stream& stream) : stream_(stream), workspace_(Memory::on_device(blas_workspace)) {
+Blas::Blas(Stream& stream) : workspace_(Memory::on_device(blas_workspace)) {
   cublasHandle_t handle = nullptr;
   check_blas(find<decltype(cublasCreate_v2)>("cublasCreate_v2")(&handle), "starting");
   handle_.reset(handle, find<decltype(cublasDestroy_v2)>("cublasDestroy_v2"));

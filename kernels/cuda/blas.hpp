@@ -21,7 +21,6 @@ class Blas {
   void multiply(const Product& product);
 
  private:
-  Stream& stream_;
   Memory workspace_;  ///< Its own would be allocated during a graph's capture.
   std::shared_ptr<cublasContext> handle_;
 };
