@@ -136,7 +136,14 @@ class CudaBackend final : public Backend, private MtpHead {
     // too, so no timed step has to.
     for (int rows = limits.rows; rows > 1; rows = rows * 3 / 4) {
       const int chunks = has_chunked_form(model_.shape, codecs_) ? 1 : 0;
-      stream_.record_and_drop([&] { forward({rows, 1, 1, model_.shape.hybrid() ? 1 : 0, chunks, chunks, 1}); });
+      const StepSizes one_of_each{.rows = rows,
+                                  .attention_tasks = 1,
+                                  .split_rows = 1,
+                                  .stepwise_runs = model_.shape.hybrid() ? 1 : 0,
+                                  .chunked_runs = chunks,
+                                  .chunks = chunks,
+                                  .logit_rows = 1};
+      stream_.record_and_drop([&] { forward(one_of_each); });
     }
     stream_.finish();
   }

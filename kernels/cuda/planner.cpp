@@ -185,8 +185,16 @@ void Planner::add_draws(const Segment& segment, int last_row) {
 }
 
 StepSizes Planner::sizes() const {
-  return {size_of(tokens_), size_of(tasks_), size_of(split_rows_),     size_of(stepwise_runs_), size_of(chunked_runs_),
-          size_of(chunks_), size_of(draws_), size_of(weighing_tasks_), size_of(logged_rows_),   size_of(slots_)};
+  return {.rows = size_of(tokens_),
+          .attention_tasks = size_of(tasks_),
+          .split_rows = size_of(split_rows_),
+          .stepwise_runs = size_of(stepwise_runs_),
+          .chunked_runs = size_of(chunked_runs_),
+          .chunks = size_of(chunks_),
+          .logit_rows = size_of(draws_),
+          .weighing_tasks = size_of(weighing_tasks_),
+          .logged_rows = size_of(logged_rows_),
+          .segments = size_of(slots_)};
 }
 
 StepSizes Planner::decoding_sizes(int rows) const {
@@ -206,11 +214,23 @@ Bytes Planner::write(std::byte* staging, const std::byte* device) const {
     std::ranges::copy(items, reinterpret_cast<T*>(staging + offset));
     return List<T>{reinterpret_cast<const T*>(device + offset), size_of(items)};
   };
-  const StepTables tables{append(tokens_),       append(places_),         append(key_tables_), append(pages_),
-                          append(tasks_),        append(weighing_tasks_), append(split_rows_), append(stepwise_runs_),
-                          append(chunked_runs_), append(chunks_),         append(logit_rows_), append(draws_),
-                          append(penalised_),    append(logged_rows_),    append(slots_),      append(last_rows_),
-                          append(sources_)};
+  const StepTables tables{.tokens = append(tokens_),
+                          .places = append(places_),
+                          .key_tables = append(key_tables_),
+                          .pages = append(pages_),
+                          .attention_tasks = append(tasks_),
+                          .weighing_tasks = append(weighing_tasks_),
+                          .split_rows = append(split_rows_),
+                          .stepwise_runs = append(stepwise_runs_),
+                          .chunked_runs = append(chunked_runs_),
+                          .chunks = append(chunks_),
+                          .logit_rows = append(logit_rows_),
+                          .draws = append(draws_),
+                          .penalised = append(penalised_),
+                          .logged_rows = append(logged_rows_),
+                          .slots = append(slots_),
+                          .last_rows = append(last_rows_),
+                          .sources = append(sources_)};
   if (staging != nullptr) std::memcpy(staging, &tables, sizeof tables);
   return size;
 }
