@@ -35,7 +35,7 @@ class Attention {
   static constexpr int most_queries = 96;
 
   struct Job {
-    VisibleTokens seen;  ///< By the last of its own.
+    VisibleTokens seen;  ///< By its last token.
     int row;             ///< Of the first token.
     int tokens;
     int first_partial = -1;  ///< Where its splits' results go, if they are tasks of their own.

@@ -35,7 +35,7 @@ struct PagedCache {
   }
 };
 
-/// What one task found for one query: its largest score, in units of log 2, and its weights' sum relative to that.
+/// What one task found for one query: its largest score, as an exponent of 2, and its weights' sum relative to that.
 struct PartWeight {
   float largest;
   float sum;

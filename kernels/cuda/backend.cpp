@@ -289,7 +289,7 @@ class CudaBackend final : public Backend, private MtpHead {
 std::unique_ptr<Backend> make_cuda_backend(const Model& model, const CodecTable& codecs,
                                            const BackendOptions& options) {
   if (!options.instruction_set.empty()) gpu::refuse("take an instruction set; that is for 'cpu'");
-  gpu::device();
+  gpu::device();  // Refuses a machine without a GPU first.
   gpu::check_shape(model.shape);
   const gpu::PoolFormat refuses_before_loading(model.shape, codecs, 1);
   return std::make_unique<gpu::CudaBackend>(model, codecs, options);

@@ -23,7 +23,7 @@ struct BytePlanes {
 };
 
 /// In bf16 it is row-major, as cuBLAS wants it. A form with groups is patches in the order of device/packings.cuh,
-/// strip by strip. There are no other forms on the device.
+/// strip by strip. The kernels here take no other form: Matmul first expands a generic matrix to bf16.
 struct PackedMatrix {
   const std::byte* data = nullptr;
   const float* bias = nullptr;

@@ -22,7 +22,7 @@ Bytes stored_bytes(const MatrixFormat& format) {
   if (format.codec.form() != Form::generic) {
     return round_up(packed_bytes(device_form(format.codec), format.outputs, format.inputs), alignment);
   }
-  kernels_of(format.codec);
+  kernels_of(format.codec);  // Refuses a codec that has none, before anything is loaded.
   return round_up(format.bytes(), alignment);
 }
 

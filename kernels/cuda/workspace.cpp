@@ -74,6 +74,7 @@ bool has_chunked_form(const ModelShape& shape, const CodecTable& codecs) {
 Workspace::Workspace(Stream& stream, const ModelShape& shape, const CodecTable& codecs, const StepLimits& limits)
     : memory_(Memory::on_device(bytes(shape, codecs, limits))) {
   lay_out(memory_.data(), shape, codecs, limits);
+  // The arrays that lie before `squares` have padding that is read.
   stream.zero(memory_.data(), reinterpret_cast<std::byte*>(squares.data) - memory_.data());
 }
 

@@ -1,5 +1,5 @@
 #pragma once
-// All the device memory that a step needs beside the weights and the pool. It is allocated once, for the largest step.
+// All the device memory that a step needs beside the weights and the pool. It is sized for the largest step.
 
 #include <serve/model/shape.hpp>
 #include <serve/quant/codec_table.hpp>

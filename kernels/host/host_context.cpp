@@ -42,7 +42,7 @@ HostContext::HostContext(ModelShape model_shape, CodecTable codec_table, int thr
       kv(shape, codecs),
       windows(shape, codecs, kv),
       states(shape, codecs, state_strip) {
-  footprint(shape, codecs, 1);
+  footprint(shape, codecs, 1);  // Only for what it refuses.
   reserve({});
 }
 

@@ -2,8 +2,8 @@
 // How each packing keeps a patch of 16 outputs by 64 inputs, and how a warp multiplies one.
 //
 // Weights are the left side of mma(), so that as few as 8 tokens fill the right. The order of the inputs within a sum
-// is free as long as both sides agree, so a lane takes 8 neighbouring inputs of each group of 32, starting at 8 (lane %
-// 4), for outputs lane / 4 (side 0) and 8 more (side 1). Then one 16-byte load feeds two products.
+// is free as long as both sides agree, so a lane takes 8 neighbouring inputs of each group of 32, starting at
+// 8 * (lane % 4), for outputs lane / 4 (side 0) and 8 more (side 1). Then one 16-byte load feeds two products.
 //
 // Codes are small integers, which bf16 holds exactly, and scales are applied to the sums in fp32. So such a weight is
 // multiplied as it is, with no second rounding. Only what is no whole number is rounded to bf16: a codebook's entry, or
