@@ -11,6 +11,7 @@
 #include <serve/policy/by_score.hpp>
 
 namespace serve {
+namespace detail {
 
 struct GaussianQueries {
   int future = 512;
@@ -76,7 +77,9 @@ struct GaussianQueries {
   }
 };
 
+}  // namespace detail
+
 /// Token retention: the attention that queries like those so far would give, times the value's length.
-struct ExpectedAttention : KeepBest<GaussianQueries> {};
+struct ExpectedAttention : KeepBest<detail::GaussianQueries> {};
 
 }  // namespace serve

@@ -7,6 +7,7 @@
 #include <serve/policy/by_score.hpp>
 
 namespace serve {
+namespace detail {
 
 struct HeavyHitters {
   double recent = 0.5;
@@ -22,7 +23,9 @@ struct HeavyHitters {
   }
 };
 
+}  // namespace detail
+
 /// Token retention: the tokens that have had the most attention so far, and the latest ones.
-struct H2o : KeepBest<HeavyHitters> {};
+struct H2o : KeepBest<detail::HeavyHitters> {};
 
 }  // namespace serve

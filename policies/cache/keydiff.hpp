@@ -8,6 +8,7 @@
 #include <serve/policy/by_score.hpp>
 
 namespace serve {
+namespace detail {
 
 inline Scores unusual_keys(const Head& head) {
   const FloatMatrix keys = head.keys();
@@ -27,7 +28,9 @@ inline Scores unusual_keys(const Head& head) {
   return scores;
 }
 
+}  // namespace detail
+
 /// Token retention: the keys that point furthest from the mean direction.
-struct Keydiff : ByScore<unusual_keys> {};
+struct Keydiff : ByScore<detail::unusual_keys> {};
 
 }  // namespace serve

@@ -5,6 +5,7 @@
 #include <serve/policy/by_score.hpp>
 
 namespace serve {
+namespace detail {
 
 inline Scores shortest_keys(const Head& head) {
   const FloatMatrix keys = head.keys();
@@ -15,7 +16,9 @@ inline Scores shortest_keys(const Head& head) {
   return scores;
 }
 
+}  // namespace detail
+
 /// Token retention: the keys of the smallest length.
-struct Knorm : ByScore<shortest_keys> {};
+struct Knorm : ByScore<detail::shortest_keys> {};
 
 }  // namespace serve

@@ -5,6 +5,7 @@
 #include <serve/policy/by_score.hpp>
 
 namespace serve {
+namespace detail {
 
 inline Scores random_scores(const Head& head) {
   const std::uint64_t seed = head.seed();
@@ -15,7 +16,9 @@ inline Scores random_scores(const Head& head) {
   return scores;
 }
 
+}  // namespace detail
+
 /// Token retention: a seeded random choice in each head.
-struct Random : ByScore<random_scores> {};
+struct Random : ByScore<detail::random_scores> {};
 
 }  // namespace serve

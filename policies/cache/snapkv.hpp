@@ -6,6 +6,7 @@
 #include <serve/policy/by_score.hpp>
 
 namespace serve {
+namespace detail {
 
 struct WindowAttention {
   int window = 64;
@@ -39,7 +40,9 @@ struct WindowAttention {
   }
 };
 
+}  // namespace detail
+
 /// Token retention: what the last queries attend to, with its neighbours.
-struct Snapkv : KeepBest<WindowAttention> {};
+struct Snapkv : KeepBest<detail::WindowAttention> {};
 
 }  // namespace serve

@@ -5,6 +5,7 @@
 #include <serve/policy/by_score.hpp>
 
 namespace serve {
+namespace detail {
 
 struct SinksAndRecency {
   Tokens sinks = 4;
@@ -19,7 +20,9 @@ struct SinksAndRecency {
   }
 };
 
+}  // namespace detail
+
 /// Token retention: the first few tokens and the most recent ones.
-struct StreamingLlm : KeepBest<SinksAndRecency> {};
+struct StreamingLlm : KeepBest<detail::SinksAndRecency> {};
 
 }  // namespace serve

@@ -5,6 +5,7 @@
 #include <serve/policy/by_score.hpp>
 
 namespace serve {
+namespace detail {
 
 struct LastAttention {
   static constexpr bool per_layer = true;
@@ -24,7 +25,9 @@ struct LastAttention {
   }
 };
 
+}  // namespace detail
+
 /// Token retention: what the last query attends to, over all of a layer's heads.
-struct Tova : KeepBest<LastAttention> {};
+struct Tova : KeepBest<detail::LastAttention> {};
 
 }  // namespace serve
