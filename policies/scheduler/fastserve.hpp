@@ -5,6 +5,7 @@
 #include <serve/policy/ranked.hpp>
 
 namespace serve {
+namespace order {
 
 /// A multi-level feedback queue whose level k has a quantum of 2^k times the first. A request skips the levels whose
 /// quantum its prefill would exceed, and moves down a level whenever it has used one up.
@@ -89,10 +90,12 @@ class SkipJoin {
   std::int64_t promotions_ = 0;
 };
 
+}  // namespace order
+
 /// FastServe's skip-join feedback queue: a request that has run for long is paused for newer ones.
 /// Wu et al., "Fast Distributed Inference Serving for Large Language Models", 2023. Set `batch` to the paper's batch
 /// size: `--max-num-seqs` counts the paused too. There is no host memory to swap to, so a newcomer that does not fit
 /// waits, or with `displace` makes the lowest residents recompute.
-struct Fastserve : Ranked<SkipJoin, admission::WholePrompt, chunking::WholePrompts<First::neither>> {};
+struct Fastserve : Ranked<order::SkipJoin, admission::WholePrompt, chunking::WholePrompts<First::neither>> {};
 
 }  // namespace serve

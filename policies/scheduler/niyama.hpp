@@ -5,6 +5,7 @@
 #include <serve/policy/ranked.hpp>
 
 namespace serve {
+namespace order {
 
 /// Between the earliest deadline and the shortest prompt. One that can no longer meet its deadline is relegated: it
 /// goes behind all that still can.
@@ -47,15 +48,18 @@ class HybridPriority {
   }
 
   double alpha_ = 0.008;
-  order::Deadline deadline_;
+  Deadline deadline_;
   std::unordered_set<RequestId> relegated_;
   std::int64_t relegations_ = 0;
 };
 
+}  // namespace order
+
+namespace chunking {
+
 /// A step prefills as much as it can without making any decode's next token late.
 struct WithinSlack {
   static constexpr First first = First::decodes;
-  static constexpr std::array<Tokens, 10> sizes{2552, 2048, 1792, 1536, 1280, 1024, 768, 512, 256, 128};
   double margin = 1.2;
 
   void declare(Parameters& p) { p.add("margin", margin, "factor on a step's predicted time").at_least(0); }
@@ -73,16 +77,21 @@ struct WithinSlack {
     return 0;
   }
 
+ private:
+  static constexpr std::array<Tokens, 10> sizes{2552, 2048, 1792, 1536, 1280, 1024, 768, 512, 256, 128};
+
   static Time next_token_due(const Request& request) {
     const Time first_due = request.slo.ttft < forever ? request.arrival + request.slo.ttft : request.first_token;
     return std::max(first_due, request.first_token) + request.generated * request.slo.tpot;
   }
 };
 
+}  // namespace chunking
+
 /// Niyama: prompts by deadline and length, chunks as large as the decodes' slack allows, and the hopeless set aside.
 /// Goel et al., "Niyama: Breaking the Silos of LLM Inference Serving", 2025. Times come from the device profile, not
 /// from a predictor of its own. Later tokens of a request whose first was late are due from that token on, or it would
 /// hold every step to the smallest chunk. Requests without an SLO come last and limit no chunk.
-struct Niyama : Ranked<HybridPriority, admission::WholePrompt, WithinSlack> {};
+struct Niyama : Ranked<order::HybridPriority, admission::WholePrompt, chunking::WithinSlack> {};
 
 }  // namespace serve

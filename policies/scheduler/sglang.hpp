@@ -3,6 +3,7 @@
 #include <serve/policy/greedy.hpp>
 
 namespace serve {
+namespace admission {
 
 /// Reserves a share of the output that each resident may still generate. The share decays while all goes well, and is
 /// estimated afresh when a resident has had to be retracted.
@@ -64,13 +65,17 @@ class DecayingRatio {
   Tally step_;
 };
 
+}  // namespace admission
+
+namespace order {
+
 /// One of SGLang's three best-known orders, chosen by a parameter.
-struct SglangOrder {
+struct SglangChoice {
   enum class Kind { fcfs, lpm, dfs_weight };
   Kind kind = Kind::lpm;
-  order::BackOfQueue fcfs;
-  order::LongestPrefix lpm;
-  order::DfsWeight dfs_weight;
+  BackOfQueue fcfs;
+  LongestPrefix lpm;
+  DfsWeight dfs_weight;
 
   auto parts() { return std::tie(lpm); }
   void declare(Parameters& p) { p.add("order", kind, {"fcfs", "lpm", "dfs-weight"}, "the order of admission"); }
@@ -81,11 +86,14 @@ struct SglangOrder {
   }
 };
 
+}  // namespace order
+
 /// SGLang: prefills first, the longest cached prefix first, and a decaying reservation for outputs.
 /// Zheng et al., "SGLang: Efficient Execution of Structured Language Model Programs", NeurIPS 2024; the reservation
 /// and the retraction are those of its code. The ratio holds for all requests, where SGLang reserves in full for those
 /// that ignore the end-of-text token (as `initial-ratio=1` and `least-ratio=1` do). Retraction frees only what one step
 /// needs, and prefills and decodes never mix.
-struct Sglang : Greedy<SglangOrder, DecayingRatio, chunking::ToBudget<First::prefills>, victim::FewestGenerated> {};
+struct Sglang : Greedy<order::SglangChoice, admission::DecayingRatio, chunking::ToBudget<First::prefills>,
+                       victim::FewestGenerated> {};
 
 }  // namespace serve

@@ -16,26 +16,25 @@ struct Smartspec {
   VllmV1 batching;
   double prior = 0.6;
   double memory = 200;
-  Tokens length = 0;
 
   auto parts() { return std::tie(batching); }
   void declare(Parameters& p) {
     p.add("prior", prior, "chance that a guess is right, until some have been judged").between(0, 1);
     p.add("memory", memory, "steps over which the measured chance is averaged").at_least(1);
   }
-  void measure(Measurements& m) { m.series("draft-length", length); }
+  void measure(Measurements& m) { m.series("draft-length", length_); }
 
   void schedule(Step& step) {
     double best = 0;
-    length = 0;
+    length_ = 0;
     for (Tokens tried = 0; step.draft_tokens() > 0 && tried <= step.draft_tokens(); ++tried) {
       step.limit_drafts(tried);
       const double promised = goodput(step);
       if (promised <= best) continue;
       best = promised;
-      length = tried;
+      length_ = tried;
     }
-    step.limit_drafts(length);
+    step.limit_drafts(length_);
     batching.schedule(step);
   }
 
@@ -67,6 +66,7 @@ struct Smartspec {
     return decodes_.empty() ? 0 : tokens / seconds(step.estimate(decodes_));
   }
 
+  Tokens length_ = 0;
   double right_ = 0;
   double judged_ = 0;
   std::vector<Work> decodes_;

@@ -6,6 +6,7 @@
 #include <serve/policy/greedy.hpp>
 
 namespace serve {
+namespace order {
 
 /// The oldest request of the tenant that has had the least service. A request's attribute `weight` divides its cost.
 class LeastServed {
@@ -89,10 +90,13 @@ class LeastServed {
   std::string last_to_leave_;
 };
 
+}  // namespace order
+
 /// The virtual token counter: equal service for tenants, counted in tokens.
 /// Sheng et al., "Fairness in Serving Large Language Models", OSDI 2024. As in their LightLLM-based server, prompts run
 /// whole in steps of their own, a request is admitted only if the future peak of memory fits, and nobody is preempted.
 /// Unlike there, a prompt beyond the token budget is cut.
-struct Vtc : Greedy<LeastServed, admission::PeakMemory, chunking::WholePrompts<First::prefills>, victim::Newest> {};
+struct Vtc
+    : Greedy<order::LeastServed, admission::PeakMemory, chunking::WholePrompts<First::prefills>, victim::Newest> {};
 
 }  // namespace serve
