@@ -8,10 +8,10 @@
 #include <serve/core/random.hpp>
 #include <serve/engine/core.hpp>
 #include <serve/memory/prefix_tree.hpp>
-#include <serve/model/tensors.hpp>
 
 #include "src/engine/executor.hpp"
 #include "src/engine/intake.hpp"
+#include "src/engine/set_up.hpp"
 
 namespace serve::detail {
 namespace {
@@ -32,26 +32,6 @@ void clear(StepReport& report) {
             .tokens = std::move(report.tokens),
             .drafts = std::move(report.drafts),
             .ended = std::move(report.ended)};
-}
-
-void start_policies(EngineState& state) {
-  Setup& setup = state.setup;
-  setup.shape = &state.model.shape;
-  setup.block_size = state.info.block_size;
-  setup.page = state.layout->page();
-  setup.slot = state.layout->slot();
-  setup.saved_state = state.info.footprint.saved_state;
-  setup.capacity = state.layout->capacity();
-  setup.seed = state.info.seed;
-  const ModelShape& shape = state.model.shape;
-  for (const TensorSpec& tensor : tensors_of(shape)) {
-    const bool in_layers = tensor.role && tensor.role != Role::embedding && tensor.role != Role::head;
-    setup.token_operations += in_layers ? 2.0 * tensor.elements() : 0;
-  }
-  setup.pair_operations = 4.0 * shape.count(Mixer::attention) * shape.attention.query_width();
-  for (const auto& start : state.wiring.starts) {
-    start(setup);
-  }
 }
 
 }  // namespace
@@ -89,27 +69,7 @@ struct Core::Parts {
 };
 
 Core::Core(const Model& model, const EngineOptions& options, Policies policies) : parts_(std::make_unique<Parts>()) {
-  EngineState& state = parts_->state;
-  state.model = model;
-  state.wiring = std::move(policies.wiring);
-  state.info = {.model = model.name,
-                .synthetic_weights = model.synthetic(),
-                .scheduler = std::move(policies.scheduler),
-                .cache = std::move(policies.cache),
-                .quant = std::move(policies.quant)};
-  options.drafter.wire_erased(state.wiring);
-  state.info.oracle = state.wiring.oracle;
-  for (const auto& [key, value] : options.settings) {
-    state.wiring.parameters.set(key, value);
-  }
-  for (const Parameter& parameter : state.wiring.parameters.all()) {
-    state.info.parameters[parameter.key()] = parameter.value();
-  }
-  CodecTable codecs;
-  policies.choose_codecs(codecs);
-  state.info.stored_formats = stored_formats(model.shape, codecs);
-  set_up(state, codecs, options);
-  start_policies(state);
+  set_up(parts_->state, model, options, std::move(policies));
 }
 
 Core::~Core() = default;

@@ -6,6 +6,8 @@
 
 #include <serve/core/error.hpp>
 
+#include "src/engine/set_up.hpp"
+
 namespace serve::detail {
 namespace {
 
@@ -57,14 +59,14 @@ void ask_drafter(EngineState& state, Sequence& sequence, Tokens most) {
 
 }  // namespace
 
-void set_up_speculation(EngineState& state, const CodecTable& codecs, const EngineOptions& options, bool simulated) {
+void set_up_speculation(EngineState& state, const CodecTable& codecs, const EngineOptions& options) {
   if (state.wiring.drafters.empty()) return;
   check_speculation(state, codecs, options);
   const Wiring::Drafter& drafter = state.wiring.drafters.front();
   state.info.drafter = drafter.policy;
   state.info.draft_tokens = options.draft_tokens;
   if (drafter.uses_mtp) state.model = with_mtp(state.model);
-  if (simulated) {
+  if (on_sim(options)) {
     state.simulated_drafter = SimulatedDrafter(options);
     state.info.simulates_drafts = state.simulated_drafter.is_informed();
   } else if (!options.acceptance.empty() || !options.acceptance_from.empty() || options.draft_rate) {

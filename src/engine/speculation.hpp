@@ -8,7 +8,7 @@
 namespace serve::detail {
 
 /// Refuses what cannot be exact, and gives the model its MTP head if the drafter uses that.
-void set_up_speculation(EngineState& state, const CodecTable& codecs, const EngineOptions& options, bool simulated);
+void set_up_speculation(EngineState& state, const CodecTable& codecs, const EngineOptions& options);
 
 /// How many guesses a decoding resident has. The drafter is asked if it has not been at this position.
 Tokens guesses_on_offer(EngineState& state, Sequence& sequence);

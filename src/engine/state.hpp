@@ -59,7 +59,4 @@ struct EngineState {
   void end(Sequence& sequence, Ending ending, std::string reason = {});
 };
 
-/// Resolves the options, checks that the model and the pool fit, and only then loads the weights.
-void set_up(EngineState& state, const CodecTable& codecs, const EngineOptions& options);
-
 }  // namespace serve::detail

@@ -1,0 +1,184 @@
+// The pool's layout, block size and budget, and the refusal of a model that leaves no room for one.
+
+#include <algorithm>
+#include <functional>
+#include <limits>
+
+#include <fmt/core.h>
+#include <sys/resource.h>
+
+#include <serve/core/error.hpp>
+#include <serve/policies/quant/int4.hpp>
+#include <serve/policies/quant/int8.hpp>
+
+#include "kernels/cuda/backend.hpp"
+#include "src/core/machine.hpp"
+#include "src/core/words.hpp"
+#include "src/engine/set_up.hpp"
+
+namespace serve::detail {
+namespace {
+
+constexpr Tokens default_block_size = 16;
+constexpr Bytes largest_pool = Bytes{1} << 56;
+
+/// Why vLLM's layout cannot serve this engine; empty if it can.
+std::string vllm_layout_lacks(const EngineState& state, const CodecTable& codecs, const EngineOptions& options) {
+  if (!on_sim(options)) return "it runs only on the sim back end";
+  if (codecs.kv_window()) return fmt::format("it has no room for the KV window of {}", state.info.quant);
+  if (!state.reuses_prefixes() && state.wiring.retentions.empty()) return {};
+  if (state.info.cache != "lru") return fmt::format("it has only the caches none and lru, not {}", state.info.cache);
+  return state.model.shape.hybrid() ? "it reuses prefixes only of plain-attention models" : "";
+}
+
+PoolLayout choose_layout(const EngineState& state, const CodecTable& codecs, const EngineOptions& options) {
+  const std::string lack = vllm_layout_lacks(state, codecs, options);
+  if (options.pool_layout == PoolLayout::vllm && !lack.empty()) throw InputError("--pool-layout vllm: " + lack);
+  const bool profile_says_vllm = state.info.profile->vllm_layout && lack.empty();
+  return options.pool_layout.value_or(profile_says_vllm ? PoolLayout::vllm : PoolLayout::native);
+}
+
+/// vLLM enlarges its blocks until one attention layer's page holds one recurrent layer's state, in which the
+/// convolution's window has room for the guesses too.
+Tokens vllm_block_size(ModelShape shape, const CodecTable& codecs, Tokens draft_tokens) {
+  if (!shape.hybrid()) return default_block_size;
+  shape.delta_net.conv_taps += static_cast<int>(draft_tokens);
+  const Footprint sizes = footprint(shape, codecs, default_block_size);
+  const Bytes layer_state = sizes.slot / shape.count(Mixer::delta_net);
+  return ceil_div(layer_state, sizes.page / shape.count(Mixer::attention)) * default_block_size;
+}
+
+/// What would be left for the pool under some codecs; negative if the weights alone do not fit.
+using Room = std::function<Bytes(const CodecTable&)>;
+
+template <QuantScheme Scheme>
+bool would_fit(const ModelShape& shape, const Room& room) {
+  CodecTable codecs;
+  Scheme{}.choose(codecs);
+  const Footprint sizes = footprint(shape, codecs, default_block_size);
+  return room(codecs) >= sizes.slot + sizes.page;
+}
+
+[[noreturn]] void refuse_model(const EngineState& state, Bytes left, Bytes weights, const Room& room,
+                               std::string_view where) {
+  const ModelShape& shape = state.model.shape;
+  const Footprint& sizes = state.info.footprint;
+  std::string advice = "no --quant would fit, so choose a smaller model";
+  if (would_fit<Int4>(shape, room)) advice = "--quant int4 would fit";
+  if (would_fit<Int8>(shape, room)) advice = "--quant int8 would fit";
+  throw InputError(fmt::format("{} in {} does not fit in memory: it needs {}, and {} has room for {}; {}",
+                               state.model.name, state.info.quant, format_size(weights + sizes.slot + sizes.page),
+                               where, format_size(std::max<Bytes>(0, weights + left)), advice));
+}
+
+std::string holder_of_pool(const EngineOptions& options) { return on_gpu(options) ? gpu_name() : "this machine"; }
+
+/// The largest step, with the rest left empty.
+PoolExtent step_extent(const EngineInfo& info) {
+  const bool budget_binds = info.max_num_batched_tokens / info.max_model_len < info.max_num_seqs;
+  const Tokens tokens = budget_binds ? info.max_num_batched_tokens : info.max_num_seqs * info.max_model_len;
+  const std::int64_t sequences = std::min(info.max_num_seqs, tokens);
+  return {.block_size = info.block_size,
+          .step_tokens = tokens,
+          .step_sequences = sequences,
+          .step_drafts = std::min(sequences * info.draft_tokens, tokens)};
+}
+
+/// What the machine, its GPU or the simulated device, has room for beside the weights.
+Bytes room_for_pool(const EngineState& state, const CodecTable& codecs, const EngineOptions& options) {
+  const ModelShape& shape = state.model.shape;
+  const DeviceProfile& profile = *state.info.profile;
+  const bool simulated = on_sim(options);
+  const Room room = [&](const CodecTable& table) {
+    if (simulated) {
+      const double for_drafts = state.info.draft_tokens > 0 ? profile.memory.speculation_workspace : 0;
+      return CostModel(profile, shape, table, options.weight_memory).cache_memory() - static_cast<Bytes>(for_drafts);
+    }
+    if (on_gpu(options)) {
+      const auto beside_weights = options.loaded_backend ? options.loaded_backend->info().device_memory : std::nullopt;
+      return gpu_pool_room(shape, table, step_extent(state.info), beside_weights);
+    }
+    const Bytes to_load = options.loaded_backend ? 0 : footprint(shape, table, default_block_size).lowered_weights;
+    return usable_memory() - to_load;
+  };
+  const Bytes left = room(codecs);
+  if (left < state.info.footprint.slot + state.info.footprint.page) {
+    const Bytes weights = simulated ? state.info.footprint.weights : state.info.footprint.lowered_weights;
+    refuse_model(state, left, weights, room, simulated ? "the device " + profile.name : holder_of_pool(options));
+  }
+  return left;
+}
+
+/// A real back end reserves addresses for the whole budget in pages, in slots and in saved states.
+Bytes within_address_limit(Bytes room) {
+  rlimit limit{};
+  return getrlimit(RLIMIT_AS, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY ? room / 4 : room;
+}
+
+Bytes pool_budget(const EngineState& state, const CodecTable& codecs, const EngineOptions& options) {
+  const Bytes room = room_for_pool(state, codecs, options);
+  const Bytes page = state.info.footprint.page;
+  if (!options.cache_memory && !options.num_blocks) {
+    return on_sim(options) || on_gpu(options) ? room : within_address_limit(room);
+  }
+
+  const Bytes asked = options.num_blocks ? std::min(*options.num_blocks, largest_pool / page) * page
+                                         : std::min(*options.cache_memory, largest_pool);
+  // A simulated pool may be larger than its device, to ask what more memory would buy.
+  if (!on_sim(options) && asked > room) {
+    throw InputError(fmt::format("a pool of {} does not fit in memory: {} has room for {} beside the weights",
+                                 format_size(asked), holder_of_pool(options), format_size(room)));
+  }
+  return asked;
+}
+
+std::unique_ptr<Layout> make_layout(EngineState& state) {
+  const EngineInfo& info = state.info;
+  const ModelShape& shape = state.model.shape;
+  PoolSizes sizes{info.block_size, info.cache_memory, info.footprint.page, info.footprint.slot,
+                  info.footprint.saved_state};
+  if (info.pool_layout == PoolLayout::native) return make_native_layout(sizes, state.wiring, state.moment);
+  // A block serves a group of as many layers as have attention, so a state takes one for each recurrent group.
+  // vLLM rolls back by keeping a state for each guess.
+  sizes.slot =
+      (1 + info.draft_tokens) * ceil_div(shape.count(Mixer::delta_net), shape.count(Mixer::attention)) * sizes.page;
+  return make_vllm_layout(sizes, state.reuses_prefixes());
+}
+
+}  // namespace
+
+void set_up_pool(EngineState& state, const CodecTable& codecs, const EngineOptions& options) {
+  const ModelShape& shape = state.model.shape;
+  EngineInfo& info = state.info;
+  info.pool_layout = choose_layout(state, codecs, options);
+  const bool as_vllm = info.pool_layout == PoolLayout::vllm;
+  info.block_size = options.block_size.value_or(as_vllm ? vllm_block_size(shape, codecs, info.draft_tokens)
+                                                        : fitting_block_size(codecs, default_block_size));
+  check_block_size(codecs, info.block_size);
+  info.footprint = footprint(shape, codecs, info.block_size);
+  if (!state.wiring.retentions.empty()) {
+    state.retention = RetentionPlan(state.wiring.retentions.front(), shape, codecs, info.block_size);
+  }
+  info.cache_memory = pool_budget(state, codecs, options);
+  state.layout = make_layout(state);
+  if (state.pool_tokens() <= 0) {
+    throw InputError(fmt::format("a pool of {} cannot hold one request: a page takes {} and a recurrent state {}",
+                                 format_size(info.cache_memory), format_size(state.layout->page()),
+                                 format_size(state.layout->slot())));
+  }
+}
+
+PoolExtent pool_extent(const EngineState& state) {
+  const EngineInfo& info = state.info;
+  const auto how_many = [&](Bytes size) {
+    return size == 0 ? 0 : std::min<std::int64_t>(info.cache_memory / size, std::numeric_limits<std::int32_t>::max());
+  };
+  PoolExtent extent = step_extent(info);
+  extent.budget = info.cache_memory;
+  extent.pages = how_many(info.footprint.page);
+  extent.slots = std::min(how_many(info.footprint.slot), info.max_num_seqs);
+  extent.saved_states = state.reuses_prefixes() ? how_many(info.footprint.saved_state) : 0;
+  return extent;
+}
+
+}  // namespace serve::detail
