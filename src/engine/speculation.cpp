@@ -26,7 +26,7 @@ void check_speculation(const EngineState& state, const CodecTable& codecs, const
     throw InputError(fmt::format("the drafter {} cannot run with {}: token retention would count rejected guesses",
                                  name, state.wiring.retentions.front().policy));
   }
-  if (codecs.kv_window() && (drafters.front().uses_mtp || options.backend == "cuda")) {
+  if (codecs.kv_window() && (drafters.front().uses_mtp || on_gpu(options))) {
     throw InputError(fmt::format("the drafter {} cannot run {}under {}, whose KV window cannot take guesses back", name,
                                  drafters.front().uses_mtp ? "" : "on cuda ", state.info.quant));
   }

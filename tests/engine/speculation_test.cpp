@@ -158,6 +158,20 @@ BOOST_AUTO_TEST_CASE(what_cannot_be_exact_is_refused_by_name) {
   BOOST_TEST(refuses([&] { rig.make(); }, "only on the sim back end"));
 }
 
+BOOST_AUTO_TEST_CASE(a_kv_window_is_refused_on_a_gpu_that_is_loaded_already) {
+  struct LoadedGpu final : Backend {
+    const BackendInfo& info() const override { return about; }
+    void reserve(const PoolExtent& /*extent*/) override {}
+    void execute(const Batch& /*batch*/, BatchOutput& /*output*/) override {}
+    BackendInfo about{.name = "cuda", .device_memory = Bytes{1} << 30};
+  };
+  Rig rig = real("llama");
+  rig.policies = {.quant = "kivi", .drafter = "ngram"};
+  rig.options.device = "a100";
+  rig.options.loaded_backend = std::make_shared<LoadedGpu>();
+  BOOST_TEST(refuses([&] { rig.make(); }, "ngram cannot run on cuda under kivi"));
+}
+
 BOOST_AUTO_TEST_CASE(a_drafter_that_breaks_a_rule_is_named) {
   struct Lawless {
     bool asks_mtp;
