@@ -5,8 +5,8 @@
 #include <serve/memory/token_hash.hpp>
 
 #include "src/engine/intake.hpp"
+#include "src/engine/retention.hpp"
 #include "src/engine/speculation.hpp"
-#include "src/engine/thinner.hpp"
 
 namespace serve::detail {
 

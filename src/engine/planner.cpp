@@ -8,8 +8,8 @@
 #include <serve/policies/cache/branch_point.hpp>
 #include <serve/policies/cache/prompt_end.hpp>
 
+#include "src/engine/retention.hpp"
 #include "src/engine/speculation.hpp"
-#include "src/engine/thinner.hpp"
 
 namespace serve::detail {
 

@@ -2,10 +2,7 @@
 
 #include <algorithm>
 
-#include <serve/core/error.hpp>
-
-namespace serve {
-namespace detail {
+namespace serve::detail {
 
 Ticket WaitingIndex::after(const Ticket& ticket, std::uint64_t newest_stamp) {
   auto next = ticket.request == nullptr ? tickets_.begin() : tickets_.upper_bound(ticket);
@@ -106,38 +103,4 @@ void Roster::add_queue_waits(Sequence& sequence, double sign) const {
   }
 }
 
-}  // namespace detail
-
-const Request& Requests::front() const {
-  const Iterator first = begin();
-  if (first == end()) throw PolicyError("front() was called where there is no request");
-  return *first;
-}
-
-const Request& Requests::back() const {
-  const Request* last = index_ != nullptr ? index_->last(newest_stamp_).request : nullptr;
-  const auto stay = std::find_if(stays_.rbegin(), stays_.rend(), std::mem_fn(&Stay::lasts));
-  if (stay != stays_.rend()) last = stay->request;
-  if (last == nullptr) throw PolicyError("back() was called where there is no request");
-  return *last;
-}
-
-void Requests::push_back(const Request& request) {
-  if (index_ != nullptr) *this = where([](const Request&) { return true; });
-  stays_.push_back({&request, request.handle.stamp});
-}
-
-Requests Requests::sorted(std::vector<detail::Ticket> tickets) {
-  std::sort(tickets.begin(), tickets.end());
-  Requests requests;
-  for (const detail::Ticket& ticket : tickets) {
-    requests.push_back(*ticket.request);
-  }
-  return requests;
-}
-
-void Requests::advance_in_index(Iterator& iterator) const {
-  iterator.ticket_ = index_->after(iterator.ticket_, newest_stamp_);
-}
-
-}  // namespace serve
+}  // namespace serve::detail

@@ -6,7 +6,6 @@
 
 #include <fmt/format.h>
 
-#include <serve/core/error.hpp>
 #include <serve/memory/layout.hpp>
 #include <serve/memory/pool.hpp>
 #include <serve/memory/prefix_tree.hpp>
@@ -240,10 +239,6 @@ class NativeLayout final : public Layout {
 };
 
 }  // namespace
-
-void break_rule(const std::string& policy, const Moment& moment, const std::string& rule) {
-  throw PolicyError(fmt::format("{}, in step {}: {}", policy, moment.step, rule));
-}
 
 std::unique_ptr<Layout> make_native_layout(const PoolSizes& sizes, const Wiring& wiring, Moment& moment) {
   return std::make_unique<NativeLayout>(sizes, wiring, moment);

@@ -1,4 +1,4 @@
-#include "src/engine/thinner.hpp"
+#include "src/engine/retention.hpp"
 
 #include <chrono>
 

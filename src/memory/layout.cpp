@@ -1,0 +1,12 @@
+#include <fmt/core.h>
+
+#include <serve/core/error.hpp>
+#include <serve/memory/layout.hpp>
+
+namespace serve::detail {
+
+void break_rule(const std::string& policy, const Moment& moment, const std::string& rule) {
+  throw PolicyError(fmt::format("{}, in step {}: {}", policy, moment.step, rule));
+}
+
+}  // namespace serve::detail
