@@ -1,7 +1,6 @@
 #include "src/engine/planner.hpp"
 
 #include <algorithm>
-#include <chrono>
 
 #include <fmt/format.h>
 
@@ -10,6 +9,7 @@
 
 #include "src/engine/retention.hpp"
 #include "src/engine/speculation.hpp"
+#include "src/policy/timed.hpp"
 
 namespace serve::detail {
 
@@ -184,9 +184,7 @@ void Planner::place_checkpoints(Sequence& waiting, const Match& match) const {
     BranchPoint{}.place(placement);
   }
   for (const auto& policy : state_->wiring.placements) {
-    const auto asked = std::chrono::steady_clock::now();
-    policy.call(placement);
-    state_->moment.cache_time += std::chrono::steady_clock::now() - asked;
+    timed(state_->moment.cache_time, [&] { policy.call(placement); });
   }
   std::erase_if(positions, [&](Tokens position) { return position > waiting.first_thinning; });
   std::ranges::sort(positions, std::greater{});

@@ -1,7 +1,6 @@
 #include "src/engine/retention.hpp"
 
-#include <chrono>
-
+#include "src/policy/timed.hpp"
 #include "src/retention/thinning.hpp"
 
 namespace serve::detail {
@@ -13,9 +12,7 @@ void thin_tensors(EngineState& state, Sequence& resident, Tokens room) {
   const std::unique_ptr<KvEditor> editor = state.backend->edit(record.tokens.table(old_pages, resident.computed));
   record.tokens.list_up_to(resident.computed);
   Thinning thinning{state.retention, state.moment, resident, resident.seed, record, *editor};
-  const auto asked = std::chrono::steady_clock::now();
-  thinning.choose(state.wiring.retentions.front().select);
-  state.moment.cache_time += std::chrono::steady_clock::now() - asked;
+  timed(state.moment.cache_time, [&] { thinning.choose(state.wiring.retentions.front().select); });
 
   state.layout->rehouse(resident, room);
   Vacated vacated;

@@ -1,12 +1,11 @@
 #include "src/engine/speculation.hpp"
 
-#include <chrono>
-
-#include <fmt/format.h>
+#include <fmt/core.h>
 
 #include <serve/core/error.hpp>
 
 #include "src/engine/set_up.hpp"
+#include "src/policy/timed.hpp"
 
 namespace serve::detail {
 namespace {
@@ -36,9 +35,7 @@ void ask_drafter(EngineState& state, Sequence& sequence, Tokens most) {
   const Wiring::Drafter& drafter = state.wiring.drafters.front();
   Guesses& guesses = sequence.guesses;
   Draft draft(sequence, sequence.text, most, guesses.tokens);
-  const auto asked = std::chrono::steady_clock::now();
-  drafter.draft(draft);
-  state.report.drafter_time += std::chrono::steady_clock::now() - asked;
+  timed(state.report.drafter_time, [&] { drafter.draft(draft); });
   for (const TokenId token : guesses.tokens) {
     if (token >= 0 && token < state.model.shape.vocabulary) continue;
     break_rule(drafter.policy, state.moment,

@@ -1,7 +1,6 @@
 // Pages and states of their true sizes, from one budget, with a radix tree for prefix reuse.
 
 #include <algorithm>
-#include <chrono>
 #include <map>
 
 #include <fmt/format.h>
@@ -9,6 +8,8 @@
 #include <serve/memory/layout.hpp>
 #include <serve/memory/pool.hpp>
 #include <serve/memory/prefix_tree.hpp>
+
+#include "src/policy/timed.hpp"
 
 namespace serve::detail {
 namespace {
@@ -201,9 +202,7 @@ class NativeLayout final : public Layout {
   void make_room(Bytes bytes) {
     while (pool_.free() < bytes) {
       const Shortage shortage{bytes - pool_.free(), moment_->now};
-      const auto asked = std::chrono::steady_clock::now();
-      const Eviction eviction = wiring_->evictions.front().call(shortage);
-      moment_->cache_time += std::chrono::steady_clock::now() - asked;
+      const Eviction eviction = timed(moment_->cache_time, [&] { return wiring_->evictions.front().call(shortage); });
       evict(eviction, shortage);
     }
   }
