@@ -9,6 +9,22 @@
 #include "src/engine/speculation.hpp"
 
 namespace serve::detail {
+namespace {
+
+/// Fills in a segment's ids, and its guesses if it goes beyond the known tokens.
+void describe_tokens(const EngineState& state, const Sequence& sequence, Segment& segment) {
+  const Guesses& guesses = sequence.guesses;
+  const Tokens end = segment.start + segment.count;
+  segment.drafts = std::max<Tokens>(0, end - sequence.known());
+  segment.drafts_from_mtp = segment.drafts > 0 && guesses.from_mtp;
+  segment.right_drafts = std::min(guesses.right, segment.drafts);
+  if (!state.info.backend.has_tensors) return;
+  segment.tokens = segment.drafts > 0 ? std::span(guesses.tokens).first(segment.count)
+                                      : std::span(sequence.text).subspan(segment.start, segment.count);
+  segment.next_token = end < sequence.known() ? sequence.text[end] : 0;
+}
+
+}  // namespace
 
 const BatchOutput& Executor::execute(const Plan& plan) {
   batch_.load = plan.load;
@@ -29,37 +45,43 @@ const BatchOutput& Executor::execute(const Plan& plan) {
 }
 
 void Executor::commit(const Plan& plan) {
-  auto samples = output_.samples.begin();
+  std::span<Sample> samples = output_.samples;
   for (std::size_t i = 0; i < plan.granted.size(); ++i) {
-    Sequence& sequence = *plan.granted[i];
     const int sampled = output_.sample_counts[i];
-    const Tokens generated_before = sequence.generated;
-    const Tokens drafts = batch_.segments[i].drafts;
-    if (drafts > 0) record_verdict(*state_, sequence, drafts, sampled - 1);
-    bool ends = false;
-    std::for_each(samples, samples + sampled, [&](Sample& sample) {
-      if (ends) return;
-      append(sequence, std::move(sample));
-      ends = stops(sequence) || sequence.generated == sequence.output_length;
-    });
-    samples += sampled;
+    advance(*plan.granted[i], samples.first(sampled), batch_.segments[i].drafts);
+    end_or_thin(*plan.granted[i]);
+    samples = samples.subspan(sampled);
+  }
+}
 
-    // Of guesses, only those count that became tokens; so the last known token is never a computed one.
-    const Tokens computed = std::min(std::exchange(sequence.granted, 0), sequence.uncomputed() - (sampled > 0 ? 1 : 0));
-    count_computed(sequence, computed);
-    state_->layout->commit(sequence);
-    if (sequence.retained) sequence.retained->signals.take_in(sequence.computed);
-    state_->wiring.listeners.send(
-        Advanced{sequence, computed, sequence.generated - generated_before, state_->report.duration, drafts});
+void Executor::advance(Sequence& sequence, std::span<Sample> samples, Tokens drafts) {
+  if (drafts > 0) record_verdict(*state_, sequence, drafts, std::ssize(samples) - 1);
+  const Tokens generated_before = sequence.generated;
+  for (Sample& sample : samples) {
+    append(sequence, std::move(sample));
+    if (ending_of(sequence)) break;
+  }
 
-    if (ends) {
-      state_->end(sequence, stops(sequence) ? Ending::stop : Ending::length);
-    } else if (const Tokens room = state_->room_to_reach(sequence, sequence.known());
-               room > sequence.holding.room && room > state_->pool_tokens()) {
-      state_->end(sequence, Ending::refused, too_long_for_pool(room, *state_));
-    } else if (thinning_is_due(*state_, sequence)) {
-      try_to_thin(*state_, sequence);  // If there is no room for it now, its next grant has to find some.
-    }
+  // Of guesses, only those count that became tokens; so the last known token is never a computed one.
+  const Tokens computed =
+      std::min(std::exchange(sequence.granted, 0), sequence.uncomputed() - (samples.empty() ? 0 : 1));
+  count_computed(sequence, computed);
+  state_->layout->commit(sequence);
+  if (sequence.retained) sequence.retained->signals.take_in(sequence.computed);
+  state_->wiring.listeners.send(
+      Advanced{sequence, computed, sequence.generated - generated_before, state_->report.duration, drafts});
+}
+
+void Executor::end_or_thin(Sequence& sequence) {
+  if (const std::optional<Ending> ending = ending_of(sequence)) {
+    state_->end(sequence, *ending);
+    return;
+  }
+  const Tokens room = state_->room_to_reach(sequence, sequence.known());
+  if (room > sequence.holding.room && room > state_->pool_tokens()) {
+    state_->end(sequence, Ending::refused, too_long_for_pool(room, *state_));
+  } else if (thinning_is_due(*state_, sequence)) {
+    try_to_thin(*state_, sequence);  // If there is no room for it now, its next grant has to find some.
   }
 }
 
@@ -118,12 +140,16 @@ void Executor::append(Sequence& sequence, Sample&& sample) {
   state_->report.tokens.push_back({sequence.id, std::move(sample)});
 }
 
-bool Executor::stops(const Sequence& sequence) const {
+std::optional<Ending> Executor::ending_of(const Sequence& sequence) const {
+  if (sequence.generated == 0) return std::nullopt;
   const Submission& submission = *sequence.submission;
   const auto among = [token = sequence.text.back()](const std::vector<TokenId>& ids) {
     return !ids.empty() && std::ranges::find(ids, token) != ids.end();
   };
-  return among(submission.stop_tokens) || (!submission.ignore_eos && among(state_->model.stop_tokens));
+  if (among(submission.stop_tokens) || (!submission.ignore_eos && among(state_->model.stop_tokens))) {
+    return Ending::stop;
+  }
+  return sequence.generated == sequence.output_length ? std::optional(Ending::length) : std::nullopt;
 }
 
 }  // namespace serve::detail

@@ -1,6 +1,9 @@
 #pragma once
 // Turns a step's grants into a batch for the back end, and the back end's answer into progress.
 
+#include <optional>
+#include <span>
+
 #include <serve/core/batch.hpp>
 
 #include "src/engine/planner.hpp"
@@ -19,10 +22,13 @@ class Executor {
  private:
   void describe(Sequence& sequence, Segment& segment);
   void save_state_if_due(Sequence& sequence);
+  /// Takes in what one segment has computed and sampled.
+  void advance(Sequence& sequence, std::span<Sample> samples, Tokens drafts);
+  void end_or_thin(Sequence& sequence);
   void count_computed(Sequence& sequence, Tokens count);
   void append(Sequence& sequence, Sample&& sample);
-  /// Whether the token that was just appended is a stop token.
-  bool stops(const Sequence& sequence) const;
+  /// Set if the token that it generated last is its last.
+  std::optional<Ending> ending_of(const Sequence& sequence) const;
 
   EngineState* state_;
   Watchdog* watchdog_;

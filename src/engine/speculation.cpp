@@ -91,18 +91,6 @@ Tokens guesses_on_offer(EngineState& state, Sequence& sequence) {
   return guesses.count;
 }
 
-void describe_tokens(const EngineState& state, const Sequence& sequence, Segment& segment) {
-  const Guesses& guesses = sequence.guesses;
-  const Tokens end = segment.start + segment.count;
-  segment.drafts = std::max<Tokens>(0, end - sequence.known());
-  segment.drafts_from_mtp = segment.drafts > 0 && guesses.from_mtp;
-  segment.right_drafts = std::min(guesses.right, segment.drafts);
-  if (!state.info.backend.has_tensors) return;
-  segment.tokens = segment.drafts > 0 ? std::span(guesses.tokens).first(segment.count)
-                                      : std::span(sequence.text).subspan(segment.start, segment.count);
-  segment.next_token = end < sequence.known() ? sequence.text[end] : 0;
-}
-
 void record_verdict(EngineState& state, const Sequence& sequence, Tokens verified, Tokens accepted) {
   const Guesses& guesses = sequence.guesses;
   std::vector<Drafted>& drafts = state.report.drafts;

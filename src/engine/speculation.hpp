@@ -1,8 +1,6 @@
 #pragma once
 // The engine's side of speculative decoding: getting guesses, and keeping the record of what became of them.
 
-#include <serve/core/batch.hpp>
-
 #include "src/engine/state.hpp"
 
 namespace serve::detail {
@@ -13,10 +11,7 @@ void set_up_speculation(EngineState& state, const CodecTable& codecs, const Engi
 /// How many guesses a decoding resident has. The drafter is asked if it has not been at this position.
 Tokens guesses_on_offer(EngineState& state, Sequence& sequence);
 
-/// Fills in a segment's ids, and its guesses if it goes beyond the known tokens.
-void describe_tokens(const EngineState& state, const Sequence& sequence, Segment& segment);
-
-/// Call it before the sequence takes in its new tokens.
+/// Reports what became of its guesses. Call it before the sequence takes in its new tokens.
 void record_verdict(EngineState& state, const Sequence& sequence, Tokens verified, Tokens accepted);
 
 }  // namespace serve::detail
