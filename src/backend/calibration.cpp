@@ -36,7 +36,7 @@ std::pair<Steps, Steps> split(std::span<const TimedStep> steps) {
 }
 
 /// A long log is mostly decoding. An even sample of each kind of step is quicker to fit, and fair to prefill.
-Steps thin(const Steps& steps) {
+Steps even_sample(const Steps& steps) {
   Steps decoding;
   Steps prefilling;
   for (const TimedStep& step : steps) {
@@ -117,7 +117,7 @@ Calibration calibrate(const DeviceProfile& start, const ModelShape& shape, const
     throw InputError(fmt::format("calibration needs at least {} steps that did work, and has {}", min_calibration_steps,
                                  fitted.size() + held_out.size()));
   }
-  const Steps sample = thin(fitted);
+  const Steps sample = even_sample(fitted);
   detail::ProfileFit fit = plan_fit(start, shape, codecs, sample);
 
   // The tile is a whole number, so each size gets a fit of its own. A larger one must earn its place.

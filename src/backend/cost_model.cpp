@@ -76,6 +76,7 @@ Weights weigh(const ModelShape& shape, const CodecTable& codecs, const DevicePro
   return weights;
 }
 
+/// For `--weight-memory`: all the weights take `size`, of which the layers get what bf16 embeddings and `vision` leave.
 Weights weigh_checkpoint(const ModelShape& shape, CodecTable codecs, const DeviceProfile::Arithmetic& rates, Bytes size,
                          double vision) {
   codecs.set_weights(Role::embedding, Bf16Codec{});

@@ -54,8 +54,9 @@ struct Core::Parts {
     if (in_call) throw Error("the engine was called during a step, or after an error in a policy, a step or a run");
   }
 
-  /// Decides whether a step in which the scheduler granted and preempted nothing is lawful.
-  void excuse_idling() {
+  /// A step in which the scheduler granted and preempted nothing is lawful if it sleeps, if it rejected a request, or
+  /// if there is a pin to end, which may be what it is waiting for.
+  void judge_idling() {
     const Plan& plan = planner.plan();
     if (plan.wake != never) {
       asleep_until = plan.wake;
@@ -180,7 +181,7 @@ void Core::execute() {
   report.ran =
       parts_->scheduled ? !plan.granted.empty() || !report.preempted.empty() : ticks_while_idle && state.news.empty();
   if (!report.ran) {
-    if (parts_->scheduled) parts_->excuse_idling();
+    if (parts_->scheduled) parts_->judge_idling();
     report.wake = parts_->asleep_until;
     report.pool = state.layout->use();
     return;

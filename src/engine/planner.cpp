@@ -20,8 +20,8 @@ void Planner::begin() {
 
 Obstacle Planner::obstacle() const {
   if (state_->roster.waiting_count() == 0) return Obstacle::none;
-  if (!state_->report.preempted.empty() && plan_.obstacle == Obstacle::none) return Obstacle::memory;
   if (plan_.obstacle != Obstacle::none) return plan_.obstacle;
+  if (!state_->report.preempted.empty()) return Obstacle::memory;
   if (seats_left() == 0) return Obstacle::sequence_cap;
   return tokens_left() == 0 ? Obstacle::token_budget : Obstacle::scheduler;
 }
@@ -42,7 +42,7 @@ void Planner::break_rule(const std::string& rule) const {
 Match Planner::probe(Sequence& sequence) const {
   if (sequence.stage == Stage::resident) return {sequence.computed, sequence.computed};
   if (!state_->reuses_prefixes()) return {};
-  state_->open(sequence);
+  state_->spell_out(sequence);
   return state_->layout->probe(sequence);
 }
 
@@ -55,6 +55,7 @@ Bytes Planner::need(Sequence& sequence, Tokens total) const {
   const auto pages_beyond = [&](Tokens room, Tokens held) {
     return ceil_div(std::max<Tokens>(0, room - held), block_size) * layout.page();
   };
+  // Up to its first thinning, which is all the way without token retention.
   const Tokens whole = holding.thinned_at > 0 ? 0 : state_->retention.room(first, 0, std::min(total, first));
   const bool waits = sequence.stage == Stage::waiting;
   const Bytes before = waits ? layout.need(sequence, probe(sequence), whole) : pages_beyond(whole, holding.room);
@@ -162,10 +163,11 @@ Grant Planner::admit_on(Sequence& waiting, const Match& match, Tokens at_most) {
   if (count > tokens_left() && !may_cut) return {.obstacle = Obstacle::token_budget};
   place_checkpoints(waiting, match);
   count = cut_grant(waiting, match.tokens, std::min(count, tokens_left()));
-  if (!state_->layout->admit(waiting, match, room_at(waiting, match.tokens + count)))
+  if (!state_->layout->admit(waiting, match, room_at(waiting, match.tokens + count))) {
     return {.obstacle = Obstacle::memory};
+  }
 
-  state_->open(waiting);
+  state_->spell_out(waiting);
   state_->roster.seat(waiting);
   waiting.computed = match.tokens;
   waiting.admitted = true;

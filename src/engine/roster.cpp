@@ -79,8 +79,9 @@ Requests Roster::waiting_by(const std::type_info& type, const std::string& ident
   index.seen_stamp_ = stamp_;
 
   // Tickets far down the order may never be met by a walk.
-  if (std::ssize(index.tickets_) > 2 * waiting_count_ + 1024)
+  if (std::ssize(index.tickets_) > 2 * waiting_count_ + 1024) {
     std::erase_if(index.tickets_, std::not_fn(&Ticket::valid));
+  }
   return {index, stamp_};
 }
 

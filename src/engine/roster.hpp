@@ -33,7 +33,7 @@ class WaitingIndex {
 
 class Roster {
  public:
-  /// A blank record with the given id, in no stage yet.
+  /// A blank record with the given id, which counts as ended until it is enqueued.
   Sequence& create(RequestId id);
   Sequence* find(RequestId id) const;
 

@@ -27,7 +27,7 @@ struct Sequence : Occupant {
   Tokens output_length = 0;  ///< Where it stops at the latest: at most `max_tokens`.
   std::uint64_t seed = 0;
   std::vector<TokenId> forced;
-  bool opened = false;              ///< `text` and `forced` have been spelled out.
+  bool spelled_out = false;         ///< Until then `text` and `forced` are empty.
   bool admitted = false;            ///< In this step.
   std::vector<Tokens> checkpoints;  ///< Still to come, the nearest last.
   Time pin_until;

@@ -83,10 +83,10 @@ void SimulatedDrafter::take_rates(const EngineOptions& options) {
   }
 }
 
-SimulatedDrafter::Outcome SimulatedDrafter::draft(RequestId request, std::uint64_t seed, Tokens position) const {
+SimulatedDrafter::Offer SimulatedDrafter::draft(RequestId request, std::uint64_t seed, Tokens position) const {
   if (replays_) {
     const auto found = recorded_.find({request, position});
-    return found == recorded_.end() ? Outcome{} : found->second;
+    return found == recorded_.end() ? Offer{} : found->second;
   }
   const std::uint64_t stream = scramble(~seed);  // Apart from the one that the request's tokens come from.
   return {run_length(offered_, random_unit(stream, 2 * position)),

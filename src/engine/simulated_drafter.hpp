@@ -12,7 +12,7 @@ namespace serve::detail {
 
 class SimulatedDrafter {
  public:
-  struct Outcome {
+  struct Offer {
     Tokens offered = 0;
     Tokens right = 0;
   };
@@ -25,7 +25,7 @@ class SimulatedDrafter {
   /// Whether it was given rates or a record.
   bool is_informed() const { return replays_ || !right_.empty(); }
   /// It depends on its arguments alone, so schedulers that are compared meet the same luck.
-  Outcome draft(RequestId request, std::uint64_t seed, Tokens position) const;
+  Offer draft(RequestId request, std::uint64_t seed, Tokens position) const;
 
  private:
   void replay(const std::vector<Drafted>& drafts);
@@ -34,7 +34,7 @@ class SimulatedDrafter {
   std::vector<double> offered_;  ///< By position: the chance that a decoding request has a guess there.
   std::vector<double> right_;    ///< The chance that such a guess, and all before it, are right.
   bool replays_ = false;
-  std::map<std::pair<RequestId, Tokens>, Outcome> recorded_;
+  std::map<std::pair<RequestId, Tokens>, Offer> recorded_;
 };
 
 }  // namespace serve::detail

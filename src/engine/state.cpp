@@ -2,15 +2,15 @@
 
 namespace serve::detail {
 
-void EngineState::open(Sequence& sequence) const {
-  if (std::exchange(sequence.opened, true)) return;
+void EngineState::spell_out(Sequence& sequence) const {
+  if (std::exchange(sequence.spelled_out, true)) return;
   const Submission& submission = *sequence.submission;
   if (info.backend.has_tensors || reuses_prefixes()) sequence.text = submission.prompt.spell(model.text_vocabulary);
   sequence.forced = submission.forced_output.spell(model.text_vocabulary);
 }
 
 void EngineState::end(Sequence& sequence, Ending ending, std::string reason) {
-  const bool policies_know = sequence.stage != Stage::ended;
+  const bool policies_know = sequence.stage != Stage::ended;  // One that is refused on arrival never waited.
   const Bytes cache_bytes = bytes_held_by(sequence);
   if (sequence.stage == Stage::resident) {
     if (sequence.pin_until > moment.now) layout->pin(sequence, sequence.pin_until);

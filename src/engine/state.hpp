@@ -53,8 +53,8 @@ struct EngineState {
             .drafts_from_mtp = drafts > 0 && sequence.guesses.from_mtp};
   }
 
-  /// Spells out a sequence's tokens. It is put off until they are needed, which keeps a long queue small.
-  void open(Sequence& sequence) const;
+  /// Fills a sequence's `text` and `forced`. It is put off until they are needed, which keeps a long queue small.
+  void spell_out(Sequence& sequence) const;
   /// Frees whatever a sequence holds, tells the policies and files its outcome.
   void end(Sequence& sequence, Ending ending, std::string reason = {});
 };

@@ -70,7 +70,7 @@ bool Step::has_prefix_tree() const {
 std::uint64_t Step::prefix_hash(const Request& request, Tokens length) const {
   detail::Sequence& sequence = planner_->own(request, "prefix_hash");
   if (!reuses_prefixes()) planner_->break_rule("called prefix_hash(), though the cache policy reuses no prefixes");
-  planner_->state().open(sequence);
+  planner_->state().spell_out(sequence);
   const std::span<const TokenId> text = sequence.text;
   const std::uint64_t salt = std::hash<std::string>{}(sequence.submission->cache_salt);
   return detail::hash_tokens(salt, text.first(std::clamp<Tokens>(length, 0, std::ssize(text))));

@@ -167,11 +167,11 @@ class VllmLayout final : public Layout {
     return true;
   }
 
-  // This layout saves no states, and serves only a back end that places nothing.
   // An engine with token retention never gets this layout.
   bool can_rehouse(const Occupant& /*resident*/, Tokens /*total*/) const override { return false; }
   void rehouse(Occupant& /*resident*/, Tokens /*total*/) override {}
 
+  // This layout saves no states, and serves only a back end that places nothing.
   bool reserve_checkpoint(Occupant& /*resident*/) override { return false; }
   std::optional<SavedStateId> state_to_restore(const Occupant& /*resident*/) const override { return std::nullopt; }
   void commit(Occupant& /*resident*/) override {}

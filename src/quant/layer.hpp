@@ -26,7 +26,7 @@ struct LayerMatrix {
   FloatMatrix weights;
   std::vector<std::byte> blocks;  ///< Band after band.
 
-  /// Both take rows from `first_row` on, which begins a band.
+  /// `values` are the rows from `first_row` on, which begins a band.
   void encode(const FloatMatrix& values, int first_row, std::byte* to) const;
   void decode(const std::byte* from, const FloatMatrix& values) const;
 };
