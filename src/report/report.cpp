@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "src/core/files.hpp"
+#include "src/core/words.hpp"
 #include "src/report/csv.hpp"
 #include "src/report/gnuplot.hpp"
 #include "src/report/html.hpp"
@@ -40,33 +41,57 @@ void execute_gnuplot(const std::filesystem::path& folder, const std::string& scr
   throw Error(errno == ENOENT ? no_gnuplot : std::strerror(errno));
 }
 
-void draw_plots(Plots& plots, const std::filesystem::path& folder, const StudyOptions& options) {
+/// Moves a plot's files from where gnuplot ran to the figures' folder: its pictures only if both are whole. gnuplot
+/// exits with 0 even if it could not write them.
+void publish(DrawnPlot& drawn, const std::string& failure, const std::filesystem::path& scratch) {
   constexpr Bytes max_picture_size = Bytes{1} << 30;
+  const auto content = [&](const char* extension) {
+    return read_text(scratch / (drawn.plot.name + extension), max_picture_size);
+  };
+  const auto move_out = [&](const char* extension) {
+    const std::string name = drawn.plot.name + extension;
+    rename(scratch / name, scratch.parent_path() / name);
+  };
+  move_out(".csv");
+  move_out(".gp");
+  if (!failure.empty()) {
+    drawn.trouble = failure == no_gnuplot ? failure : "gnuplot failed: " + failure;
+    return;
+  }
+  std::string svg = content(".svg");
+  const std::string pdf = content(".pdf");
+  if (!trim(svg).ends_with("</svg>") || !trim(pdf).ends_with("%%EOF")) {
+    drawn.trouble = "gnuplot left a picture unfinished; is the disk full?";
+    return;
+  }
+  move_out(".svg");
+  move_out(".pdf");
+  drawn.svg = std::move(svg);
+  drawn.trouble.clear();
+}
+
+void draw_plots(Plots& plots, const std::filesystem::path& folder, const StudyOptions& options) {
+  const std::filesystem::path scratch = folder / "drawing.tmp";
+  remove_all(scratch);  // An interrupted study leaves it behind.
+  create_directory(scratch);
   Children children;
   std::int64_t started = 0;
   for (auto& entry : plots) {
+    const std::string& name = entry.first;
     DrawnPlot& drawn = entry.second;
     if (options.progress) options.progress("figures", started++, std::ssize(plots));
     if (drawn.plot.series.empty()) continue;
-    const auto file = [folder, name = entry.first](const char* extension) { return folder / (name + extension); };
     const PlotFiles files = gnuplot_files(drawn.plot);
-    write_file(file(".csv"), files.data);
-    write_file(file(".gp"), files.script);
+    write_file(scratch / (name + ".csv"), files.data);
+    write_file(scratch / (name + ".gp"), files.script);
     if (std::cmp_greater_equal(children.size(), options.jobs)) children.finish_one();
-    children.start([&](int messages) { execute_gnuplot(folder, file(".gp").filename(), messages); },
-                   [&drawn, file](const std::string& failure) {
-                     drawn.trouble = failure.empty() || failure == no_gnuplot ? failure : "gnuplot failed: " + failure;
-                     if (failure.empty()) {
-                       drawn.svg = read_text(file(".svg"), max_picture_size);
-                     } else {
-                       remove(file(".svg"));
-                       remove(file(".pdf"));
-                     }
-                   });
+    children.start([&](int messages) { execute_gnuplot(scratch, name + ".gp", messages); },
+                   [&drawn, &scratch](const std::string& failure) { publish(drawn, failure, scratch); });
   }
   while (children.size() > 0) {
     children.finish_one();
   }
+  remove_all(scratch);
   if (options.progress) options.progress("figures", started, started);
 }
 

@@ -19,6 +19,14 @@ std::string in_turn(const std::string& rest) {
   return "[settings]\ndevice = 'unit'\nmax-num-seqs = 1\ninput-len = 4\n" + rest;
 }
 
+std::set<std::string> figure_files(const Folder& folder) {
+  std::set<std::string> files;
+  for (const auto& entry : std::filesystem::directory_iterator(folder.out() / "figures")) {
+    files.insert(entry.path().filename());
+  }
+  return files;
+}
+
 BOOST_AUTO_TEST_CASE(a_figure_has_a_line_for_each_value_of_the_other_axes) {
   const Folder folder;
   BOOST_REQUIRE(succeeded(
@@ -140,11 +148,20 @@ BOOST_AUTO_TEST_CASE(without_gnuplot_all_else_is_written_and_no_old_picture_stay
   BOOST_TEST(succeeded(run));
   BOOST_TEST(contains(run.errors, "gnuplot is not installed"));
   BOOST_TEST(contains(folder.text("report.html"), "gnuplot is not installed"));
-  std::set<std::string> files;
-  for (const auto& entry : std::filesystem::directory_iterator(folder.out() / "figures")) {
-    files.insert(entry.path().filename());
-  }
-  BOOST_TEST(files == (Texts{"figure-1.csv", "figure-1.gp", "mine.svg"}), each);
+  BOOST_TEST(figure_files(folder) == (Texts{"figure-1.csv", "figure-1.gp", "mine.svg"}), each);
+}
+
+BOOST_AUTO_TEST_CASE(a_picture_that_gnuplot_cut_short_is_not_kept) {
+  const Folder folder;
+  // As gnuplot does on a full disk, it stops within the PDF and exits with 0.
+  const auto gnuplot =
+      folder.write("gnuplot", "#!/bin/sh\necho '<svg></svg>' >figure-1.svg\necho %PDF >figure-1.pdf\n");
+  permissions(gnuplot, std::filesystem::perms::owner_all);
+  const auto run = folder.study(in_turn("[sweep]\nnum-prompts = [1, 2]\n[[figure]]\ny = 'steps'"), {},
+                                {.environment = {{"PATH", folder.path()}}});
+  BOOST_TEST(run.status == 1);
+  BOOST_TEST(contains(run.errors, "figure-1: gnuplot left a picture unfinished"));
+  BOOST_TEST(figure_files(folder) == (Texts{"figure-1.csv", "figure-1.gp"}), each);
 }
 
 BOOST_AUTO_TEST_CASE(a_misspelt_metric_costs_no_run) {
