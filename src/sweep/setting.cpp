@@ -139,7 +139,8 @@ std::optional<EvalSettings> quality_settings(const Settings& settings) {
   for (const auto& [key, value] : timed.options.settings) {
     // A parameter that `set` gives by its name alone may be the scheduler's.
     if (key.find('.') == std::string::npos) engine.policies.scheduler = timed.policies.scheduler;
-    if (!canonical_name(key).starts_with(timed.policies.scheduler + ".")) engine.options.settings[key] = value;
+    const std::string policy = canonical_name(key.substr(0, key.find('.')));
+    if (policy != timed.policies.scheduler && policy != timed.policies.drafter) engine.options.settings[key] = value;
   }
   return run.quality;
 }

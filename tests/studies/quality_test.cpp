@@ -50,6 +50,25 @@ BOOST_AUTO_TEST_CASE(points_share_what_eval_measures_until_the_text_changes) {
   BOOST_TEST(contains(study(), "2 runs made, 8 reused"));
 }
 
+BOOST_AUTO_TEST_CASE(points_that_differ_in_a_drafters_parameter_share_a_measurement) {
+  const StudyFolder folder;
+  const ProgramRun run = folder.study(R"toml([settings]
+threads = 1
+num-prompts = 1
+input-len = 8
+output-len = 4
+drafter = "ngram"
+quality.text = "sampled"
+quality.windows = 1
+quality.window = 8
+[sweep]
+ngram.longest = [8, 16]
+)toml",
+                                      {"--with", "model=" + tiny_model()});
+  BOOST_TEST(succeeded(run));
+  BOOST_TEST(contains(run.output, "3 runs made"));
+}
+
 BOOST_AUTO_TEST_CASE(mistakes_are_found_at_their_line_and_a_failure_fails_its_points) {
   const StudyFolder folder;
   BOOST_TEST(refused(folder.study("[settings]\nquality.windws = 2"), "did you mean 'quality.windows'"));
