@@ -12,6 +12,7 @@
 #include "kernels/cuda/backend.hpp"
 #include "src/core/machine.hpp"
 #include "src/hub/checksum.hpp"
+#include "src/hub/hub.hpp"
 #include "src/study/provenance.hpp"
 #include "src/sweep/children.hpp"
 #include "src/sweep/setting.hpp"
@@ -45,6 +46,15 @@ std::string model_files(const std::filesystem::path& folder) {
   return fmt::format("{}", fmt::join(files, "\n"));
 }
 
+/// What `sim` reads of a model, whose weights need not be there and are not downloaded.
+std::string shape_files(const std::string& name, const Progress& progress) {
+  const Model model = open_model_shape(name, progress);
+  if (!model.folder.empty()) return model_files(model.folder);
+  std::error_code ignored;
+  if (std::filesystem::is_directory(name, ignored)) return model_files(name);
+  return is_hub_id(name) ? hash_file(fetch_model_config(name, progress), HashKind::sha256) : "";
+}
+
 std::string read_content(const std::string& setting, const std::string& value, const Progress& progress) {
   if (setting == "model" || setting == "quality.baseline-model") {
     const Model model = open_model(value, progress);
@@ -65,10 +75,12 @@ std::string read_content(const std::string& setting, const std::string& value, c
 
 }  // namespace
 
-const std::string& RunKeys::content(const std::string& setting, const std::string& value) {
-  const auto known = contents_.find({setting, value});
-  if (known != contents_.end()) return known->second;
-  return contents_.emplace(std::pair(setting, value), read_content(setting, value, progress_)).first->second;
+const std::string& RunKeys::content(const std::string& setting, const std::string& value, bool simulated) {
+  const bool only_shape = simulated && setting == "model";
+  const std::tuple question{setting, value, only_shape};
+  if (const auto known = contents_.find(question); known != contents_.end()) return known->second;
+  std::string answer = only_shape ? shape_files(value, progress_) : read_content(setting, value, progress_);
+  return contents_.emplace(question, std::move(answer)).first->second;
 }
 
 std::string RunKeys::key(const BenchSettings& settings) {
@@ -89,9 +101,10 @@ std::string RunKeys::key(const EvalSettings& settings) {
 std::string RunKeys::key(const Flags& flags, const EngineOptions& options) {
   constexpr std::size_t digits = 20;
   constexpr std::size_t machine_digits = 6;
+  const bool simulated = options.backend == "sim";
   std::string identity = program_digest();
   const auto add = [&](const std::string& setting, const std::string& value) {
-    identity += fmt::format("\n{} {} {} {}", setting, value.size(), value, content(setting, value));
+    identity += fmt::format("\n{} {} {} {}", setting, value.size(), value, content(setting, value, simulated));
   };
   for (const Flag& flag : flags.all()) {
     for (const std::string& text : flag.get()) {
@@ -102,7 +115,7 @@ std::string RunKeys::key(const Flags& flags, const EngineOptions& options) {
     add("set." + parameter, value);
   }
   std::string work = sha256(identity).substr(0, digits);
-  if (options.backend == "sim") return work;
+  if (simulated) return work;
   const std::string machine =
       fmt::format("{} x {} {}", usable_cores(), processor_name(), options.backend == "cuda" ? gpu_identity() : "");
   return work + "-" + sha256(machine).substr(0, machine_digits);

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <string>
+#include <tuple>
 
 #include "src/study/eval_settings.hpp"
 
@@ -20,13 +21,14 @@ class RunKeys {
   std::string key(const EvalSettings& settings);
 
   /// What identifies the files that a setting names, if it names any. They are read only once.
-  const std::string& content(const std::string& setting, const std::string& value);
+  /// A `simulated` run needs only the shape of its model.
+  const std::string& content(const std::string& setting, const std::string& value, bool simulated);
 
  private:
   std::string key(const Flags& flags, const EngineOptions& options);
 
   Progress progress_;
-  std::map<std::pair<std::string, std::string>, std::string> contents_;
+  std::map<std::tuple<std::string, std::string, bool>, std::string> contents_;
 };
 
 /// The part of a key that is the same on every machine, and the rest, which is empty for a simulated run.

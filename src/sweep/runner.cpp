@@ -41,7 +41,7 @@ void Runner::check(const Settings& settings) {
         throw InputError(unknown_name("back end", setting.text(), backend_names()));
       }
       if (quality && setting.is_quality()) check_quality(setting, *quality);
-      keys_.content(key, setting.text());
+      keys_.content(key, setting.text(), bench.engine.options.backend == "sim" && !quality);
       if (key == "trace" && checked_.insert(setting.text()).second) make_workload(bench.workload, options_.progress);
     });
   }

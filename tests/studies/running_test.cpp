@@ -168,6 +168,20 @@ BOOST_AUTO_TEST_CASE(a_run_is_made_again_when_anything_that_it_depends_on_change
                       "2 runs made, 0 reused"));
 }
 
+BOOST_AUTO_TEST_CASE(a_simulated_study_needs_only_a_models_config) {
+  const Folder folder;
+  const std::string config =
+      serve::detail::read_text(serve::test::source_path("tests/data/tiny-qwen3.5/config.json"), 1 << 20);
+  const std::string model = folder.write("shape/config.json", config).parent_path();
+  const auto study = [&] {
+    return folder.study("[settings]\nnum-prompts = 1\ninput-len = 4\noutput-len = 2", {"--with", "model=" + model});
+  };
+  BOOST_TEST(contains(study().output, "1 runs made, 0 reused"));
+  BOOST_TEST(contains(study().output, "0 runs made, 1 reused"));
+  folder.write("shape/config.json", config + "\n");
+  BOOST_TEST(contains(study().output, "1 runs made, 0 reused"));
+}
+
 BOOST_AUTO_TEST_CASE(failures_and_refusals_are_told_and_the_report_is_written) {
   const Folder folder;
   const auto run = folder.study(R"([settings]
