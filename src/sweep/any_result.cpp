@@ -52,7 +52,11 @@ void add_results(const std::filesystem::path& file, Table& table) {
     if (!result.is_object() || !(result.contains("provenance") || result.contains("output_throughput"))) {
       throw InputError(name + ": not a result of servelab or of `vllm bench serve`");
     }
-    Record record = result.contains("provenance") ? parse_run(documents[i], name) : Record{};
+    Record record;
+    if (result.contains("provenance")) {
+      require_known_version(result, name);
+      record = parse_run(documents[i], name);
+    }
     if (!result.contains("kind")) std::ranges::copy(client_record(result), std::back_inserter(record));
     table.set(table.add_row(record), "file", name);
   }

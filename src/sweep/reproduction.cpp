@@ -26,10 +26,7 @@ Json read_result(const std::filesystem::path& file) {
   if (!member_of(member_of(result, "provenance"), "settings").is_object()) {
     throw InputError(file.string() + ": it has no provenance, so it is no result of `bench`, `eval` or a study");
   }
-  const int known = result.contains("kind") ? eval_format_version : result_format_version;
-  if (member_of(result, "format_version") != known) {
-    throw InputError(fmt::format("{}: this ServeLab reads only version {}", file.string(), known));
-  }
+  require_known_version(result, file);
   return result;
 }
 

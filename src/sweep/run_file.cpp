@@ -182,6 +182,13 @@ std::string make_run(const EvalSettings& settings, const Catalogue& policies, co
   return one_key_a_line(eval_json(settings, run_eval(settings, policies, progress)));
 }
 
+void require_known_version(const Json& result, const std::string& place) {
+  const int known = result.contains("kind") ? eval_format_version : result_format_version;
+  if (result.value("format_version", Json()) != known) {
+    throw InputError(fmt::format("{}: this ServeLab reads only version {}", place, known));
+  }
+}
+
 Record read_run(const std::filesystem::path& file) { return parse_run(read_text(file, max_run_size), file); }
 
 Record parse_run(const std::string& text, const std::string& place) { return from_run_text(text, place, record_of); }

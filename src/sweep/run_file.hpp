@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#include <nlohmann/json_fwd.hpp>
+
 #include <serve/study/catalogue.hpp>
 
 #include "src/sweep/table.hpp"
@@ -24,6 +26,9 @@ std::string make_run(const BenchSettings& settings, const Catalogue& policies, c
 
 /// The same for `servelab eval`.
 std::string make_run(const EvalSettings& settings, const Catalogue& policies, const Progress& progress);
+
+/// Throws InputError, beginning with `place`, unless this program reads the version of a result of ours.
+void require_known_version(const nlohmann::json& result, const std::string& place);
 
 /// The metrics, and then the settings, under dotted names; those of a measurement of quality begin with `quality.`.
 /// Throws InputError if the file is damaged.

@@ -88,6 +88,7 @@ BOOST_FIXTURE_TEST_CASE(results_stand_side_by_side_with_ratios_to_the_first, Res
   BOOST_TEST(contains(run.output, "simulated on unit"));
   BOOST_TEST(contains(run.errors, "total_output_tokens is 6 and not 2"));
   BOOST_TEST(refused(run_servelab({"compare", lasting(2), "--metrics", "duraton"}), "did you mean 'duration'"));
+  BOOST_TEST(refused(run_servelab({"compare", edited(lasting(2), "/format_version", 2)}), "only version 1"));
 }
 
 BOOST_FIXTURE_TEST_CASE(vllms_own_files_are_read_as_it_writes_them, Results) {
