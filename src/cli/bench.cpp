@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "src/cli/command.hpp"
+#include "src/cli/output_paths.hpp"
 #include "src/cli/terminal.hpp"
 #include "src/core/files.hpp"
 #include "src/core/json.hpp"
@@ -77,15 +78,9 @@ class Bench final : public Command {
  private:
   /// Before the run, so that a bad path costs nothing.
   void open_outputs() {
-    const std::string& trace = settings_.workload.trace.source;
-    const std::string& replayed = settings_.engine.options.replay_steps;
-    const std::vector<std::string> paths{result_path_, step_log_path_, timeline_path_, trace == "-" ? "" : trace,
-                                         replayed == "-" ? "" : replayed};
-    for (const std::string& path : paths) {
-      if (!path.empty() && path != "/dev/null" && std::ranges::count(paths, path) > 1) {
-        throw InputError(fmt::format("'{}' is named for two files; give each its own", path));
-      }
-    }
+    const EngineOptions& options = settings_.engine.options;
+    require_separate_files({result_path_, step_log_path_, timeline_path_},
+                           {settings_.workload.trace.source, options.replay_steps, options.acceptance_from});
     if (!result_path_.empty()) result_file_.emplace(result_path_);
     if (!step_log_path_.empty()) step_log_.emplace(step_log_path_);
     if (!timeline_path_.empty()) timeline_.emplace(timeline_path_);

@@ -12,6 +12,7 @@
 
 #include "kernels/cuda/backend.hpp"
 #include "src/cli/command.hpp"
+#include "src/cli/output_paths.hpp"
 #include "src/cli/terminal.hpp"
 #include "src/core/files.hpp"
 #include "src/core/machine.hpp"
@@ -101,7 +102,8 @@ class Calibrate final : public Command {
   }
 
   void run() override {
-    check_paths();
+    if (out_.empty()) throw InputError("--out is required: the profile to write, or - for standard output");
+    require_separate_files({out_, residuals_}, logs_);
     if (start_.empty()) start_ = settings_.options.backend == "cuda" ? profile_of_gpu() : "cpu";
     DeviceProfile start = load_profile(start_);
     if (start.fixed_step)
@@ -135,17 +137,6 @@ class Calibrate final : public Command {
     add_engine_flags(engine_flags, settings_);
     for (const std::string& name : names) {
       flags.add(engine_flags.find(name));
-    }
-  }
-
-  void check_paths() const {
-    if (out_.empty()) throw InputError("--out is required: the profile to write, or - for standard output");
-    if (out_ == residuals_) throw InputError("--out and --residuals name the same file");
-    for (const std::string& log : logs_) {
-      std::error_code ignored;
-      if (std::filesystem::equivalent(log, out_, ignored) || std::filesystem::equivalent(log, residuals_, ignored)) {
-        throw InputError(fmt::format("an output would overwrite the step log '{}'", log));
-      }
     }
   }
 

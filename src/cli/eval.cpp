@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "src/cli/command.hpp"
+#include "src/cli/output_paths.hpp"
 #include "src/cli/terminal.hpp"
 #include "src/core/files.hpp"
 #include "src/core/json.hpp"
@@ -21,10 +22,7 @@ class Eval final : public Command {
   }
 
   void run() override {
-    std::error_code ignored;
-    if (std::filesystem::equivalent(result_path_, settings_.eval.text, ignored)) {
-      throw InputError(fmt::format("'{}' is named for two files; give each its own", result_path_));
-    }
+    require_separate_files({result_path_}, {settings_.eval.text});
     std::optional<OutputFile> file;  // Opened before the run, so that a bad path costs nothing.
     if (!result_path_.empty()) file.emplace(result_path_);
     const nlohmann::ordered_json result = eval_json(settings_, run_eval(settings_, *policies_, terminal_progress()));

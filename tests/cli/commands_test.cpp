@@ -78,6 +78,19 @@ BOOST_AUTO_TEST_CASE(bench_prints_a_table_unless_the_result_takes_its_place) {
   }
 }
 
+BOOST_AUTO_TEST_CASE(no_output_replaces_an_input_or_another_output_however_it_is_spelled) {
+  const std::string trace = "timestamp,input_length,output_length\n0,10,3\n";
+  write("trace.csv", trace);
+  const auto bench = [&](const Words& flags) {
+    return run_servelab(joined({"bench", "--backend=sim", "--trace=trace.csv"}, flags), {.folder = path()});
+  };
+  BOOST_TEST(refused(bench({"--step-log=./trace.csv"}), "named for two files"));
+  BOOST_TEST(file_text(path() / "trace.csv") == trace);
+  BOOST_TEST(refused(bench({"--step-log=new", "--timeline=./new"}), "named for two files"));
+  BOOST_TEST(refused(bench({"--step-log=-", "--timeline=-"}), "named for two files"));
+  BOOST_TEST(succeeded(bench({"--step-log=/dev/null", "--timeline=/dev/null"})));
+}
+
 BOOST_AUTO_TEST_CASE(a_refused_request_fails_alone) {
   const ProgramRun run = small_bench({"--max-model-len", "20", "--result-filename", "-"});
   BOOST_TEST(succeeded(run));
