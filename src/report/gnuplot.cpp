@@ -1,7 +1,6 @@
 #include "src/report/gnuplot.hpp"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <set>
 
@@ -10,7 +9,9 @@
 
 #include "src/core/words.hpp"
 #include "src/report/csv.hpp"
+#include "src/report/gnuplot_text.hpp"
 #include "src/report/legend.hpp"
+#include "src/report/plot_style.hpp"
 #include "src/report/scale.hpp"
 #include "src/report/wording.hpp"
 
@@ -26,34 +27,11 @@ constexpr double strip_gap = 0.07;
 constexpr double line_height = 0.125;
 constexpr double right_margin = 0.16;
 
-/// Okabe and Ito's colours, which the colour-blind tell apart, with dark and light in turn. In grey, dashes and
-/// markers tell lines apart.
-constexpr std::array palette{"#0072B2", "#E69F00", "#222222", "#56B4E9", "#D55E00", "#009E73", "#CC79A7", "#888888"};
-/// Bars differ in lightness too: a few, on which black marks show, or more in viridis, which grows lighter throughout.
-constexpr std::array fills{"#4F9BC9", "#F5D995", "#A84A00"};
-constexpr std::array ramp{"#440154", "#46327E", "#365C8D", "#277F8E", "#1FA187", "#4AC16D", "#A0DA39", "#FDE725"};
-constexpr std::array dashes{"solid", "(10,5)", "(3,4)", "(12,4,3,4)", "(6,6)"};
-/// gnuplot's filled circle, square, triangle, diamond, inverted triangle and pentagon. One less is the hollow one.
-constexpr std::array markers{7, 5, 9, 13, 11, 15};
-constexpr const char* ink = "#222222";
-
 /// Where a mark is drawn, which for bars is not where its value lies.
 struct Spot {
   double x = 0;
   double bottom = 0;
 };
-
-std::vector<std::string> wrapped(const std::string& text, double width) {
-  std::vector<std::string> lines;
-  for (const std::string& word : split(text, ' ')) {
-    if (lines.empty() || text_width(lines.back() + " " + word) > width) {
-      lines.push_back(word);
-    } else {
-      lines.back() += " " + word;
-    }
-  }
-  return lines;
-}
 
 /// With as many ticks as have room for their labels along `length`.
 Scale uncrowded_scale(const std::vector<double>& values, bool log, double length) {
@@ -67,15 +45,10 @@ Scale uncrowded_scale(const std::vector<double>& values, bool log, double length
   }
 }
 
-/// Lines as one string expression.
-std::string stacked_text(std::vector<std::string> lines) {
-  std::ranges::transform(lines, lines.begin(), gnuplot_text);
-  return lines.empty() ? "''" : fmt::format("{}", fmt::join(lines, R"(."\n".)"));
-}
-
 class Drawing {
  public:
-  explicit Drawing(const Plot& plot) : plot_(plot), width_(plot.wide ? page_width : column_width), legend_(0, 0) {
+  explicit Drawing(const Plot& plot)
+      : plot_(plot), style_(plot), width_(plot.wide ? page_width : column_width), legend_(0, 0) {
     choose_scales();
     lay_out();
   }
@@ -150,36 +123,6 @@ class Drawing {
 
   double tick_room() const { return 0.9 * (width_ - left_ - right_margin) / static_cast<double>(x_.ticks.size()); }
 
-  const char* colour(std::size_t series) const {
-    const std::size_t count = plot_.series.size();
-    if (!plot_.has_bars()) return palette.at(series % palette.size());
-    if (count <= fills.size()) return fills.at(series);
-    return ramp.at(count > ramp.size() ? series % ramp.size() : series * (ramp.size() - 1) / (count - 1));
-  }
-  std::string line_style(std::size_t series) const {
-    return fmt::format("lc rgb '{}' lw 1.3*line dt {}", colour(series), dashes.at(series % dashes.size()));
-  }
-  static std::string point_style(const char* colour, int marker, double size) {
-    return fmt::format("lc rgb '{}' pt {} ps {}*dot", colour, marker, size);
-  }
-  std::string fill_style(std::size_t series) const {
-    return fmt::format("fc rgb '{}' fs solid 1 border lc rgb '{}' lw 0.4*line", colour(series),
-                       plot_.series.size() > fills.size() ? "white" : ink);
-  }
-  static int marker(std::size_t series) { return markers.at(series % markers.size()); }
-
-  /// Beside published marks, ours are a bare line, unless it has too few points to be one.
-  bool has_markers(const Series& series) const {
-    constexpr std::size_t crowd = 30;
-    const bool is_bare = plot_.has_published() ? series.ours.size() > 1 : series.ours.size() > crowd;
-    return plot_.kind == PlotKind::points || !is_bare;
-  }
-  std::string our_point_style(std::size_t series) const {
-    constexpr int cross = 2;
-    const bool is_cloud = plot_.series[series].ours.size() > 100;
-    return point_style(colour(series), plot_.has_published() ? cross : marker(series), is_cloud ? 0.65 : 0.9);
-  }
-
   void fill_legend() {
     legend_ = Legend(plot_.wide ? left_ : std::min(left_, 0.3), width_ - 0.04);
     std::set<bool> kinds;
@@ -191,25 +134,21 @@ class Drawing {
         compared.insert(i);
       }
       LegendEntry entry{series.label.empty() && plot_.has_published() ? capitalised(source()) : series.label};
-      if (plot_.has_bars()) entry.fill = fill_style(i);
-      if (plot_.kind == PlotKind::lines) entry.line = line_style(i);
-      if (!plot_.has_bars() && has_markers(series)) entry.point = our_point_style(i);
+      if (plot_.has_bars()) entry.fill = style_.fill(i);
+      if (plot_.kind == PlotKind::lines) entry.line = style_.line(i);
+      if (style_.has_markers(i)) entry.point = style_.our_point(i);
       if (!entry.label.empty()) legend_.add(entry);
     }
     std::vector<LegendEntry> published;
     published.reserve(kinds.size());
     for (const bool fitted : kinds) {
       const std::size_t first = *compared.begin();
-      published.push_back({.label = fitted ? "Published (fitted)" : "Published",
-                           .point = published_style(compared.size() == 1 ? colour(first) : ink, first, fitted)});
+      published.push_back(
+          {.label = fitted ? "Published (fitted)" : "Published",
+           .point = style_.published_point(compared.size() == 1 ? style_.colour(first) : ink, first, fitted)});
     }
     legend_.keep_together(published);
     std::ranges::for_each(published, [&](const LegendEntry& entry) { legend_.add(entry); });
-  }
-
-  std::string published_style(const char* colour, std::size_t series, bool fitted) const {
-    const int shape = marker(plot_.has_bars() ? 0 : series) - (fitted ? 1 : 0);
-    return point_style(plot_.has_bars() ? ink : colour, shape, fitted ? 1.2 : 1) + " lw 0.9*line";
   }
 
   std::string source() const { return plot_.simulated ? "simulated" : "ours"; }
@@ -243,17 +182,16 @@ class Drawing {
     if (plot_.has_bars()) {
       const std::string ends = plot_.kind == PlotKind::stacked ? "4:5" : fmt::format("({}):3", y_.log ? y_.low : 0);
       const std::string columns = fmt::format("3:($2-{0:.4f}):($2+{0:.4f}):{1}", bar_width() / 2, ends);
-      body_.push_back(fmt::format("{} with boxxyerror {}", read(columns.c_str()), fill_style(i)));
+      body_.push_back(fmt::format("{} with boxxyerror {}", read(columns.c_str()), style_.fill(i)));
     }
-    if (plot_.kind == PlotKind::lines) body_.push_back(fmt::format("{} with lines {}", read("3"), line_style(i)));
+    if (plot_.kind == PlotKind::lines) body_.push_back(fmt::format("{} with lines {}", read("3"), style_.line(i)));
     if (plot_.kind != PlotKind::stacked &&
         std::ranges::any_of(series.ours, [](auto& mark) { return mark.margin > 0; })) {
       const std::string columns = fmt::format("3:($4 < {0} ? {0} : $4):5", y_.low);
       body_.push_back(fmt::format("{} with yerrorbars pt -1 lc rgb '{}' lw 0.7*line", read(columns.c_str()),
-                                  plot_.has_bars() ? "black" : colour(i)));
+                                  plot_.has_bars() ? "black" : style_.colour(i)));
     }
-    if (!plot_.has_bars() && has_markers(series))
-      body_.push_back(fmt::format("{} with points {}", read("3"), our_point_style(i)));
+    if (style_.has_markers(i)) body_.push_back(fmt::format("{} with points {}", read("3"), style_.our_point(i)));
   }
 
   void draw_published(std::size_t i, bool fitted) {
@@ -261,8 +199,8 @@ class Drawing {
     std::erase_if(marks, [&](const Mark& mark) { return mark.fitted != fitted; });
     if (marks.empty()) return;
     const auto read = add_layer(i, marks, fitted ? "published, fitted" : "published");
-    body_.push_back(fmt::format("{} with points {}", read("3"), published_style(colour(i), i, fitted)));
-    strip_.push_back(fmt::format("{} with points {}", read("6"), published_style(colour(i), i, fitted)));
+    body_.push_back(fmt::format("{} with points {}", read("3"), style_.published_point(style_.colour(i), i, fitted)));
+    strip_.push_back(fmt::format("{} with points {}", read("6"), style_.published_point(style_.colour(i), i, fitted)));
   }
 
   std::string axis_commands(char axis, const Scale& scale, bool labelled = true) const {
@@ -340,6 +278,7 @@ set pointintervalbox 0.001
   }
 
   const Plot& plot_;
+  PlotStyle style_;
   Scale x_;
   Scale y_;
   std::optional<Scale> errors_;  ///< Of the strip below the plot.

@@ -2,8 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "src/core/words.hpp"
-#include "src/report/wording.hpp"
+#include "src/report/gnuplot_text.hpp"
 
 namespace serve::detail::studies {
 namespace {
@@ -13,29 +12,8 @@ constexpr double entry_gap = 0.12;
 
 double sample_width(const LegendEntry& entry) { return entry.line.empty() ? 0.1 : 0.24; }
 double entry_width(const LegendEntry& entry) { return sample_width(entry) + sample_gap + text_width(entry.label); }
-bool continues_character(char byte) { return (static_cast<unsigned char>(byte) & 0xc0) == 0x80; }
 
 }  // namespace
-
-std::string gnuplot_text(const std::string& text) {
-  // An apostrophe goes by its code: gnuplot 5.4 misreads a doubled one at the start of a string.
-  return "'" + replace_all(printable(text), "'", R"('."\047".')") + "'";
-}
-
-double text_width(std::string_view text) {
-  constexpr double em = 8.0 / 72;
-  double ems = 0;
-  for (const char letter : text) {
-    if (continues_character(letter)) continue;
-    const auto is_among = [&](std::string_view letters) { return letters.find(letter) != std::string_view::npos; };
-    const bool is_capital = letter >= 'A' && letter <= 'Z';
-    ems += is_among(" ijlftr.,:;'()-/I")                ? 0.3
-           : is_among("mwMW%@") || (letter & 0x80) != 0 ? 0.85
-           : is_capital                                 ? 0.7
-                                                        : 0.56;
-  }
-  return ems * em;
-}
 
 void Legend::add(LegendEntry entry) {
   if (entry_width(entry) > right_ - left_) {

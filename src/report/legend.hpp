@@ -1,17 +1,10 @@
 #pragma once
-// Text and styles in a gnuplot script, and the legend, which is set above the plot where it can hide nothing.
-// Lengths are in inches.
+// The legend, which is set above the plot where it can hide nothing. Lengths are in inches.
 
 #include <string>
 #include <vector>
 
 namespace serve::detail::studies {
-
-/// A string expression in single quotes, within which gnuplot runs no command and expands nothing.
-std::string gnuplot_text(const std::string& text);
-
-/// About, in the figure's font.
-double text_width(std::string_view text);
 
 struct LegendEntry {
   std::string label;
