@@ -8,6 +8,7 @@
 #include <serve/core/version.hpp>
 
 #include "src/core/words.hpp"
+#include "src/report/html_tables.hpp"
 #include "src/report/markup.hpp"
 #include "src/report/wording.hpp"
 #include "src/study/provenance.hpp"
@@ -71,21 +72,13 @@ class Page {
   }
 
  private:
-  /// A part in which every run failed has no columns to ask about.
-  static std::string filled(const Prose& prose, const PartResults& results) {
-    return results.has_samples() ? prose.fill(results.scope_of_part()) : "";
-  }
-
   /// The study's own text sees the points of all its parts.
   std::string introduction() const {
     Table points;
     const bool incomplete = study_.parts.size() < manifest_.parts.size() || study_.counts.failed > 0;
     for (const auto& results : study_.parts) {
       for (std::size_t point = 0; point < results->points.size(); ++point) {
-        const std::size_t row = points.add_row();
-        for (const std::string& column : results->points.columns()) {
-          points.set(row, column, results->points.at(point, column));
-        }
+        points.add_row(results->points.row(point));
       }
     }
     return paragraphs_html(manifest_.text.fill({.table = &points, .points = &points, .incomplete = incomplete}));
@@ -134,12 +127,12 @@ class Page {
         part.title.empty() ? "" : fmt::format("<h2 id=\"{}\">{}</h2>\n", part.name, html_text(part.title));
     html += method(results);
     html += notices_html("Failed runs", results.failures) + notices_html("Warnings", results.warnings);
-    if (!results.has_samples()) return html;
+    if (!results.has_samples()) return html;  // It has no columns for a formula to ask about.
 
     const std::string finding = finding_of(results);
     if (!finding.empty()) html += "<p class=\"finding\">" + inline_html(finding) + "</p>\n";
     html += claims_table(judge_claims(results));
-    html += paragraphs_html(filled(part.text, results));
+    html += paragraphs_html(part.text.fill(results.scope_of_part()));
     for (const FigureSpec& spec : part.figures) {
       html += figure(spec, results);
     }
@@ -157,7 +150,7 @@ class Page {
       html += panel(plots_.at(each.name), spec.panels.size() > 1 ? fmt::format("<b>({})</b> ", letter++) : "");
     }
     return html + fmt::format("</div><figcaption><b>Figure {}.</b> {}</figcaption></figure>\n", ++figures_,
-                              inline_html(filled(spec.caption, results)));
+                              inline_html(spec.caption.fill(results.scope_of_part())));
   }
 
   static std::string panel(const DrawnPlot& drawn, const std::string& letter) {
@@ -167,11 +160,11 @@ class Page {
     html += drawn.svg.empty() ? fmt::format("<p class=\"warning\">{}: {}</p>", description, html_text(drawn.trouble))
                               : fmt::format(R"(<img alt="{}" src="{}">)", description, data_address(drawn.svg));
     std::vector<std::string> links;
-    for (const auto& [word, extension] : {std::pair{"SVG", "svg"}, {"PDF", "pdf"}, {"data", "csv"}, {"script", "gp"}}) {
-      const bool is_picture = word[0] == 'S' || word[0] == 'P';
-      if (plot.series.empty() || (is_picture && drawn.svg.empty())) continue;
-      links.push_back(fmt::format("<a href=\"figures/{}.{}\">{}</a>", plot.name, extension, word));
-    }
+    const auto link = [&](const char* word, const char* extension) {
+      return fmt::format("<a href=\"figures/{}.{}\">{}</a>", plot.name, extension, word);
+    };
+    if (!drawn.svg.empty()) links = {link("SVG", "svg"), link("PDF", "pdf")};
+    if (!plot.series.empty()) links.insert(links.end(), {link("data", "csv"), link("script", "gp")});
     if (plot.left_out > 0) links.push_back(fmt::format("{} values at or below 0 are left out", plot.left_out));
     return html + fmt::format("<p class=\"note\">{}{}</p></div>\n", letter, fmt::join(links, " · "));
   }
@@ -188,8 +181,7 @@ class Page {
     return fmt::format(
         "<h2>Provenance</h2>\n<p>Written by ServeLab {}, whose program has the SHA-256 <code>{:.16}</code>…. "
         "<a href=\"results.csv\">results.csv</a> has a row for each run, and its column <code>run</code> names the "
-        "file "
-        "in <code>runs/</code> with that run's settings and full result.</p>\n{}",
+        "file in <code>runs/</code> with that run's settings and full result.</p>\n{}",
         version(), program_digest(), folded("The manifest", "<pre>" + html_text(manifest_.source) + "</pre>\n"));
   }
 

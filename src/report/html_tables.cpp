@@ -1,10 +1,11 @@
+#include "src/report/html_tables.hpp"
+
 #include <algorithm>
 #include <cmath>
 #include <numeric>
 
 #include <fmt/format.h>
 
-#include "src/report/html.hpp"
 #include "src/report/markup.hpp"
 #include "src/report/wording.hpp"
 

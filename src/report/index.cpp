@@ -5,7 +5,7 @@
 #include <fmt/format.h>
 
 #include "src/core/files.hpp"
-#include "src/report/html.hpp"
+#include "src/report/html_tables.hpp"
 #include "src/report/markup.hpp"
 #include "src/report/wording.hpp"
 
