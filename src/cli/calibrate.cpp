@@ -1,50 +1,22 @@
 // servelab calibrate: times a real back end, or reads step logs, and fits a device profile to the steps.
 
-#include <algorithm>
-
-#include <fmt/format.h>
+#include <fmt/core.h>
 
 #include <serve/backend/calibration.hpp>
 #include <serve/backend/cost_model.hpp>
 #include <serve/core/error.hpp>
-#include <serve/model/footprint.hpp>
-#include <serve/study/catalogue.hpp>
 
-#include "kernels/cuda/backend.hpp"
+#include "src/cli/calibration_evidence.hpp"
 #include "src/cli/command.hpp"
 #include "src/cli/output_paths.hpp"
 #include "src/cli/terminal.hpp"
 #include "src/core/files.hpp"
-#include "src/core/machine.hpp"
 #include "src/core/words.hpp"
 #include "src/engine/backend_options.hpp"
 #include "src/study/settings.hpp"
 
 namespace serve::detail {
 namespace {
-
-/// Steps, and what they were measured on.
-struct Evidence {
-  std::vector<TimedStep> steps;
-  ModelShape shape;
-  CodecTable codecs;
-  std::string description;
-  bool simulated = false;
-  std::optional<Bytes> memory;  ///< Known only of this machine.
-};
-
-/// What this machine or its GPU has left for a pool once the weights are loaded.
-Bytes pool_room(const Model& model, const CodecTable& codecs, bool on_gpu, const ProbeOptions& probe) {
-  const Bytes weights = footprint(model.shape, codecs, 1).weights;
-  const PoolExtent largest_step{.step_tokens = probe.step_tokens + probe.sequences, .step_sequences = probe.sequences};
-  const Bytes usable = on_gpu ? weights + gpu_pool_room(model.shape, codecs, largest_step) : usable_memory();
-  if (weights >= usable) {
-    throw InputError(fmt::format("{} does not fit in memory: its weights take {}, and {} has room for {}", model.name,
-                                 format_size(weights), on_gpu ? gpu_name() : "this machine",
-                                 format_size(std::max<Bytes>(0, usable))));
-  }
-  return usable - weights;
-}
 
 std::string error_row(std::string_view label, const PredictionError& error) {
   return fmt::format("{:<10}{:>7}{:>8.1f}%{:>8.1f}%{:>8.1f}%{:>+8.1f}%\n", label, error.steps, 100 * error.median,
@@ -111,7 +83,9 @@ class Calibrate final : public Command {
     OutputFile file(out_);  // Before the probe, so that a bad path costs nothing.
     std::optional<OutputFile> residuals;
     if (!residuals_.empty()) residuals.emplace(residuals_);
-    const Evidence evidence = logs_.empty() ? run_probe() : read_logs();
+    probe_.time = Duration{seconds_};
+    const Evidence evidence = logs_.empty() ? evidence_from_probe(*policies_, settings_, probe_)
+                                            : evidence_from_logs(*policies_, settings_, logs_);
 
     start.name = out_ == "-" ? "calibrated" : std::filesystem::path(out_).stem().string();
     start.description = evidence.description;
@@ -140,82 +114,6 @@ class Calibrate final : public Command {
     }
   }
 
-  /// Takes the defaults for what neither the flags nor the logs have named.
-  CodecTable choose_codecs() {
-    const EngineSettings defaults;
-    if (settings_.model.empty()) settings_.model = defaults.model;
-    if (settings_.policies.quant.empty()) settings_.policies.quant = defaults.policies.quant;
-    quant_ = policies_->quant(settings_.policies.quant);
-    Wiring wiring;
-    wire(quant_, wiring);
-    for (const auto& [key, value] : settings_.options.settings) {
-      wiring.parameters.set(key, value);
-    }
-    CodecTable codecs;
-    quant_.choose(codecs);
-    return codecs;
-  }
-
-  Evidence run_probe() {
-    EngineOptions options = settings_.options;
-    if (options.backend == "sim") throw InputError("the sim back end has no times of its own to measure");
-    const CodecTable codecs = choose_codecs();
-    options.progress = terminal_progress();
-    options.seed = probe_.seed;
-    const Model model = open_model(settings_.model, options.progress);
-
-    const bool on_gpu = options.backend == "cuda";
-    const Bytes room = pool_room(model, codecs, on_gpu, probe_);
-    const std::unique_ptr<Backend> backend = make_backend(model, codecs, backend_options(options));
-    const BackendInfo& info = backend->info();
-    probe_.time = Duration{seconds_};
-    probe_.memory = on_gpu ? room : std::min(probe_.memory, room);  // A GPU has to show its large batches.
-    probe_.block_size = options.block_size.value_or(fitting_block_size(codecs, probe_.block_size));
-    probe_.progress = options.progress;
-    return {.steps = probe(*backend, model, codecs, probe_),
-            .shape = model.shape,
-            .codecs = codecs,
-            .description = fmt::format("{} on {}{}, probed with {} in {}", info.name, info.device,
-                                       on_gpu ? "" : fmt::format(" with {} threads", info.threads), model.name,
-                                       settings_.policies.quant),
-            .memory = room + info.resident_weights};
-  }
-
-  Evidence read_logs() {
-    Evidence evidence;
-    StepLog first;
-    for (const std::string& path : logs_) {
-      const StepLog log = read_step_log(path);
-      agree(path, log.model, first.model);
-      agree(path, log.quant, first.quant);
-      agree(path, log.backend, first.backend);
-      evidence.steps.insert(evidence.steps.end(), log.steps.begin(), log.steps.end());
-    }
-    take("model", first.model, settings_.model);
-    take("quant", first.quant, settings_.policies.quant);
-    evidence.codecs = choose_codecs();
-    evidence.shape = open_model_shape(settings_.model, terminal_progress()).shape;
-    evidence.simulated = first.backend == "sim";
-    evidence.description = fmt::format("Fitted to {}steps of {} in {}", evidence.simulated ? "simulated " : "",
-                                       settings_.model, settings_.policies.quant);
-    return evidence;
-  }
-
-  static void agree(const std::string& path, const std::string& stated, std::string& known) {
-    if (known.empty()) known = stated;
-    if (stated.empty() || stated == known) return;
-    throw InputError(fmt::format("{}: its steps are of {}, but an earlier log's are of {}", path, stated, known));
-  }
-
-  /// Steps fit another model's sizes just as well, with wrong constants. So nothing is assumed.
-  static void take(std::string_view flag, const std::string& logged, std::string& given) {
-    if (given.empty() && logged.empty()) throw InputError(fmt::format("the step logs name no {0}; give --{0}", flag));
-    if (given.empty()) given = logged;
-    if (!logged.empty() && canonical_name(given) != canonical_name(logged)) {
-      print_notice(fmt::format("the step logs are of {}, which is taken to be --{} {}", logged, flag, given));
-    }
-  }
-
   static void warn(const Evidence& evidence, const Calibration& calibration) {
     constexpr double poor_error = 0.1;
     if (evidence.simulated) print_notice("these steps were simulated, so the profile stays marked as uncalibrated");
@@ -226,7 +124,6 @@ class Calibrate final : public Command {
 
   const Catalogue* policies_;
   EngineSettings settings_;
-  AnyQuant quant_;  ///< Its codecs may point into it.
   ProbeOptions probe_;
   double seconds_ = seconds(probe_.time);
   std::vector<std::string> logs_;
