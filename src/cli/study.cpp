@@ -26,6 +26,13 @@ studies::Shard read_shard(const std::string& text) {
   return {static_cast<int>(to_whole(numbers[0], {1, static_cast<double>(count)})), count};
 }
 
+void replace_seeds(studies::Manifest& manifest, int count) {
+  for (studies::Part& part : manifest.parts) {
+    part.seeds.resize(count);
+    std::iota(part.seeds.begin(), part.seeds.end(), 0);
+  }
+}
+
 class Study final : public Command {
  public:
   explicit Study(const Catalogue& policies) : policies_(policies) {}
@@ -106,11 +113,7 @@ class Study final : public Command {
     std::set<std::string> names;
     for (const std::string& source : sources_) {
       Job job{source, studies::load_manifest(source), read_options()};
-      for (studies::Part& part : job.manifest.parts) {
-        if (!seeds_) break;
-        part.seeds.resize(*seeds_);
-        std::iota(part.seeds.begin(), part.seeds.end(), 0);
-      }
+      if (seeds_) replace_seeds(job.manifest, *seeds_);
       if (!names.insert(job.manifest.name).second) throw InputError("two studies are named " + job.manifest.name);
       if (sources_.size() > 1) job.options.out /= job.manifest.name;
       if (!all_ || !studies::chosen_parts(job.manifest, job.options).empty()) jobs.push_back(std::move(job));

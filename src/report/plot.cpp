@@ -17,7 +17,7 @@ namespace {
 constexpr std::size_t max_series = 48;
 
 /// One mark in the making: a value from each seed.
-struct Heap {
+struct MarkValues {
   std::size_t point = 0;
   std::string measure;  ///< The column that y is, if it is one.
   std::vector<Value> x;
@@ -50,7 +50,7 @@ class PlotMaker {
     }
     describe();
     for (std::size_t i = 0; i < labels_.size(); ++i) {
-      add_series(labels_[i], heaps_[i]);
+      add_series(labels_[i], marks_[i]);
     }
     return std::move(plot_);
   }
@@ -111,7 +111,7 @@ class PlotMaker {
       std::erase(others, &*std::ranges::find(part_.axes, along_, &Axis::column));
     }
     for (const Axis* axis : others) {
-      series_.push_back(axis->column());
+      series_columns_.push_back(axis->column());
     }
   }
 
@@ -134,7 +134,7 @@ class PlotMaker {
     if (spec_.series) {
       std::ranges::for_each(*spec_.series, [&](const Formula& each) { add(each.column(), each.value(scope)); });
     } else {
-      std::ranges::for_each(series_,
+      std::ranges::for_each(series_columns_,
                             [&](const std::string& column) { add(column, results_.points.at(point, column)); });
       if (spec_.rows == "series") add("name", scope.table->at(scope.row.value_or(0), "name"));
     }
@@ -149,14 +149,14 @@ class PlotMaker {
         const std::size_t series = place_in(labels_, series_label(point, scope, name));
         if (series == max_series)
           spec_.origin.refuse(fmt::format("more than {} series; pick some with where", max_series));
-        Heap& heap = heaps_[series][{point, detail}];
-        heap.point = point;
-        heap.measure = spec_.rows.empty() ? formula.column() : "";
-        heap.x.push_back(x_.value(scope));
+        MarkValues& values = marks_[series][{point, detail}];
+        values.point = point;
+        values.measure = spec_.rows.empty() ? formula.column() : "";
+        values.x.push_back(x_.value(scope));
         const std::optional<double> y = formula.number(scope);
-        heap.lacks_a_seed = heap.lacks_a_seed || !y || std::isinf(*y) || is_missing(heap.x.back());
-        heap.y.push_back(y.value_or(0));
-        x_is_text_ = x_is_text_ || !(is_missing(heap.x.back()) || std::holds_alternative<double>(heap.x.back()));
+        values.lacks_a_seed = values.lacks_a_seed || !y || std::isinf(*y) || is_missing(values.x.back());
+        values.y.push_back(y.value_or(0));
+        x_is_text_ = x_is_text_ || !(is_missing(values.x.back()) || std::holds_alternative<double>(values.x.back()));
       }
     });
   }
@@ -177,15 +177,15 @@ class PlotMaker {
         std::ranges::all_of(points_, [&](auto point) { return results_.points.at(point, "simulated") == Value(true); });
   }
 
-  double position_of(const Heap& heap) {
+  double position_of(const MarkValues& values) {
     if (x_is_text_) {
-      const Point::Coordinate* written = results_.plan.points[heap.point].coordinate(x_.column());
+      const Point::Coordinate* written = results_.plan.points[values.point].coordinate(x_.column());
       const bool has_unit = written != nullptr && !number_in(value_from(written->label));
-      return static_cast<double>(place_in(plot_.categories, has_unit ? written->label : readable(heap.x.front())));
+      return static_cast<double>(place_in(plot_.categories, has_unit ? written->label : readable(values.x.front())));
     }
-    std::vector<double> values(heap.x.size());
-    std::ranges::transform(heap.x, values.begin(), [](const Value& x) { return number_in(x).value_or(0); });
-    return estimate(values).mean;
+    std::vector<double> xs(values.x.size());
+    std::ranges::transform(values.x, xs.begin(), [](const Value& x) { return number_in(x).value_or(0); });
+    return estimate(xs).mean;
   }
 
   void add_mark(std::vector<Mark>& marks, const Mark& mark) {
@@ -194,27 +194,27 @@ class PlotMaker {
     ++plot_.left_out;
   }
 
-  void add_series(const std::string& label, std::map<std::pair<std::size_t, std::size_t>, Heap>& by_place) {
-    std::vector<std::pair<double, const Heap*>> heaps;
-    for (auto& [place, heap] : by_place) {
-      if (heap.lacks_a_seed) continue;
-      const double x = heaps.emplace_back(position_of(heap), &heap).first;
-      heap.order = number_in(results_.points.at(heap.point, along_)).value_or(x);
+  void add_series(const std::string& label, std::map<std::pair<std::size_t, std::size_t>, MarkValues>& by_place) {
+    std::vector<std::pair<double, const MarkValues*>> placed;
+    for (auto& [place, values] : by_place) {
+      if (values.lacks_a_seed) continue;
+      const double x = placed.emplace_back(position_of(values), &values).first;
+      values.order = number_in(results_.points.at(values.point, along_)).value_or(x);
     }
-    std::ranges::stable_sort(heaps, {}, [](const auto& each) { return each.second->order; });
+    std::ranges::stable_sort(placed, {}, [](const auto& each) { return each.second->order; });
 
     Series series{label};
-    for (const auto& [x, heap] : heaps) {
+    for (const auto& [x, values] : placed) {
       if (plot_.has_bars() && std::ranges::count(series.ours, x, &Mark::x) > 0) {
         spec_.origin.refuse("two points fall on one bar; tell them apart with series, or pick one with where");
       }
-      const Estimate y = estimate(heap->y);
+      const Estimate y = estimate(values->y);
       add_mark(series.ours, {x, y.mean, y.margin});
       for (const Comparison& comparison : results_.comparisons) {
         const PublishedValue& published = comparison.published;
-        if (published.point != heap->point || published.measure != heap->measure || plot_.kind == PlotKind::stacked)
+        if (published.point != values->point || published.measure != values->measure || plot_.kind == PlotKind::stacked)
           continue;
-        const Value& own_x = x_is_text_ ? Value{} : results_.points.at(heap->point, "published." + x_.column());
+        const Value& own_x = x_is_text_ ? Value{} : results_.points.at(values->point, "published." + x_.column());
         add_mark(series.published,
                  {number_in(own_x).value_or(x), published.value, {}, comparison.error(), published.fitted});
       }
@@ -229,12 +229,12 @@ class PlotMaker {
   Formula x_;
 
   std::vector<std::size_t> points_;
-  std::vector<std::string> series_;  ///< The columns that tell series apart, unless the manifest says.
-  std::string along_;
+  std::vector<std::string> series_columns_;  ///< Tell series apart, unless the manifest says.
+  std::string along_;                        ///< The column that orders a line's marks, if x does not.
   std::vector<Value> groups_;
   std::vector<std::string> labels_;
   /// By series, and then by point and row of details.
-  std::map<std::size_t, std::map<std::pair<std::size_t, std::size_t>, Heap>> heaps_;
+  std::map<std::size_t, std::map<std::pair<std::size_t, std::size_t>, MarkValues>> marks_;
   bool x_is_text_ = false;
   Plot plot_;
 };

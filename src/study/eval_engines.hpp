@@ -15,7 +15,7 @@ namespace serve::detail {
 /// Takes a request's number, one of its tokens, and the baseline's in the same place if there is a baseline.
 using RowTaker = std::function<void(std::size_t request, const Sample& row, const Sample* baseline_row)>;
 
-/// Feeds requests to an engine, and keeps the tokens that have not been asked for yet.
+/// Runs batches of requests to their end. A request that is refused is an InputError.
 class EvalEngine {
  public:
   /// Unless the settings size the pool, it gets room for `seats` requests of `seat_tokens`, or for one of `longest`.

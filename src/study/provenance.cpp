@@ -55,6 +55,12 @@ Object profile_json(const DeviceProfile& profile) {
   return {{"name", profile.name}, {"calibrated", profile.calibrated}, {"values", values}};
 }
 
+Object settings_json(BenchSettings settings) {
+  Flags flags;
+  add_bench_flags(flags, settings);
+  return flags_json(flags);
+}
+
 }  // namespace
 
 const std::string& program_digest() {
@@ -69,12 +75,6 @@ Object flags_json(const Flags& flags) {
     if (!texts.empty()) values[flag.name] = flag.kind == Flag::Kind::list ? Object(texts) : Object(texts.front());
   }
   return values;
-}
-
-Object settings_json(BenchSettings settings) {
-  Flags flags;
-  add_bench_flags(flags, settings);
-  return flags_json(flags);
 }
 
 Object engine_provenance(const EngineInfo& engine) {

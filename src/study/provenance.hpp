@@ -13,7 +13,6 @@ const std::string& program_digest();
 
 /// Every flag that has a value, by name, as the text or list of texts that would set it again.
 nlohmann::ordered_json flags_json(const Flags& flags);
-nlohmann::ordered_json settings_json(BenchSettings settings);
 
 /// The program, the policies, the model, the back end and the limits.
 nlohmann::ordered_json engine_provenance(const EngineInfo& engine);

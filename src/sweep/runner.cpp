@@ -117,10 +117,10 @@ void Runner::submit(RunSettings settings, std::string label, Done done) {
   const std::string key = key_of(settings);
   if (jobs_.contains(key)) return jobs_.at(key).waiting.push_back(std::move(done));
 
-  const bool has_failed = failures_.contains(key) && !failures_.at(key).empty();
-  const RunOutcome outcome = has_failed ? RunOutcome{key, failures_.at(key)} : read_outcome(key);
+  const bool has_failed = settled_.contains(key) && !settled_.at(key).empty();
+  const RunOutcome outcome = has_failed ? RunOutcome{key, settled_.at(key)} : read_outcome(key);
   if (has_failed || outcome.failure.empty()) {
-    if (failures_.try_emplace(key).second) ++counts_.reused;
+    if (settled_.try_emplace(key).second) ++counts_.reused;
     --expected_;
     return done(outcome);
   }
@@ -147,7 +147,7 @@ void Runner::start(std::deque<std::string>& queue, const Progress& progress) {
 void Runner::finish(const std::string& key, const std::string& failure) {
   const RunOutcome outcome = failure.empty() ? read_outcome(key) : RunOutcome{key, failure};
   const Job job = std::move(jobs_.extract(key).mapped());
-  failures_[key] = outcome.failure;
+  settled_[key] = outcome.failure;
   ++(outcome.failure.empty() ? counts_.made : counts_.failed);
   constexpr int most_told = 10;  // The report lists them all.
   if (!outcome.failure.empty() && counts_.failed <= most_told && options_.notice) {

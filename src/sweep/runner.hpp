@@ -88,7 +88,7 @@ class Runner {
   std::map<std::string, Job> jobs_;  ///< Queued or running, by key.
   std::deque<std::string> simulated_;
   std::deque<std::string> real_;
-  std::map<std::string, std::string> failures_;  ///< Of every run seen so far, by key; empty for a success.
+  std::map<std::string, std::string> settled_;  ///< Why each run seen so far failed, by key; empty if it did not.
   Counts counts_;
   std::int64_t expected_ = 0;
   std::int64_t answered_ = 0;
