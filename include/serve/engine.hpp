@@ -40,12 +40,13 @@ class Engine {
         core_(model, options, wire_policies()) {}
 
   /// Serves a whole workload. Idle time is jumped over, not slept through. `observer` sees every step's report.
+  /// It may cancel a request, but not submit one or step.
   Result run(const Workload& workload, const StepObserver& observer = {}) {
     detail::Replay replay(core_, workload);
     while (replay.feed()) {
       const StepReport& report = step();
       replay.record(report);
-      if (observer) observer(report);
+      if (observer) core_.show(observer, report);
     }
     return replay.finish();
   }

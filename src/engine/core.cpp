@@ -45,6 +45,7 @@ struct Core::Parts {
   std::int64_t next_id = 0;
   /// Set while a policy or the back end may be called. An exception leaves it set, as the records may be half changed.
   bool in_call = false;
+  bool observed = false;        ///< Set while a run's observer is called.
   bool scheduled = false;       ///< The scheduler was asked in this step.
   Time asleep_until = never;    ///< Set by a scheduler that idles, until something wakes it.
   WallClock::time_point began;  ///< Of this step.
@@ -52,6 +53,10 @@ struct Core::Parts {
 
   void require_between_steps() const {
     if (in_call) throw Error("the engine was called during a step, or after an error in a policy, a step or a run");
+  }
+
+  void require_unobserved() const {
+    if (observed) throw Error("an observer of run() cannot submit or step; drive the engine with step() instead");
   }
 
   /// A step in which the scheduler granted and preempted nothing is lawful if it sleeps, if it rejected a request, or
@@ -77,6 +82,7 @@ Core::~Core() = default;
 
 RequestId Core::submit(std::shared_ptr<const Submission> submission, Time arrival, std::optional<RequestId> id) {
   parts_->require_between_steps();
+  parts_->require_unobserved();
   EngineState& state = parts_->state;
   check_submission(*submission, state.model.shape);
   Sequence& sequence = state.roster.create(id.value_or(RequestId{parts_->next_id}));
@@ -152,6 +158,7 @@ void Core::abandon() noexcept { parts_->in_call = true; }
 
 std::optional<Step> Core::begin_step() {
   parts_->require_between_steps();
+  parts_->require_unobserved();
   EngineState& state = parts_->state;
   if (const Time wake = std::exchange(parts_->asleep_until, never); wake != never) advance_to(wake);
   while (state.layout->unpin_one(state.moment.now)) {
@@ -218,6 +225,12 @@ const StepReport& Core::finish_step() {
   std::swap(report.ended, state.news);
   parts_->in_call = false;
   return report;
+}
+
+void Core::show(const StepObserver& observer, const StepReport& report) {
+  parts_->observed = true;
+  observer(report);
+  parts_->observed = false;
 }
 
 bool Core::busy() const { return !parts_->state.roster.empty() || !parts_->state.news.empty(); }

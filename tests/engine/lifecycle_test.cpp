@@ -266,4 +266,17 @@ BOOST_AUTO_TEST_CASE(the_presence_penalty_remembers_the_output_across_a_preempti
   BOOST_TEST(distinct() == 60);
 }
 
+BOOST_AUTO_TEST_CASE(an_observer_may_cancel_but_not_submit_or_step) {
+  const Workload workload = together({request(0, 8, 4), request(1, 8, 4)});
+  const auto observed_by = [&](const std::function<void(AnyEngine&)>& meddle) {
+    const auto engine = plain_on_paper().make();
+    return engine->run(workload, [&](const StepReport& /*report*/) { meddle(*engine); });
+  };
+  const Result result = observed_by([](AnyEngine& engine) { engine.cancel(RequestId{1}); });
+  BOOST_TEST((result.requests[0].ending == Ending::length && result.requests[1].ending == Ending::cancelled));
+  const auto says_why = [](const Error& error) { return contains(error.what(), "an observer of run() cannot"); };
+  BOOST_CHECK_EXCEPTION(observed_by([](AnyEngine& engine) { engine.submit(request(2, 8, 4)); }), Error, says_why);
+  BOOST_CHECK_EXCEPTION(observed_by([](AnyEngine& engine) { engine.step(); }), Error, says_why);
+}
+
 BOOST_AUTO_TEST_SUITE_END()

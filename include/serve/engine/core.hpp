@@ -47,6 +47,8 @@ class Core {
   void execute();
   /// Moves the clock, appends the new tokens and ends the requests that are done.
   const StepReport& finish_step();
+  /// Calls a run's observer, and meanwhile refuses what would leave the run's record incomplete.
+  void show(const StepObserver& observer, const StepReport& report);
 
   bool busy() const;
   Time now() const;
