@@ -41,8 +41,6 @@ struct PartWeight {
   float sum;
 };
 
-enum class KeysOrValues { keys, values };
-
 struct Attention {
   const StepTables* step = nullptr;
   int layer = 0;
@@ -72,21 +70,21 @@ struct Attention {
     return step->key_tables[tables.first + (first_lane + head) * tables.stride];
   }
 
-  SERVE_HOST_DEVICE const CacheHalf& cached(KeysOrValues half) const {
-    return half == KeysOrValues::keys ? cache.keys : cache.values;
+  SERVE_HOST_DEVICE const CacheHalf& cached(KvHalf half) const {
+    return half == KvHalf::keys ? cache.keys : cache.values;
   }
 
-  SERVE_HOST_DEVICE BFloat16* projected(KeysOrValues half, int row, int head) const {
-    return (half == KeysOrValues::keys ? keys : values)[row] + head * head_size;
+  SERVE_HOST_DEVICE BFloat16* projected(KvHalf half, int row, int head) const {
+    return (half == KvHalf::keys ? keys : values)[row] + head * head_size;
   }
 
-  SERVE_HOST_DEVICE BFloat16* in_ring(KeysOrValues half, const RecentTokens& recent, int head, int position) const {
+  SERVE_HOST_DEVICE BFloat16* in_ring(KvHalf half, const RecentTokens& recent, int head, int position) const {
     const std::int64_t row = std::int64_t{head} * ring_tokens + position % ring_tokens;
     return reinterpret_cast<BFloat16*>(recent.rings + rings_offset) +
-           (2 * row + (half == KeysOrValues::keys ? 0 : 1)) * head_size;
+           (2 * row + (half == KvHalf::keys ? 0 : 1)) * head_size;
   }
 
-  SERVE_HOST_DEVICE const BFloat16* recent_token(KeysOrValues half, const RecentTokens& recent, int head,
+  SERVE_HOST_DEVICE const BFloat16* recent_token(KvHalf half, const RecentTokens& recent, int head,
                                                  int position) const {
     if (position < recent.first_position) return in_ring(half, recent, head, position);
     return projected(half, recent.first_row + position - recent.first_position, head);

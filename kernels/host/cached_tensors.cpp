@@ -7,6 +7,7 @@
 
 #include "kernels/host/memory.hpp"
 #include "src/core/build_identity.hpp"
+#include "src/core/format_versions.hpp"
 #include "src/hub/checksum.hpp"
 #include "src/model/checkpoint.hpp"
 
@@ -80,9 +81,9 @@ std::unique_ptr<CachedTensors> CachedTensors::open(const Model& model, const Cod
   cached->checkpoint_ = model.checkpoint.get();
   cached->checkpoint_identity_ = model.checkpoint->identity();
   if (build_identity().empty() || cached->checkpoint_identity_.empty()) return nullptr;
-  std::string key = fmt::format("{}\n{}\n{}\n{}\n{}", WeightFileHeader::version, build_identity(),
-                                sha256(cached->checkpoint_identity_), shape_identity(model.shape),
-                                calibrated != nullptr ? sha256(calibrated->identity()) : "plain");
+  std::string key =
+      fmt::format("{}\n{}\n{}\n{}\n{}", weight_file_version, build_identity(), sha256(cached->checkpoint_identity_),
+                  shape_identity(model.shape), calibrated != nullptr ? sha256(calibrated->identity()) : "plain");
   Bytes size = 0;
   for (const TensorSpec& tensor : tensors) {
     const std::string encoding = encoding_identity(*model.checkpoint, tensor, codecs);

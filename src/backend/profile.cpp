@@ -10,6 +10,7 @@
 
 #include "src/core/embedded.hpp"
 #include "src/core/files.hpp"
+#include "src/core/format_versions.hpp"
 #include "src/core/toml.hpp"
 #include "src/core/words.hpp"
 
@@ -18,7 +19,6 @@ namespace {
 
 using detail::Bounds;
 
-constexpr int format_version = 1;
 constexpr Bytes max_file_size = 1 << 20;
 
 /// A setting, bound to one profile's member.
@@ -187,7 +187,7 @@ std::string stem_of(std::string_view file) { return std::filesystem::path(file).
 
 DeviceProfile parse_profile(std::string_view text, const std::string& file) {
   const toml::table top = detail::parse_toml(text, file);
-  detail::check_version(top, format_version);
+  detail::check_version(top, detail::profile_version);
   DeviceProfile profile{.name = stem_of(file)};
   const Keys keys(profile);
   detail::check_keys(top, keys.names_in(""));
@@ -229,7 +229,7 @@ std::vector<std::string> profile_names() {
 std::string to_toml(const DeviceProfile& profile) {
   DeviceProfile copy = profile;
   const Keys keys(copy);
-  std::string text = fmt::format("version = {}\n", format_version);
+  std::string text = fmt::format("version = {}\n", detail::profile_version);
   std::string section;
   for (const Key& key : keys.all()) {
     const std::optional<std::string> value = key.value();

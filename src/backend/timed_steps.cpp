@@ -4,6 +4,7 @@
 #include <serve/backend/calibration.hpp>
 #include <serve/core/error.hpp>
 
+#include "src/core/format_versions.hpp"
 #include "src/core/json.hpp"
 
 namespace serve {
@@ -78,9 +79,9 @@ void read_origin(const Json& line, const char* key, std::string& known) {
 StepLog read_step_log(const std::filesystem::path& path) {
   StepLog log;
   detail::for_each_json_line(path, max_log_size, [&](const Json& line, std::int64_t /*number*/) {
-    if (find_member(line, "version") != nullptr && amount(line, "version") != StepLog::version) {
+    if (find_member(line, "version") != nullptr && amount(line, "version") != detail::step_log_version) {
       throw InputError(fmt::format("\"version\" is {}, and this ServeLab reads step logs of version {}",
-                                   amount(line, "version"), StepLog::version));
+                                   amount(line, "version"), detail::step_log_version));
     }
     read_origin(line, "model", log.model);
     read_origin(line, "quant", log.quant);

@@ -36,7 +36,6 @@ class Bench final : public Command {
     add_bench_flags(flags, settings_);
     flags.add("result-filename", result_path_, "FILE", "the result as JSON; - is standard output");
     flags.add("step-log", step_log_path_, "FILE", "a line of JSON for each step");
-    flags.add("replay-steps", settings_.engine.options.replay_steps, "FILE", "on sim, take the times of a step log");
     flags.add("timeline", timeline_path_, "FILE", "a trace that Perfetto opens");
     flags.add("explain", explained_, {}, "tell why this request waited or was preempted");
     flags.toggle("profile", profile_, "time, bytes and operations of each family of kernels, against its limits");

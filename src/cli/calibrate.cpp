@@ -1,6 +1,6 @@
 // servelab calibrate: times a real back end, or reads step logs, and fits a device profile to the steps.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <serve/backend/calibration.hpp>
 #include <serve/backend/cost_model.hpp>

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <serve/core/error.hpp>
 #include <serve/model/footprint.hpp>

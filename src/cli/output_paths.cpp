@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <set>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <serve/core/error.hpp>
 

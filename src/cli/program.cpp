@@ -90,7 +90,7 @@ int guarded(int argc, char** argv, const std::function<void(const std::string&, 
   };
   try {
     action(program, std::span(argv, argc).subspan(1));
-    return std::fflush(stdout) == 0 ? 0 : fail("cannot write to standard output", 1);
+    return std::fflush(stdout) == 0 && std::ferror(stdout) == 0 ? 0 : fail("cannot write to standard output", 1);
   } catch (const InputError& error) {
     return fail(error.what(), 2);
   } catch (const std::bad_alloc&) {

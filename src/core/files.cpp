@@ -1,10 +1,10 @@
 #include "src/core/files.hpp"
 
 #include <array>
-#include <atomic>
 #include <cerrno>
 #include <cstring>
 #include <memory>
+#include <random>
 #include <utility>
 
 #include <fcntl.h>
@@ -88,7 +88,6 @@ std::string read_text(const fs::path& path, Bytes limit) {
 }
 
 OutputFile::OutputFile(fs::path path) : path_(std::move(path)) {
-  static std::atomic<int> opened = 0;
   std::error_code ignored;
   if (path_ == "-") {
     stream_ = stdout;
@@ -96,10 +95,11 @@ OutputFile::OutputFile(fs::path path) : path_(std::move(path)) {
     stream_ = std::fopen(path_.c_str(), "wb");
   } else {
     if (fs::is_symlink(path_, ignored) && fs::exists(path_, ignored)) path_ = fs::canonical(path_);
-    temporary_ = fmt::format("{}.{}-{}.tmp", path_.string(), getpid(), opened++);
+    // Not by the process's id, which a writer on another machine that shares the folder may have too.
+    temporary_ = fmt::format("{}.{:08x}.tmp", path_.string(), std::random_device{}());
     stream_ = open_nameless(temporary_);
     nameless_ = stream_ != nullptr;
-    if (!nameless_) stream_ = std::fopen(temporary_.c_str(), "wb");
+    if (!nameless_) stream_ = std::fopen(temporary_.c_str(), "wbx");
   }
   if (stream_ == nullptr) throw InputError(fmt::format("{}: cannot write: {}", path_.string(), std::strerror(errno)));
 }

@@ -4,7 +4,7 @@
 #include <functional>
 #include <limits>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/resource.h>
 
 #include <serve/core/error.hpp>

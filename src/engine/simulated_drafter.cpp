@@ -8,6 +8,7 @@
 #include <serve/core/error.hpp>
 #include <serve/core/random.hpp>
 
+#include "src/core/format_versions.hpp"
 #include "src/core/json.hpp"
 
 namespace serve::detail {
@@ -63,6 +64,10 @@ void SimulatedDrafter::take_rates(const EngineOptions& options) {
   if (!file.empty()) {
     if (!right_.empty()) throw InputError("give --acceptance or --acceptance-from, not both");
     const Json result = read_json(file, largest_result_file);
+    const Json* version = result.is_object() ? find_member(result, "format_version") : nullptr;  // vLLM's have none.
+    if (version != nullptr && *version != result_format_version) {
+      throw InputError(fmt::format("{}: this ServeLab reads only version {}", file, result_format_version));
+    }
     right_ = rates_in(result, "spec_decode_per_position_acceptance_rates", file);
     offered_ = rates_in(result, "spec_decode_per_position_draft_rates", file);
     if (right_.empty()) throw InputError(file + " is not the result of a run with a drafter");

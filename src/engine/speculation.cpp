@@ -1,6 +1,6 @@
 #include "src/engine/speculation.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <serve/core/error.hpp>
 

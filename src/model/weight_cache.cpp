@@ -10,6 +10,7 @@
 
 #include <serve/core/error.hpp>
 
+#include "src/core/format_versions.hpp"
 #include "src/core/words.hpp"
 #include "src/hub/settings.hpp"
 
@@ -42,7 +43,7 @@ void describe(WeightCache::Entry& entry) {
   if (file >= 0) close(file);
 }
 
-std::string first_header_line() { return fmt::format("servelab weights {}", WeightFileHeader::version); }
+std::string first_header_line() { return fmt::format("servelab weights {}", weight_file_version); }
 
 std::string on_one_line(std::string text) {
   std::ranges::replace_if(text, [](unsigned char letter) { return letter < ' ' || letter == 0x7f; }, ' ');

@@ -15,8 +15,6 @@ namespace serve::detail {
 inline constexpr Bytes weight_header_bytes = 4096;
 
 struct WeightFileHeader {
-  static constexpr int version = 1;
-
   std::string key;          ///< 64 hexadecimal digits, which are the file's name too.
   std::string checksum;     ///< Of what follows the header.
   std::string description;  ///< For people.

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <serve/core/random.hpp>
 #include <serve/policy/by_score.hpp>

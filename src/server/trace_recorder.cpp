@@ -5,6 +5,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include "src/core/format_versions.hpp"
 #include "src/core/json.hpp"
 #include "src/hub/checksum.hpp"
 
@@ -13,7 +14,7 @@ namespace serve::detail {
 TraceRecorder::TraceRecorder(const std::string& path) : file_(path) {
   std::random_device entropy;
   secret_ = fmt::format("{} {} {} {}", entropy(), entropy(), entropy(), entropy());
-  file_.write("{\"format_version\":1}\n");
+  file_.write(fmt::format("{{\"format_version\":{}}}\n", trace_format_version));
 }
 
 std::string TraceRecorder::describe(const Submission& request) const {

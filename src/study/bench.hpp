@@ -9,9 +9,6 @@
 
 namespace serve::detail {
 
-/// Of the result file. Keys may be added within a version; none is removed or changes its meaning.
-inline constexpr int result_format_version = 1;
-
 struct BenchRun {
   Workload workload;
   Result result;

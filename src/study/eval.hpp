@@ -17,9 +17,6 @@
 
 namespace serve::detail {
 
-/// Of the result file. Keys may be added within a version; none is removed or changes its meaning.
-inline constexpr int eval_format_version = 1;
-
 /// One scored token. Logarithms are natural. Without a baseline, only `loss` is set.
 struct TokenScore {
   double loss = 0;  ///< Minus the log-probability of the text's token.

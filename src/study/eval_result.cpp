@@ -10,6 +10,7 @@
 #include <fmt/chrono.h>
 #include <nlohmann/json.hpp>
 
+#include "src/core/format_versions.hpp"
 #include "src/core/words.hpp"
 #include "src/study/eval.hpp"
 #include "src/study/provenance.hpp"

@@ -7,6 +7,7 @@
 #include <fmt/chrono.h>
 #include <nlohmann/json.hpp>
 
+#include "src/core/format_versions.hpp"
 #include "src/core/json.hpp"
 #include "src/study/bench.hpp"
 #include "src/study/draft_report.hpp"

@@ -141,6 +141,7 @@ void add_engine_flags(Flags& flags, EngineSettings& settings) {
 void add_bench_flags(Flags& flags, BenchSettings& settings) {
   add_engine_flags(flags, settings.engine);
   add_workload_flags(flags, settings.workload);
+  flags.add("replay-steps", settings.engine.options.replay_steps, "FILE", "on sim, take the times of a step log");
   flags.begin_group("Results");
   add_goodput(flags, settings.goodput);
   add_numbers(flags, "metric-percentiles", settings.percentiles, {0, 100}, "P,..", "percentiles for the result file");

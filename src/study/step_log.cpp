@@ -5,8 +5,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include <serve/backend/calibration.hpp>
-
+#include "src/core/format_versions.hpp"
 #include "src/core/json.hpp"
 
 namespace serve::detail {
@@ -64,7 +63,7 @@ std::string causes_object(const StepCost& causes) {
 }
 
 std::string origin_members(const EngineSettings& engine) {
-  return fmt::format(R"(,"version":{},"model":{},"quant":{},"backend":{})", StepLog::version,
+  return fmt::format(R"(,"version":{},"model":{},"quant":{},"backend":{})", step_log_version,
                      json_text(Json(engine.model)), json_text(Json(engine.policies.quant)),
                      json_text(Json(engine.options.backend)));
 }

@@ -5,13 +5,12 @@
 
 #include <fmt/format.h>
 
+#include "src/core/format_versions.hpp"
 #include "src/core/json.hpp"
 #include "src/study/caveats.hpp"
 
 namespace serve::detail {
 namespace {
-
-constexpr int timeline_version = 1;
 
 /// Whole nanoseconds, which Perfetto keeps, so that one slice ends exactly where the next begins.
 double microseconds(Time time) { return std::floor(1e9 * seconds(time)) / 1e3; }

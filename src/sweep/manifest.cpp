@@ -9,6 +9,7 @@
 
 #include "src/core/embedded.hpp"
 #include "src/core/files.hpp"
+#include "src/core/format_versions.hpp"
 #include "src/core/words.hpp"
 #include "src/sweep/manifest_reader.hpp"
 #include "src/sweep/run_file.hpp"

@@ -14,7 +14,6 @@
 
 namespace serve::detail::studies {
 
-inline constexpr int manifest_version = 1;
 inline constexpr std::int64_t max_manifest_size = 1 << 20;
 inline constexpr std::int64_t max_seeds = 1000;
 

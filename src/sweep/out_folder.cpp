@@ -12,13 +12,13 @@
 #include <serve/core/error.hpp>
 
 #include "src/core/files.hpp"
+#include "src/core/format_versions.hpp"
 #include "src/core/json.hpp"
 #include "src/sweep/run_file.hpp"
 
 namespace serve::detail::studies {
 namespace {
 
-constexpr int folder_version = 1;
 constexpr const char* index_file = "study.json";
 constexpr std::array report_files{"report.html", "results.csv", "comparison.csv", "claims.csv"};
 constexpr std::array subfolders{"runs", "figures"};
@@ -92,8 +92,8 @@ void OutFolder::read_index() {
   const std::string file = path_ / index_file;
   const Json index = read_json(file, Bytes{16} << 20);
   try {
-    if (index.at("format_version") != folder_version) {
-      throw InputError(fmt::format("{}: this ServeLab reads only version {}", file, folder_version));
+    if (index.at("format_version") != study_folder_version) {
+      throw InputError(fmt::format("{}: this ServeLab reads only version {}", file, study_folder_version));
     }
     index.at("parts").get_to(parts_);
     index.at("figures").get_to(plots_);
@@ -103,7 +103,7 @@ void OutFolder::read_index() {
 }
 
 void OutFolder::write_index() const {
-  const Json index{{"format_version", folder_version}, {"parts", parts_}, {"figures", plots_}};
+  const Json index{{"format_version", study_folder_version}, {"parts", parts_}, {"figures", plots_}};
   write_file(path_ / index_file, json_text(index) + "\n");
 }
 

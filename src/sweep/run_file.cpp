@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "src/core/files.hpp"
+#include "src/core/format_versions.hpp"
 #include "src/core/json.hpp"
 #include "src/study/bench.hpp"
 #include "src/study/eval.hpp"

@@ -68,8 +68,8 @@ std::string read_content(const std::string& setting, const std::string& value, c
   }
   std::error_code ignored;
   if (setting == "trace-tokenizer" && std::filesystem::is_directory(value, ignored)) return model_files(value);
-  const bool may_name_file =
-      setting == "trace-tokenizer" || setting == "acceptance-from" || setting.find('.') != std::string::npos;
+  const bool may_name_file = setting == "trace-tokenizer" || setting == "acceptance-from" ||
+                             setting == "replay-steps" || setting.find('.') != std::string::npos;
   return may_name_file && std::filesystem::is_regular_file(value, ignored) ? hash_file(value, HashKind::sha256) : "";
 }
 

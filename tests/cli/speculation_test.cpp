@@ -27,6 +27,7 @@ BOOST_AUTO_TEST_CASE(a_real_run_can_be_replayed_or_lend_its_rates) {
        {"steps", "spec_decode_per_position_acceptance_rates", "spec_decode_per_position_draft_rates"}) {
     BOOST_TEST(replayed[key] == real[key], key);
   }
+  BOOST_TEST(succeeded(run_servelab({"reproduce", write("replayed.json", replayed.dump())})));
 
   const detail::Json drawn = result_of({"--drafter", "ngram", "--draft-tokens", "4", "--backend", "sim",
                                         "--acceptance-from", write("real.json", "\xEF\xBB\xBF" + real.dump())});

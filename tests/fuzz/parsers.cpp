@@ -129,9 +129,10 @@ bool FuzzedParser::accepts(std::string_view bytes, const fs::path& scratch) cons
 
 std::span<const FuzzedParser> fuzzed_parsers() {
   static constexpr FuzzedParser parsers[] = {
-      {"config", read_config},   {"manifest", read_manifest},       {"profile", read_profile},
-      {"request", read_request}, {"safetensors", read_safetensors}, {"text", read_text},
-      {"tokenizer", read_tokenizer}, {"trace", read_trace},
+      {"config", read_config},           {"manifest", read_manifest},
+      {"profile", read_profile},         {"request", read_request},
+      {"safetensors", read_safetensors}, {"text", read_text},
+      {"tokenizer", read_tokenizer},     {"trace", read_trace},
   };
   return parsers;
 }

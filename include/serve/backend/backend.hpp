@@ -42,8 +42,6 @@ struct PoolExtent {
   Tokens step_drafts = 0;  ///< How many of its tokens may be guesses.
 };
 
-enum class KvHalf { keys, values };
-
 /// The keys and values of one sequence, between two steps.
 class KvEditor {
  public:

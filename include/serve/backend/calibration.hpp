@@ -19,8 +19,6 @@ struct TimedStep {
 
 /// What `--step-log` wrote, as far as times go.
 struct StepLog {
-  static constexpr int version = 1;
-
   // As the run's flags gave them. They are on the line of step 0, and empty if the log lacks it.
   std::string model;
   std::string quant;

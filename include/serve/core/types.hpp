@@ -21,6 +21,8 @@ enum class PageId : std::int32_t {};        ///< Keys and values of `block_size`
 enum class SlotId : std::int32_t {};        ///< The live recurrent state of one sequence, for every layer.
 enum class SavedStateId : std::int32_t {};  ///< A recurrent state kept for prefix reuse.
 
+enum class KvHalf { keys, values };
+
 /// The number behind an id, for indexing and printing.
 template <class Id>
   requires std::is_enum_v<Id>

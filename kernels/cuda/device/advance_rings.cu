@@ -10,7 +10,7 @@ __global__ void copy_to_rings(const __grid_constant__ Attention attention) {
   if (block_column() >= attention.step->places.size || 8 * lane_index() >= attention.head_size) return;
   const RowPlace place = attention.step->places[block_column()];
   if (place.position < place.recent.end_position - attention.ring_tokens) return;
-  const KeysOrValues half = warp_index() == 0 ? KeysOrValues::keys : KeysOrValues::values;
+  const KvHalf half = warp_index() == 0 ? KvHalf::keys : KvHalf::values;
   as<uint4>(attention.in_ring(half, place.recent, block_row(), place.position) + 8 * lane_index()) =
       as<uint4>(attention.projected(half, block_column(), block_row()) + 8 * lane_index());
 }

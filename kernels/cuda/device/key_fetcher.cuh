@@ -94,8 +94,8 @@ class KeyFetcher {
     for (int buffer = 1, in_use = -1; true; buffer ^= 1) {
       const int next = first_key_;
       if (next < end_) {
-        fetch(KeysOrValues::keys, key_codec, tiles.keys[buffer ^ 1]);
-        fetch(KeysOrValues::values, value_codec, tiles.values[buffer ^ 1]);
+        fetch(KvHalf::keys, key_codec, tiles.keys[buffer ^ 1]);
+        fetch(KvHalf::values, value_codec, tiles.values[buffer ^ 1]);
         first_key_ += key_tile;
         look_up_pages();  // A tile ahead, so that no copy waits for its address.
       }
@@ -122,7 +122,7 @@ class KeyFetcher {
   }
 
   template <Codec C>
-  __device__ void fetch(KeysOrValues half, const C& codec, Row* rows) const {
+  __device__ void fetch(KvHalf half, const C& codec, Row* rows) const {
     const CacheHalf& cached = attention_.cached(half);
     const bool plain = std::is_same_v<C, Bf16Codec> || cached.plain;
 #pragma unroll

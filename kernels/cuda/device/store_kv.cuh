@@ -84,8 +84,8 @@ __device__ inline KeyPlace place_of_key(const Attention& attention, const RowPla
 
 /// By one warp: encodes the band of tokens that ends at `place`. `value(token in the band, channel)` has them.
 template <Codec C, class Value>
-__device__ void write_band(const Attention& attention, KeysOrValues half, const C& codec, const KeyPlace& place,
-                           int head, const Value& value) {
+__device__ void write_band(const Attention& attention, KvHalf half, const C& codec, const KeyPlace& place, int head,
+                           const Value& value) {
   const int size = attention.head_size;
   auto* blocks = blocks_at<C>(attention.cache.at(attention.cached(half), place.page, head, place.key, C::rows));
   for (int first = lane_index() * C::cols; first < size; first += warp_size * C::cols) {
@@ -118,15 +118,14 @@ __global__ void store_heads(const __grid_constant__ Attention attention, const _
 
   if (!present || number >= attention.query_heads + 2 * attention.kv_heads) return;
   const int size = attention.head_size;
-  BFloat16* projected = is_query
-                            ? attention.query(row, number)
-                            : attention.projected(is_value ? KeysOrValues::values : KeysOrValues::keys, row, kv_head);
+  BFloat16* projected = is_query ? attention.query(row, number)
+                                 : attention.projected(is_value ? KvHalf::values : KvHalf::keys, row, kv_head);
   float* head = shared_memory<float[store_warps][largest_head]>()[warp_index()];
   norm_and_rotation.apply(projected, head);
   if (is_query || attention.ring_tokens > 0) write_plain(head, size, projected);
   if (is_query) return;
 
-  const auto store = [&]<class C>(KeysOrValues half, const C& codec) {
+  const auto store = [&]<class C>(KvHalf half, const C& codec) {
     const CacheHalf& cached = attention.cached(half);
     if (cached.plain) return write_plain(head, size, attention.cache.at(cached, place.page, kv_head, place.key));
     if constexpr (C::rows == 1) {
@@ -135,9 +134,9 @@ __global__ void store_heads(const __grid_constant__ Attention attention, const _
     }
   };
   if (is_value) {
-    store(KeysOrValues::values, value_codec);
+    store(KvHalf::values, value_codec);
   } else {
-    store(KeysOrValues::keys, key_codec);
+    store(KvHalf::keys, key_codec);
   }
 }
 
@@ -150,14 +149,14 @@ __global__ void encode_whole_tiles(const __grid_constant__ Attention attention,
   follow_earlier_kernels();
   if (block_column() >= attention.step->places.size) return;
   const RowPlace place = attention.step->places[block_column()];
-  const auto encode = [&]<class C>(KeysOrValues half, const C& codec) {
+  const auto encode = [&]<class C>(KvHalf half, const C& codec) {
     if (attention.cached(half).plain || (place.position + 1) % C::rows != 0) return;
     write_band(attention, half, codec, place_of_key(attention, place, block_row()), block_row(), [&](int token, int i) {
       return attention.recent_token(half, place.recent, block_row(), place.position + 1 - C::rows + token)[i].value();
     });
   };
-  if (warp_index() == 0) encode(KeysOrValues::keys, key_codec);
-  if (warp_index() == 1) encode(KeysOrValues::values, value_codec);
+  if (warp_index() == 0) encode(KvHalf::keys, key_codec);
+  if (warp_index() == 1) encode(KvHalf::values, value_codec);
 }
 
 template <Codec KeyCodec, Codec ValueCodec>

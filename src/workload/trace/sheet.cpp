@@ -8,6 +8,7 @@
 
 #include <serve/core/error.hpp>
 
+#include "src/core/format_versions.hpp"
 #include "src/core/words.hpp"
 #include "src/text/utf8.hpp"
 #include "src/workload/trace/readers.hpp"
@@ -16,7 +17,6 @@ namespace serve::detail::traces {
 namespace {
 
 constexpr std::uint32_t max_title_lines = 100;
-constexpr int format_version = 1;
 
 /// What people pass by mistake, and what to do about it.
 void refuse_other_content(const Sheet& sheet) {
@@ -101,9 +101,9 @@ void Sheet::end_row(std::uint32_t line, const Progress& progress) {
   const std::span<const Cell> row = cells_of(rows.size() - 1);
   for (const Cell& cell : row) {
     if (columns[cell.column].meaning != Meaning::format_version) continue;
-    if (parse_number(text_of(cell)) != format_version) {
+    if (parse_number(text_of(cell)) != trace_format_version) {
       refuse(line, fmt::format("format_version is {}, and this ServeLab reads version {}", excerpt(text_of(cell)),
-                               format_version));
+                               trace_format_version));
     }
     if (row.size() > 1) continue;
     rows.pop_back();
