@@ -6,6 +6,7 @@
 
 #include "src/core/format_versions.hpp"
 #include "src/core/json.hpp"
+#include "src/core/json_objects.hpp"
 
 namespace serve {
 namespace {
@@ -78,7 +79,7 @@ void read_origin(const Json& line, const char* key, std::string& known) {
 
 StepLog read_step_log(const std::filesystem::path& path) {
   StepLog log;
-  detail::for_each_json_line(path, max_log_size, [&](const Json& line, std::int64_t /*number*/) {
+  detail::for_each_json_object(path, max_log_size, [&](const Json& line, std::int64_t /*number*/) {
     if (find_member(line, "version") != nullptr && amount(line, "version") != detail::step_log_version) {
       throw InputError(fmt::format("\"version\" is {}, and this ServeLab reads step logs of version {}",
                                    amount(line, "version"), detail::step_log_version));

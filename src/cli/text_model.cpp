@@ -8,6 +8,7 @@
 
 #include "src/cli/terminal.hpp"
 #include "src/core/json.hpp"
+#include "src/core/json_objects.hpp"
 #include "src/core/words.hpp"
 #include "src/hub/hub.hpp"
 
@@ -36,7 +37,7 @@ void read_json_lines(const std::string& path, const std::function<void(const Jso
   constexpr Bytes largest_input = Bytes{1} << 30;
   if (path.empty()) throw InputError("--input is required; - is standard input");
   bool empty = true;
-  for_each_json_line(path, largest_input, [&](const Json& line, std::int64_t number) {
+  for_each_json_object(path, largest_input, [&](const Json& line, std::int64_t number) {
     empty = false;
     take(line, number);
   });
@@ -47,7 +48,8 @@ std::vector<TokenId> token_ids(const Json& list, std::string_view key) {
   if (!list.is_array()) throw InputError(fmt::format(R"("{}" must be a list of token ids)", key));
   std::vector<TokenId> ids;
   for (const Json& item : list) {
-    const double id = item.is_number() ? item.get<double>() : NAN;
+    double id = item.is_number() ? item.get<double>() : NAN;
+    if (item.is_string()) id = parse_number(item.get<std::string>()).value_or(NAN);
     if (id != std::floor(id)) {
       throw InputError(fmt::format(R"({:.40} in "{}" is not a token id)", json_text(item), key));
     }

@@ -21,7 +21,7 @@ std::filesystem::path tokenizer_folder(const std::string& model, const Progress&
 /// Refuses the simulator, whose tokens are made up.
 void require_tensors(const EngineSettings& settings, std::string_view command);
 
-/// for_each_json_line on `--input`, which must have been given. An empty one earns a warning.
+/// for_each_json_object on `--input`, which must have been given. An empty one earns a warning.
 void read_json_lines(const std::string& path, const std::function<void(const nlohmann::json&, std::int64_t)>& take);
 
 /// The member `key` of such a line. Throws InputError unless it is a list of whole numbers.

@@ -53,30 +53,6 @@ Json read_json(const std::filesystem::path& path, Bytes limit) {
   return parse_json(read_text(path, limit), path.string());
 }
 
-void for_each_json_line(const std::filesystem::path& path, Bytes limit,
-                        const std::function<void(const Json&, std::int64_t)>& take) {
-  const std::string text = read_text(path, limit);
-  std::int64_t line_number = 0;
-  for (std::size_t start = 0; start < text.size();) {
-    // JSON has no bare line break within a string, so LF, CRLF and CR can all end a line.
-    const std::size_t end = std::min(text.find_first_of("\r\n", start), text.size());
-    const std::string_view line = trim(std::string_view(text).substr(start, end - start));
-    start = end + (text.compare(end, 2, "\r\n") == 0 ? 2 : 1);
-    ++line_number;
-    if (line.empty()) continue;
-    const std::string place = fmt::format("{}:{}", path.string(), line_number);
-    if (!line.starts_with('{') || line == "{") {
-      throw InputError(place + ": expected a whole JSON object on each line, and nothing else");
-    }
-    const Json value = parse_json(line, place);
-    try {
-      take(value, line_number);
-    } catch (const InputError& error) {
-      throw InputError(place + ": " + error.what());
-    }
-  }
-}
-
 const Json* find_member(const Json& line, std::string_view key) {
   if (const auto exact = line.find(key); exact != line.end()) return &*exact;
   for (const auto& [name, value] : line.items()) {

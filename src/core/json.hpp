@@ -2,7 +2,6 @@
 // The one place where users' JSON is parsed.
 
 #include <filesystem>
-#include <functional>
 #include <string_view>
 
 #include <nlohmann/json.hpp>
@@ -19,11 +18,6 @@ inline constexpr int max_json_depth = 64;
 Json parse_json(std::string_view text, std::string_view place);
 
 Json read_json(const std::filesystem::path& path, Bytes limit);
-
-/// Calls `take` with the object on each line that is not blank, and the line's number.
-/// An InputError from it gets the file and the line put before it.
-void for_each_json_line(const std::filesystem::path& path, Bytes limit,
-                        const std::function<void(const Json&, std::int64_t)>& take);
 
 /// The member `key` of a line, in any letter case; null if there is none.
 const Json* find_member(const Json& line, std::string_view key);

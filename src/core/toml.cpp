@@ -50,9 +50,12 @@ void check_key_depth(std::string_view text, const std::string& file) {
 }  // namespace
 
 toml::table parse_toml(std::string_view text, const std::string& file) {
-  check_key_depth(text, file);
+  // TOML allows LF and CRLF. A file with only CR can mean just one thing.
+  const bool has_only_cr = text.find('\n') == std::string_view::npos;
+  const std::string lines = has_only_cr ? replace_all(text, "\r", "\n") : std::string(text);
+  check_key_depth(lines, file);
   try {
-    return toml::parse(text, std::string_view{file});
+    return toml::parse(lines, std::string_view{file});
   } catch (const toml::parse_error& error) {
     throw InputError(fmt::format("{}:{}: {}", file, error.source().begin.line, error.description()));
   }

@@ -8,6 +8,7 @@
 
 #include <fmt/format.h>
 
+#include "src/core/lines.hpp"
 #include "src/core/words.hpp"
 #include "src/workload/trace/sheet.hpp"
 
@@ -57,7 +58,7 @@ struct TextCursor {
       std::string cell = take_quoted();
       const std::size_t end = std::min(rest.size(), rest.find_first_of(ends.data(), 0, ends.size()));
       cell += rest.substr(0, end);
-      row.cells.emplace_back(traces::strip(cell));
+      row.cells.emplace_back(strip(cell));
       rest.remove_prefix(end);
       if (!rest.starts_with(separator)) break;
       rest.remove_prefix(1);
@@ -74,7 +75,7 @@ struct TextCursor {
 Cells as_column_names(Cells cells) {
   for (std::string& cell : cells) {
     std::erase(cell, '"');
-    cell = column_name(traces::strip(cell));
+    cell = column_name(strip(cell));
     std::ranges::replace(cell, ' ', '_');
   }
   return cells;
@@ -103,17 +104,27 @@ char find_header(TextCursor& cursor, const Cells& wanted) {
   nearest.refuse(unknown_name("column", *absent, nearest_names));
 }
 
+/// As in `req/s`, `ms` or `[tokens]`; a column that has none may have a dash.
+bool is_unit(const std::string& cell) {
+  static const std::set<std::string> plain{"",   "-",  "%",  "s",   "ms",  "us",    "µs",
+                                           "ns", "MB", "GB", "MiB", "GiB", "tokens"};
+  const bool in_brackets =
+      (cell.starts_with('[') && cell.ends_with(']')) || (cell.starts_with('(') && cell.ends_with(')'));
+  return plain.contains(cell) || cell.ends_with("/s") || in_brackets;
+}
+
 std::vector<TextRow> read_body(TextCursor& cursor, char separator, const Cells& header) {
   std::vector<TextRow> rows;
   while (!cursor.rest.empty()) {
-    const std::string_view line = traces::strip(cursor.line());
-    if (traces::is_remark(line) || line.find_first_not_of(" \t,;|:-=\"") == std::string_view::npos) {
+    const std::string_view line = strip(cursor.line());
+    if (is_remark(line) || line.find_first_not_of(" \t,;|:-=\"") == std::string_view::npos) {
       cursor.skip_line();
       continue;
     }
     TextRow row = cursor.take_row(separator);
     const Origin origin{cursor.origin.file, row.line};
     if (as_column_names(row.cells) == header) continue;  // where two files were joined
+    if (rows.empty() && std::ranges::all_of(row.cells, is_unit)) continue;
     if (row.cells.size() > header.size()) {
       origin.refuse(fmt::format("{} cells under {} column names; a value that holds '{}' needs quotes",
                                 row.cells.size(), header.size(), separator));

@@ -142,9 +142,10 @@ class Rewriter {
 
 std::optional<std::string> canonical_jinja(std::string_view jinja) {
   if (jinja.find(inner_quote) != npos) return std::nullopt;
-  // Jinja reads every kind of line end as "\n", and drops one at the end of the template.
+  // Jinja reads every kind of line end as "\n", and drops one at the end of the template. Any more blank space there
+  // is an editor's, and would else be added to every prompt.
   std::string source = replace_all(replace_all(jinja, "\r\n", "\n"), "\r", "\n");
-  if (source.ends_with('\n')) source.pop_back();
+  source.erase(source.find_last_not_of(" \t\n") + 1);
   return Rewriter(source).run();
 }
 

@@ -62,6 +62,7 @@ BOOST_AUTO_TEST_CASE(scheduling_changes_no_byte_of_the_output) {
 BOOST_AUTO_TEST_CASE(a_line_may_be_spelled_as_other_tools_write_it) {
   const std::string expected = scores(R"({"prompt":[480,479],"continuation":[259]})");
   BOOST_TEST(scores(R"( {"id": "a", "Continuation": [259.0], "PROMPT": [480, 4.79e2]} )") == expected);
+  BOOST_TEST(scores(R"([{"prompt": ["480", "479"], "continuation": ["259"]}])") == expected);
   BOOST_TEST(scores(R"({"prompt":[480],"continuation":null})") == scores(R"({"prompt":[480],"continuation":[]})"));
 }
 

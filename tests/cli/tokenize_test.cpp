@@ -35,6 +35,8 @@ BOOST_AUTO_TEST_CASE(a_file_may_be_saved_in_any_usual_way) {
       "\xef\xbb\xbf" + first + "\n" + second + "\n",
       utf16(first + "\r\n" + second + "\r\n"),
       "\n \t" + first + " \n\n" + R"({"id": 7, "Text": ""})" + "\n\n",
+      "[\n  " + first + ",\n  {\n    \"text\": \"\"\n  }\n]\n",
+      "```json\n// two texts\n" + first + "\n\xef\xbb\xbf" + second + "\n```\n",
   };
   for (const std::string& content : files) {
     const ProgramRun run = run_tokenize(write("texts.jsonl", content));
@@ -54,13 +56,13 @@ BOOST_AUTO_TEST_CASE(a_bad_line_is_named_and_leaves_no_output) {
   const auto third = [&](const std::string& line) {
     return run_tokenize(write("texts.jsonl", "{\"text\":\"a\"}\r\n\r\n" + line));
   };
-  BOOST_TEST(refused(third(R"({"text":"cut sho)"), "texts.jsonl:3: not valid JSON: column 17"));
+  BOOST_TEST(refused(third(R"({"text":"cut sho)"), "texts.jsonl:3: not valid JSON: a quote or a bracket"));
   BOOST_TEST(refused(third("{\"text\":\"caf\xe9\"}"), "texts.jsonl:3: not valid JSON"));
   BOOST_TEST(refused(third(R"({"text":7})"), R"(texts.jsonl:3: expected "text" with a string)"));
-  for (const char* line : {"plain text", "[\n{}\n]", "{\n  \"text\": \"indented\"\n}", "// a comment"}) {
-    BOOST_TEST(refused(third(line), "texts.jsonl:3: expected a whole JSON object on each line"));
-  }
-  BOOST_TEST(refused(third("{\"text\":" + std::string(100'000, '[')), "texts.jsonl:3: JSON nests deeper than 64"));
+  BOOST_TEST(refused(third("plain text"), R"(texts.jsonl:3: expected a JSON object, found "plain text")"));
+  BOOST_TEST(refused(third(R"([{"text":"b"},)"), "texts.jsonl:3: this array is never closed"));
+  BOOST_TEST(refused(third("{\n\"text\": b}"), "texts.jsonl:4: not valid JSON"));
+  BOOST_TEST(refused(third("{\"text\":" + std::string(100'000, '[')), "or nests deeper than 64"));
 }
 
 BOOST_AUTO_TEST_CASE(a_wrong_path_is_found_before_the_model_is_fetched) {

@@ -5,7 +5,7 @@ if(NOT serve_has_cuda OR NOT Kokkos_FOUND)
   message(STATUS "The tests of the back end 'cuda' need the CUDA toolkit and Kokkos, and are left out")
   return()
 endif()
-find_package(Boost 1.74 REQUIRED COMPONENTS context)
+find_package(Boost 1.74 CONFIG REQUIRED COMPONENTS context)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_library(cuda_tests OBJECT ${sources} ../engine/rig.cpp)

@@ -73,10 +73,10 @@ BOOST_AUTO_TEST_CASE(agrees_with_transformers) {
 BOOST_AUTO_TEST_CASE(plain_chatml_is_recognised_wherever_and_however_it_is_saved) {
   const std::string quoted = detail::Json(plain_template).dump();
   const std::string named = R"([{"name": "rag", "template": ""}, {"name": "default", "template": )" + quoted + "}]";
-  for (const ChatFormat& format :
-       {load(plain_template), load("\xef\xbb\xbf" + replace_all(plain_template, "\n", "\r\n")),
-        load(R"({"chat_template": )" + quoted + "}", "tokenizer_config.json"),
-        load(R"({"chat_template": )" + named + "}", "tokenizer_config.json")}) {
+  for (const ChatFormat& format : {load(plain_template), load(std::string(plain_template) + "\n  \n\n"),
+                                   load("\xef\xbb\xbf" + replace_all(plain_template, "\n", "\r\n")),
+                                   load(R"({"chat_template": )" + quoted + "}", "tokenizer_config.json"),
+                                   load(R"({"chat_template": )" + named + "}", "tokenizer_config.json")}) {
     BOOST_TEST(
         greet(format) ==
         "<|im_start|>system\nDon't ramble.<|im_end|>\n<|im_start|>user\n Hi <|im_end|>\n<|im_start|>assistant\n");

@@ -9,6 +9,7 @@
 #include <serve/core/error.hpp>
 
 #include "src/core/format_versions.hpp"
+#include "src/core/lines.hpp"
 #include "src/core/words.hpp"
 #include "src/text/utf8.hpp"
 #include "src/workload/trace/readers.hpp"
@@ -36,13 +37,6 @@ void refuse_other_content(const Sheet& sheet) {
                  "a zero byte: this is not text, or is UTF-16 with no byte-order mark; save it as UTF-8");
   }
   if (strip(sheet.text).empty()) refuse("the file is empty");
-}
-
-/// CRLF becomes a space and LF, so that nothing moves.
-void unify_line_ends(std::string& text) {
-  for (std::size_t at = text.find('\r'); at != std::string::npos; at = text.find('\r', at + 1)) {
-    text[at] = text[at + 1] == '\n' ? ' ' : '\n';
-  }
 }
 
 /// A broken first record must not pass for a title.
@@ -129,24 +123,6 @@ Sheet read_sheet(std::string name, std::string text, const Progress& progress) {
     progress("reading the trace", std::ssize(sheet.text), std::ssize(sheet.text));
   }
   return sheet;
-}
-
-std::string_view strip(std::string_view text) {
-  constexpr std::array<std::string_view, 6> blanks{" ", "\t", "\n", "\u00a0", "\u200b", "\ufeff"};
-  const auto is_visible = [](char letter) { return letter > ' ' && letter <= '~'; };
-  while (!text.empty() && !(is_visible(text.front()) && is_visible(text.back()))) {
-    const std::size_t before = text.size();
-    for (const std::string_view blank : blanks) {
-      if (text.starts_with(blank)) text.remove_prefix(blank.size());
-      if (text.ends_with(blank)) text.remove_suffix(blank.size());
-    }
-    if (text.size() == before) break;
-  }
-  return text;
-}
-
-bool is_remark(std::string_view line) {
-  return line == "#" || line.starts_with("# ") || line.starts_with("//") || line.starts_with("```");
 }
 
 std::string excerpt(std::string_view text) {

@@ -61,12 +61,6 @@ struct Sheet {
 /// Finds the table or the JSON objects in `text`, below any title. Throws InputError.
 Sheet read_sheet(std::string name, std::string text, const Progress& progress);
 
-/// Without the spaces, no-break spaces and byte-order marks around it.
-std::string_view strip(std::string_view text);
-
-/// Whether a line is a comment, or the fence of a block of code.
-bool is_remark(std::string_view line);
-
 /// In quotes, cut short and on one line, for a message.
 std::string excerpt(std::string_view text);
 

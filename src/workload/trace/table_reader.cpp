@@ -3,6 +3,7 @@
 
 #include <fmt/format.h>
 
+#include "src/core/lines.hpp"
 #include "src/core/words.hpp"
 #include "src/workload/trace/readers.hpp"
 

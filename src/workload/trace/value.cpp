@@ -5,6 +5,8 @@
 
 #include <fmt/format.h>
 
+#include "src/core/lines.hpp"
+
 namespace serve::detail::traces {
 namespace {
 
