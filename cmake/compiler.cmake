@@ -13,6 +13,9 @@ add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
   add_compile_options(-Wno-restrict)  # g++ 12 raises it falsely on `"text" + std::string`.
 endif()
+if(CMAKE_CXX_COMPILER_ID STREQUAL Clang)
+  add_compile_options(-Wno-deprecated-declarations)  # It finds one inside libstdc++ 12's own stable_sort.
+endif()
 if(SERVE_WARNINGS_AS_ERRORS)
   add_compile_options(-Werror)
 endif()

@@ -47,7 +47,7 @@ constexpr Starter starters[] = {
 
 constexpr std::size_t longest_name = 64;
 
-const Starter& find_starter(const std::string& kind) {
+Starter find_starter(std::string_view kind) {
   std::vector<std::string> kinds;
   for (const Starter& starter : starters) {
     if (starter.kind == kind) return starter;
@@ -139,7 +139,7 @@ class New final : public Command {
 
   void run() override {
     if (name_.empty()) throw InputError("give a kind of policy and a name, as in: new scheduler shortest-prompt");
-    const Starter& starter = find_starter(canonical_name(kind_));
+    const Starter starter = find_starter(canonical_name(kind_));
     const std::string name = policy_name_from(name_);
     refuse_if_taken(starter, name);
     const fs::path folder = (fs::path(folder_.empty() ? name_ : folder_) / "").parent_path();

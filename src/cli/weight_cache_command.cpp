@@ -1,4 +1,5 @@
 #include <chrono>
+#include <ctime>
 
 #include <fmt/chrono.h>
 
@@ -28,7 +29,9 @@ class ShowWeightCache final : public Command {
     fmt::print("{} holds {}; {} (SERVE_WEIGHT_CACHE_SIZE)\n", cache.folder.string(), format_size(total), limit);
     for (const WeightCache::Entry& entry : entries) {
       const auto used = std::chrono::system_clock::to_time_t(std::chrono::file_clock::to_sys(entry.last_used));
-      fmt::print("  {:.12}  {:%Y-%m-%d %H:%M}  {:>10}  {}\n", entry.path.filename().string(), fmt::localtime(used),
+      std::tm local{};
+      localtime_r(&used, &local);
+      fmt::print("  {:.12}  {:%Y-%m-%d %H:%M}  {:>10}  {}\n", entry.path.filename().string(), local,
                  format_size(entry.bytes), entry.description);
     }
   }

@@ -9,8 +9,8 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
-#include <iconv.h>
 #include <unistd.h>
+#include <utf8proc.h>
 
 #include <serve/core/error.hpp>
 
@@ -45,19 +45,27 @@ std::string read_bytes(const fs::path& path, Bytes limit) {
   return bytes;
 }
 
-std::string from_utf16(const fs::path& path, std::string bytes) {
-  std::string text(bytes.size() * 2, '\0');
-  char* input = bytes.data();
-  char* output = text.data();
-  std::size_t input_left = bytes.size();
-  std::size_t output_left = text.size();
-  iconv_t converter = iconv_open("UTF-8", "UTF-16");  // takes the byte order from the mark, and drops it
-  iconv(converter, &input, &input_left, &output, &output_left);
-  iconv_close(converter);
-  if (input_left != 0) {
-    throw InputError(fmt::format("{}: broken UTF-16 at byte {}", path.string(), bytes.size() - input_left));
+/// `bytes` begins with the byte-order mark. Not by iconv, of which a conda environment has a rival header.
+std::string from_utf16(const fs::path& path, std::string_view bytes) {
+  const std::size_t high = bytes.front() == '\xfe' ? 0 : 1;
+  const auto unit_at = [&](std::size_t at) {
+    return static_cast<unsigned char>(bytes[at + high]) << 8 | static_cast<unsigned char>(bytes[at + 1 - high]);
+  };
+  const auto broken = [&](std::size_t at) {
+    return InputError(fmt::format("{}: broken UTF-16 at byte {}", path.string(), at));
+  };
+  if (bytes.size() % 2 != 0) throw broken(bytes.size() - 1);
+  std::string text;
+  for (std::size_t at = 2; at < bytes.size(); at += 2) {
+    std::int32_t code_point = unit_at(at);
+    if (code_point >> 10 == 0xd800 >> 10 && at + 2 < bytes.size() && unit_at(at + 2) >> 10 == 0xdc00 >> 10) {
+      at += 2;
+      code_point = 0x10000 + ((code_point & 0x3ff) << 10 | (unit_at(at) & 0x3ff));
+    }
+    if (!utf8proc_codepoint_valid(code_point)) throw broken(at);  // Half of a pair.
+    std::array<utf8proc_uint8_t, 4> utf8{};
+    text.append(utf8.begin(), utf8.begin() + utf8proc_encode_char(code_point, utf8.data()));
   }
-  text.resize(text.size() - output_left);
   return text;
 }
 
@@ -82,7 +90,7 @@ bool give_name(std::FILE* nameless, const fs::path& name) {
 
 std::string read_text(const fs::path& path, Bytes limit) {
   std::string bytes = read_bytes(path, limit);
-  if (bytes.starts_with("\xff\xfe") || bytes.starts_with("\xfe\xff")) return from_utf16(path, std::move(bytes));
+  if (bytes.starts_with("\xff\xfe") || bytes.starts_with("\xfe\xff")) return from_utf16(path, bytes);
   if (bytes.starts_with("\xef\xbb\xbf")) bytes.erase(0, 3);
   return bytes;
 }

@@ -54,21 +54,17 @@ void JsonObjects::refuse(std::uint32_t line, std::string_view cause) const {
 }
 
 void JsonObjects::skip_remark() {
-  constexpr std::string_view byte_order_mark = "\ufeff";  // It stays where files were joined.
   const std::string_view rest = text_.substr(next_);
-  if (rest.starts_with(byte_order_mark)) {
-    next_ += byte_order_mark.size();
+  const std::string_view gap = rest.substr(0, rest.find_first_of("{[\n", 1));
+  if (strip(gap).empty()) {  // Such as a byte-order mark, where files were joined.
+    next_ += gap.size();
     return;
   }
   const std::string_view line = rest.substr(0, rest.find('\n'));
-  const std::string_view visible = strip(line);
-  if (visible.empty() || is_remark(visible)) {
-    next_ += line.size();
-  } else if (visible.data() != line.data()) {
-    next_ += visible.data() - line.data();
-  } else {
-    refuse(next_line_, "expected a JSON object, found " + json_text(Json(visible.substr(0, 40))));
+  if (!is_remark(strip(line))) {
+    refuse(next_line_, "expected a JSON object, found " + json_text(Json(strip(line).substr(0, 40))));
   }
+  next_ += line.size();
 }
 
 /// From a string's opening quote to its closing one, or else to the end of the line.

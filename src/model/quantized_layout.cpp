@@ -14,7 +14,8 @@ std::int64_t words_for(std::int64_t count, int bits) { return ceil_div(count * b
 
 void require_type(const NamedTensor& named, std::initializer_list<std::string_view> types) {
   if (std::ranges::find(types, named.tensor->type) != types.end()) return;
-  named.refuse(fmt::format("has the type {}; expected {}", excerpt(named.tensor->type), fmt::join(types, " or ")));
+  named.refuse(fmt::format("has the type {}; expected {}", excerpt(named.tensor->type),
+                           fmt::join(types.begin(), types.end(), " or ")));
 }
 
 [[noreturn]] void refuse_shape(const NamedTensor& named, std::string_view expected) {

@@ -19,30 +19,31 @@
 namespace serve::detail {
 namespace {
 
-/// A Connection as the library reads and writes it.
+// NOLINTBEGIN(modernize-use-override)
+/// A Connection as the library reads and writes it. Its releases declare different ones of these methods, so none says
+/// `override`.
 class LibraryStream final : public httplib::Stream {
  public:
   explicit LibraryStream(Connection& connection) : connection_(&connection) {}
 
-  ssize_t read(char* bytes, std::size_t size) override { return connection_->read({bytes, size}); }
-  ssize_t write(const char* bytes, std::size_t size) override {
+  ssize_t read(char* bytes, std::size_t size) { return connection_->read({bytes, size}); }
+  ssize_t write(const char* bytes, std::size_t size) {
     return connection_->write({bytes, size}) ? static_cast<ssize_t>(size) : -1;
   }
-  socket_t socket() const override { return INVALID_SOCKET; }
-  void get_remote_ip_and_port(std::string& /*ip*/, int& /*port*/) const override {}
-  void get_local_ip_and_port(std::string& /*ip*/, int& /*port*/) const override {}
-  // Reading and writing wait by themselves. Each release of the library declares some of these, so none says
-  // `override`. NOLINTBEGIN(modernize-use-override)
+  socket_t socket() const { return INVALID_SOCKET; }
+  void get_remote_ip_and_port(std::string& /*ip*/, int& /*port*/) const {}
+  void get_local_ip_and_port(std::string& /*ip*/, int& /*port*/) const {}
+  // Reading and writing wait by themselves.
   bool is_readable() const { return true; }
   bool is_writable() const { return true; }
   bool wait_readable() const { return true; }
   bool wait_writable() const { return true; }
   time_t duration() const { return 0; }
-  // NOLINTEND(modernize-use-override)
 
  private:
   Connection* connection_;
 };
+// NOLINTEND(modernize-use-override)
 
 /// The request that this thread is serving. The library has no other way to pass it to a handler.
 struct Exchange {

@@ -232,6 +232,7 @@ Manifest parse_manifest(const std::string& name, std::string text, const std::st
   Part shared{.name = "main"};
   read_inherited(top, folder, shared);
   for (const toml::node* node : elements_of(top.find("part"))) {
+    if (manifest.parts.size() == max_parts) fail_at(*node, fmt::format("a study has at most {} parts", max_parts));
     manifest.parts.push_back(read_part(Section(node, "part"), folder, shared));
   }
   for (const std::string& key : experiment_keys()) {

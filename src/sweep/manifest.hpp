@@ -16,6 +16,7 @@ namespace serve::detail::studies {
 
 inline constexpr std::int64_t max_manifest_size = 1 << 20;
 inline constexpr std::int64_t max_seeds = 1000;
+inline constexpr std::size_t max_parts = 100;  ///< Each has a copy of what it inherits.
 
 struct NamedFormula {
   std::string name;

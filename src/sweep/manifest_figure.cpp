@@ -50,7 +50,11 @@ PlotSpec read_plot(const Section& section, PlotSpec plot) {
 /// A panel for each y.
 void add_panels(FigureSpec& figure, PlotSpec plot, const toml::node& all_y) {
   for (const toml::node* y : elements_of(&all_y)) {
-    plot.y = y->is_table() ? Section(y, "y").formulas() : std::vector<NamedFormula>{{"", read_formula(*y, "y")}};
+    if (y->is_table()) {
+      plot.y = Section(y, "y").formulas();
+    } else {
+      plot.y = {{"", read_formula(*y, "y")}};
+    }
     if (plot.y.empty()) fail_at(*y, "y is empty");
     if (plot.kind == PlotKind::stacked && plot.log_y) fail_at(*y, "a stack cannot have a logarithmic y axis");
     figure.panels.push_back(plot);

@@ -1,4 +1,5 @@
 // `servelab tokenize`, and with it the reader of `--input` that `score` shares.
+#include "src/core/files.hpp"
 #include "tests/cli/helpers.hpp"
 
 namespace serve::test {
@@ -42,6 +43,16 @@ BOOST_AUTO_TEST_CASE(a_file_may_be_saved_in_any_usual_way) {
     const ProgramRun run = run_tokenize(write("texts.jsonl", content));
     BOOST_TEST(succeeded(run));
     BOOST_TEST(run.output == "{\"ids\":[480,479,259,477,11]}\n{\"ids\":[]}\n");
+  }
+}
+
+BOOST_AUTO_TEST_CASE(utf16_in_either_order_of_bytes) {
+  using namespace std::string_literals;
+  const auto read = [&](const std::string& bytes) { return detail::read_text(write("text", bytes), 100); };
+  BOOST_TEST(read("\xff\xfe\xe9\x00\x71\x67\x3d\xd8\x42\xde"s) == "é東🙂");
+  BOOST_TEST(read("\xfe\xff\x00\xe9\x67\x71\xd8\x3d\xde\x42"s) == "é東🙂");
+  for (const std::string& rest : {"\x3d\xd8"s, "\x42\xde\x3d\xd8"s, "\x3d\xd8\x21\x00"s, "\x21"s}) {
+    BOOST_TEST(refuses([&] { read("\xff\xfe" + rest); }, "broken UTF-16 at byte 2"));
   }
 }
 

@@ -62,7 +62,8 @@ struct Oldest {
   const serve::Request& choose(serve::Step& step) const { return step.resident().front(); }
 };
 struct FromBlocks : serve::Sarathi::WithVictim<Oldest> {};
-struct ByDeadline : serve::Ranked<serve::order::Deadline, serve::admission::FirstChunk, serve::chunking::ToBudget> {};
+struct ByDeadline : serve::Ranked<serve::order::Deadline, serve::admission::FirstChunk,
+                                  serve::chunking::ToBudget<serve::First::decodes>> {};
 
 struct FewHits : serve::ByKey<&serve::Prefix::hits> {};
 

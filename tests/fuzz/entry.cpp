@@ -16,7 +16,7 @@ std::string setting(const std::string& variable) {
   return value;
 }
 
-const serve::test::FuzzedParser& parser_called(const std::string& name) {
+serve::test::FuzzedParser parser_called(const std::string& name) {
   const auto parsers = serve::test::fuzzed_parsers();
   const auto found = std::ranges::find(parsers, name, &serve::test::FuzzedParser::name);
   if (found == parsers.end()) throw std::invalid_argument("no parser is called " + name);
@@ -27,7 +27,7 @@ const serve::test::FuzzedParser& parser_called(const std::string& name) {
 
 // NOLINTNEXTLINE(readability-identifier-naming): libFuzzer's name.
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* bytes, std::size_t size) {
-  static const serve::test::FuzzedParser& parser = parser_called(setting("SERVE_FUZZ_PARSER"));
+  static const serve::test::FuzzedParser parser = parser_called(setting("SERVE_FUZZ_PARSER"));
   static const std::filesystem::path scratch = setting("SERVE_FUZZ_SCRATCH");
   parser.accepts({reinterpret_cast<const char*>(bytes), size}, scratch);
   return 0;

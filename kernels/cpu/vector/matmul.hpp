@@ -249,9 +249,11 @@ void multiply_panel(const AnyProduct& product) {
     }
   }
   tile.tiles = (left + Tiles::most_tokens - 1) / Tiles::most_tokens;
-  for (; left > 0; pass(tile.tokens), ++tile.tile) {
+  while (left > 0) {
     tile.tokens = left / (tile.tiles - tile.tile);
     multiply_tile<Tiles>(tile);
+    pass(tile.tokens);
+    ++tile.tile;
   }
 }
 
