@@ -1,9 +1,9 @@
 #include "src/cli/arguments.hpp"
 
 #include <cctype>
-#include <iostream>
 
 #include <CLI/CLI.hpp>
+#include <fmt/format.h>
 
 #include <serve/core/error.hpp>
 
@@ -28,23 +28,47 @@ void add_option(CLI::App& app, const Flags& flags, const Flag& flag) {
   for (const std::string& alias : flag.aliases) {
     names += ",--" + alias;
   }
-  const std::vector<std::string> defaults = flag.get();
-  const std::string help = flag.help + (defaults.empty() ? "" : " (" + defaults.front() + ")");
   const auto set = [&flags, &flag](const CLI::results_t& texts) {
     for (const std::string& text : texts) {
       flags.set(flag.name, text);
     }
     return true;
   };
-  CLI::Option* option = nullptr;
   if (flag.kind == Flag::Kind::toggle) {
     const auto set_toggle = [set](std::int64_t count) { set({count > 0 ? "true" : "false"}); };
-    option = app.add_flag_function(names + ",!--no-" + flag.name, set_toggle, help)->take_last();
+    app.add_flag_function(names + ",!--no-" + flag.name, set_toggle)->take_last();
   } else {
-    option = app.add_option(names, set, help)->type_name(flag.placeholder)->take_last();
+    CLI::Option* option = app.add_option(names, set, flag.help)->type_name(flag.placeholder)->take_last();
     if (flag.kind == Flag::Kind::list) option->expected(1, -1)->allow_extra_args()->take_all();
   }
-  if (!flag.group.empty() && !positional(flag)) option->group(flag.group);
+}
+
+std::string help_line(const Flag& flag) {
+  std::string usage = flag.name;
+  if (!positional(flag)) {
+    usage = (flag.kind == Flag::Kind::toggle ? "--[no-]" : "--") + flag.name;
+    for (const std::string& alias : flag.aliases) {
+      usage += ", --" + alias;
+    }
+    if (flag.kind != Flag::Kind::toggle) usage += " " + flag.placeholder;
+  }
+  if (flag.kind == Flag::Kind::list) usage += "..";
+  const std::vector<std::string> defaults = flag.get();
+  return fmt::format("  {:<36}  {}{}\n", usage, flag.help, defaults.empty() ? "" : " (" + defaults.front() + ")");
+}
+
+/// Not the library's, whose layout differs from release to release.
+std::string help_text(const Flags& flags, const std::string& program, const std::string& summary) {
+  std::string usage = program;
+  std::string lines;
+  std::string group;
+  for (const Flag& flag : flags.all()) {
+    if (positional(flag)) usage += " " + flag.name;
+    if (flag.group != group) lines += (lines.empty() ? "" : "\n") + flag.group + ":\n";
+    group = flag.group;
+    lines += help_line(flag);
+  }
+  return fmt::format("{}\n\nUsage: {} [FLAGS]\n\n{}", summary, usage, lines);
 }
 
 [[noreturn]] void refuse_extra(const Flags& flags, const std::string& extra) {
@@ -62,7 +86,7 @@ bool parse_arguments(const Flags& flags, const std::string& program, const std::
                      std::span<char* const> arguments) {
   CLI::App app(summary, program);
   app.allow_extras();
-  app.get_formatter()->column_width(40);
+  const std::string help = help_text(flags, program, summary);  // Before any flag has changed a default.
   for (const Flag& flag : flags.all()) {
     add_option(app, flags, flag);
   }
@@ -71,7 +95,7 @@ bool parse_arguments(const Flags& flags, const std::string& program, const std::
   try {
     app.parse(reversed);
   } catch (const CLI::CallForHelp&) {
-    std::cout << app.help();
+    fmt::print("{}", help);
     return false;
   } catch (const CLI::ParseError& error) {
     throw InputError(error.what());

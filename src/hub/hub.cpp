@@ -23,7 +23,7 @@ constexpr const char* config_file = "config.json";
 constexpr const char* tokenizer_file = "tokenizer.json";
 constexpr const char* index_file = "model.safetensors.index.json";
 constexpr const char* single_weights_file = "model.safetensors";
-constexpr Bytes max_index_size = 64 << 20;
+constexpr Bytes max_index_size = 32 << 20;
 
 /// Fetched in this order, so that a snapshot with a tokenizer.json is not missing one of the others.
 constexpr std::array optional_files{"generation_config.json", "tokenizer_config.json", "chat_template.jinja",

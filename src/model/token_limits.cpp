@@ -80,7 +80,7 @@ class TokenizerScan final : public nlohmann::json_sax<Json> {
 };
 
 void scan_tokenizer(const fs::path& file, Findings& findings) {
-  constexpr Bytes limit = Bytes{256} << 20;
+  constexpr Bytes limit = Bytes{128} << 20;
   const std::string text = read_text(file, limit);
   refuse_lfs_pointer(file, text);
   TokenizerScan scan(findings);

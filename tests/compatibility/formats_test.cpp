@@ -133,7 +133,7 @@ BOOST_AUTO_TEST_CASE(a_newer_version_is_refused_by_name) {
   BOOST_TEST(refused(run_servelab({"reproduce", newer("result.json")}), "reads only version 1"));
   BOOST_TEST(refused(run_servelab({"reproduce", newer("eval.json")}), "reads only version 1"));
   BOOST_TEST(refused(run_servelab({"study", newer("study.toml"), "--out", folder.path() / "out"}), "version 2"));
-  BOOST_TEST(refused(bench_as_then(folder, {"--replay-steps", newer("steps.jsonl")}), "version 2"));
+  BOOST_TEST(refused(bench_as_then(folder, {"--replay-steps", newer("steps.jsonl")}), "of version 1"));
   BOOST_TEST(
       refused(bench_as_then(folder, {"--drafter=ngram", "--acceptance-from", newer("result.json")}), "version 1"));
   BOOST_TEST(refuses([&] { load_profile(newer("profile.toml")); }, "version 2"));

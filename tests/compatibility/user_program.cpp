@@ -205,7 +205,7 @@ void real_kernels(const std::string& folder) {
   check(tokenizer.encode(text).size() == 5 && continuation(drafting, tokenizer) == text);
 
   const serve::ChatMessage chat[] = {{.role = "user", .content = "Hi"}};
-  check(serve::ChatFormat::load(folder).render(chat).ends_with("Hi<|im_end|>\n<|im_start|>assistant\n"));
+  check(serve::ChatFormat::load(folder).render(chat).starts_with("<|im_start|>user\nHi<|im_end|>\n"));
 }
 
 /// A profile that is fitted to a cost model's own times predicts them.

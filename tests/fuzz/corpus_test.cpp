@@ -3,6 +3,7 @@
 #include <fstream>
 #include <iterator>
 #include <map>
+#include <regex>
 
 #include <serve/core/random.hpp>
 
@@ -45,6 +46,24 @@ BOOST_AUTO_TEST_CASE(a_damaged_file_is_at_worst_refused) {
         const std::string damaged = std::string(bytes).replace(place(0), place(1) % 9, bytes, place(2), place(3) % 9);
         BOOST_TEST_CONTEXT(parser.name << "/" << name << ", seed " << seed) {
           BOOST_CHECK_NO_THROW(parser.accepts(damaged, scratch.path()));
+        }
+      }
+    }
+  }
+}
+
+BOOST_AUTO_TEST_CASE(any_number_may_be_extreme) {
+  const std::regex a_number("[0-9][0-9.]*");
+  for (const FuzzedParser& parser : fuzzed_parsers()) {
+    const ScratchFolder scratch;
+    for (const auto& [name, bytes] : corpus_of(parser)) {
+      for (auto found = std::sregex_iterator(bytes.begin(), bytes.end(), a_number); found != std::sregex_iterator();
+           ++found) {
+        for (const char* extreme : {"0", "-1", "1e-320", "2147483647", "9223372036854775807", "1e308"}) {
+          const std::string changed = std::string(bytes).replace(found->position(), found->length(), extreme);
+          BOOST_TEST_CONTEXT(parser.name << "/" << name << " with " << extreme << " at " << found->position()) {
+            BOOST_CHECK_NO_THROW(parser.accepts(changed, scratch.path()));
+          }
         }
       }
     }

@@ -1,5 +1,7 @@
 // The manual's code is code that the build compiles, and its links lead somewhere.
 
+#include <serve/core/version.hpp>
+
 #include "tests/structure/sources.hpp"
 
 BOOST_AUTO_TEST_SUITE(manual)
@@ -37,7 +39,7 @@ BOOST_AUTO_TEST_CASE(the_code_of_tutorials_and_contracts_is_quoted_from_the_exam
 
 BOOST_AUTO_TEST_CASE(links_lead_to_files) {
   std::vector<std::string> pages = files_below("docs", ".md");
-  pages.emplace_back("README.md");
+  pages.insert(pages.end(), {"README.md", "CONTRIBUTING.md"});
   for (const std::string& page : pages) {
     for (const std::string& link : stretches(source_text(page), "](", ")")) {
       if (link.empty() || link.find(' ') != std::string::npos) continue;  // A lambda's parameters.
@@ -45,6 +47,10 @@ BOOST_AUTO_TEST_CASE(links_lead_to_files) {
       BOOST_TEST((link.starts_with("http") || std::filesystem::exists(target)), page << " links to " << link);
     }
   }
+}
+
+BOOST_AUTO_TEST_CASE(the_citation_is_of_this_release) {
+  BOOST_TEST(contains(source_text("CITATION.cff"), "\nversion: " + std::string(serve::version()) + "\n"));
 }
 
 BOOST_AUTO_TEST_SUITE_END()
