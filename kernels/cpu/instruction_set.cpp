@@ -1,5 +1,7 @@
 #include "kernels/cpu/instruction_set.hpp"
 
+#include <algorithm>
+#include <iterator>
 #include <string>
 
 #include <fmt/format.h>
@@ -30,7 +32,7 @@ std::vector<const InstructionSet*> runnable_instruction_sets() {
   if (avx2) sets.push_back(&avx2_instructions);
 #endif
   sets.push_back(&portable_instructions);
-  sets.insert(sets.end(), added_sets().begin(), added_sets().end());
+  std::ranges::copy(added_sets(), std::back_inserter(sets));
   return sets;
 }
 

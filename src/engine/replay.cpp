@@ -12,6 +12,8 @@
 namespace serve::detail {
 namespace {
 
+constexpr std::int64_t max_empty_steps = 1'000'000;
+
 void check_workload(const Workload& workload, const ModelShape& shape) {
   const auto is_span = [](Duration time) { return time >= Duration{} && time < forever; };
   for (std::int64_t index = 0; index < std::ssize(workload.arrivals); ++index) {
@@ -40,6 +42,15 @@ struct Replay::Parts {
   FrontEnd front_end{*habits};
   Time last_start = never;  ///< Of the step that has just run.
   Time wake = never;        ///< Of a scheduler that has just chosen to idle.
+  std::int64_t empty_steps = 0;
+
+  /// Under a fixed step, idle time passes as empty steps. `ahead` of them are left until the next arrival.
+  void count_empty_step(double ahead) {
+    if (static_cast<double>(empty_steps++) + ahead <= max_empty_steps) return;
+    throw InputError(
+        fmt::format("the device {} steps while it is idle, and this load would take more than {} such steps",
+                    habits->name, max_empty_steps));
+  }
 
   /// Says whether any request arrived.
   bool submit_until(Time horizon) {
@@ -86,6 +97,7 @@ bool Replay::feed() {
   if (!core.busy()) parts_->front_end.take_up(parts_->client);
   const Time next = parts_->front_end.next_arrival(parts_->client);
   const bool ticks_instead = habits.fixed_step && next - core.now() >= *habits.fixed_step;
+  if (!core.busy() && ticks_instead) parts_->count_empty_step((next - core.now()) / *habits.fixed_step);
   if (!core.busy() && !ticks_instead) core.advance_to(next);
   if (parts_->wake != never) parts_->sleep_until_woken();
   parts_->submit_until(core.now());
