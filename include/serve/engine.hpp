@@ -19,18 +19,6 @@ namespace serve {
 /// policy, a back end or an observer, it refuses further work.
 template <class S, class C, class Q>
 class Engine {
-  // Assertions rather than constraints: they give one message in our words, and nothing after it.
-  static_assert(Scheduler<S>,
-                "The first argument of Engine must be a scheduler, with a public `void schedule(serve::Step&)`. "
-                "See docs/schedulers.md.");
-  static_assert(!Scheduler<S> || CachePolicy<C>,
-                "The second argument of Engine must be a cache policy: a serve::Cache<...>, or a class with "
-                "`serve::Eviction evict(const serve::Shortage&)`, `void place(serve::Placement&)`, or both "
-                "`serve::Budget budget(int)` and `void select(serve::Selection&)`. See docs/caches.md.");
-  static_assert(!Scheduler<S> || !CachePolicy<C> || QuantScheme<Q>,
-                "The third argument of Engine must be a quantization scheme, with a public "
-                "`void choose(auto& table) const`. See docs/quantization.md.");
-
  public:
   /// Loads the model. Throws InputError, before loading, for whatever cannot work.
   explicit Engine(const Model& model, const EngineOptions& options = {}, S scheduler = {}, C cache = {}, Q quant = {})
@@ -86,6 +74,18 @@ class Engine {
 
  private:
   detail::Policies wire_policies() {
+    // Assertions rather than constraints: they give one message in our words, and nothing after it. At class scope,
+    // a failed one would make clang complain of every later use of the class too.
+    static_assert(Scheduler<S>,
+                  "The first argument of Engine must be a scheduler, with a public `void schedule(serve::Step&)`. "
+                  "See docs/schedulers.md.");
+    static_assert(!Scheduler<S> || CachePolicy<C>,
+                  "The second argument of Engine must be a cache policy: a serve::Cache<...>, or a class with "
+                  "`serve::Eviction evict(const serve::Shortage&)`, `void place(serve::Placement&)`, or both "
+                  "`serve::Budget budget(int)` and `void select(serve::Selection&)`. See docs/caches.md.");
+    static_assert(!Scheduler<S> || !CachePolicy<C> || QuantScheme<Q>,
+                  "The third argument of Engine must be a quantization scheme, with a public "
+                  "`void choose(auto& table) const`. See docs/quantization.md.");
     detail::Policies policies;
     if constexpr (Scheduler<S> && CachePolicy<C> && QuantScheme<Q>) {
       policies.scheduler = detail::wire(scheduler_, policies.wiring);

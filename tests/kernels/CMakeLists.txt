@@ -10,9 +10,10 @@ target_link_libraries(test_thread_pool PRIVATE Boost::unit_test_framework Thread
 add_test(NAME kernels.thread_pool COMMAND test_thread_pool)
 set_tests_properties(kernels.thread_pool PROPERTIES LABELS thread_pool TIMEOUT 300)
 
+find_program(gnu_objdump objdump NO_CACHE REQUIRED)  # With clang, CMAKE_OBJDUMP is LLVM's, which takes other flags.
 function(serve_add_leak_check name count objects)
   add_test(NAME kernels.${name}
-           COMMAND ${CMAKE_COMMAND} -DNM=${CMAKE_NM} -DOBJDUMP=${CMAKE_OBJDUMP} -DCOUNT=${count} "-DOBJECTS=${objects}"
+           COMMAND ${CMAKE_COMMAND} -DNM=${CMAKE_NM} -DOBJDUMP=${gnu_objdump} -DCOUNT=${count} "-DOBJECTS=${objects}"
                    -P ${CMAKE_CURRENT_SOURCE_DIR}/leak/no_leaked_instructions.cmake)
   set_tests_properties(kernels.${name} PROPERTIES LABELS kernels)
 endfunction()

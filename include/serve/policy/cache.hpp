@@ -114,10 +114,12 @@ concept CachePolicy = PrefixEviction<C> || CheckpointPlacement<C> || TokenRetent
 /// Joins cache policies, as in `Cache<Lru, PromptEnd>`. With no part, nothing is reused.
 template <class... Parts>
 struct Cache : detail::Joined<Parts...> {
-  static_assert((CachePolicy<Parts> && ...),
-                "A part of a Cache needs a public `serve::Eviction evict(const serve::Shortage&)`, "
-                "`void place(serve::Placement&)`, or both `serve::Budget budget(int)` and "
-                "`void select(serve::Selection&)`. See docs/caches.md.");
+  Cache() {
+    static_assert((CachePolicy<Parts> && ...),
+                  "A part of a Cache needs a public `serve::Eviction evict(const serve::Shortage&)`, "
+                  "`void place(serve::Placement&)`, or both `serve::Budget budget(int)` and "
+                  "`void select(serve::Selection&)`. See docs/caches.md.");
+  }
 };
 
 }  // namespace serve

@@ -17,10 +17,9 @@ concept QuantScheme = requires(const Q scheme, CodecTable& table) { scheme.choos
 /// Joins schemes. Where two choose a codec for the same thing, the later one wins.
 template <class... Parts>
 struct Quant : detail::Joined<Parts...> {
-  static_assert((QuantScheme<Parts> && ...),
-                "A part of a Quant needs a public `void choose(auto& table) const`. See docs/quantization.md.");
-
   void choose(auto& table) const {
+    static_assert((QuantScheme<Parts> && ...),
+                  "A part of a Quant needs a public `void choose(auto& table) const`. See docs/quantization.md.");
     if constexpr ((QuantScheme<Parts> && ...)) {
       std::apply([&](const Parts&... part) { (part.choose(table), ...); }, this->parts());
     }
