@@ -4,10 +4,10 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
-#include <string>
 #include <vector>
 
 #include <serve/core/batch.hpp>
+#include <serve/core/moment.hpp>
 #include <serve/core/request.hpp>
 #include <serve/memory/pool_use.hpp>
 #include <serve/policy/prefix.hpp>
@@ -16,16 +16,6 @@ namespace serve::detail {
 
 struct PrefixNode;
 struct Wiring;
-
-/// The engine's time and step, for the parts that stamp things with them.
-struct Moment {
-  Time now;
-  std::int64_t step = 0;
-  Duration cache_time{};  ///< Spent in the cache policy during this step.
-};
-
-/// Throws the PolicyError that names the policy, the step and the rule.
-[[noreturn]] void break_rule(const std::string& policy, const Moment& moment, const std::string& rule);
 
 /// What a resident holds. Empty while it waits.
 struct Holding {

@@ -1,7 +1,7 @@
 #include <fmt/format.h>
 
 #include <serve/core/error.hpp>
-#include <serve/memory/layout.hpp>
+#include <serve/core/moment.hpp>
 
 namespace serve::detail {
 

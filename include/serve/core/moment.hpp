@@ -1,0 +1,20 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include <serve/core/types.hpp>
+
+namespace serve::detail {
+
+/// The engine's time and step, for the parts that stamp things with them.
+struct Moment {
+  Time now;
+  std::int64_t step = 0;
+  Duration cache_time{};  ///< Spent in the cache policy during this step.
+};
+
+/// Throws the PolicyError that names the policy, the step and the rule.
+[[noreturn]] void break_rule(const std::string& policy, const Moment& moment, const std::string& rule);
+
+}  // namespace serve::detail
