@@ -26,17 +26,9 @@ struct PublishedFp8 {
     return block;
   }
 
-  /// Float8E4M3::value with masks for its branches, so that the loop vectorises: a CPU runs it for every product.
   SERVE_HOST_DEVICE void decode(const Block& block, float* tile) const {
     for (int i = 0; i < cols; ++i) {
-      const std::int32_t code = block.codes[i].bits;
-      const std::int32_t magnitude = code & 0x7f;
-      const std::int32_t is_subnormal = -static_cast<std::int32_t>(magnitude < 8);
-      const std::int32_t is_nan = -static_cast<std::int32_t>(magnitude == 0x7f);
-      const auto subnormal = bits_as<std::int32_t>(static_cast<float>(magnitude) * Float8E4M3::smallest);
-      const std::int32_t normal = ((magnitude << 20) + ((127 - 7) << 23)) | (is_nan & 0x7f800000);
-      tile[i] =
-          block.scale * bits_as<float>((code & 0x80) << 24 | (subnormal & is_subnormal) | (normal & ~is_subnormal));
+      tile[i] = block.scale * block.codes[i].value();
     }
   }
 };

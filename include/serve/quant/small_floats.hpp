@@ -36,7 +36,8 @@ struct SmallFloat {
   }
 
   SERVE_HOST_DEVICE float value() const {
-    return bits_as<float>(((bits & sign_bit) != 0 ? 0x80000000 : 0) | widen(bits & (sign_bit - 1)));
+    return bits_as<float>((bits & sign_bit) << (31 - ExponentBits - FractionBits) |
+                          widen(bits & std::int32_t{sign_bit - 1}));
   }
 
  private:
@@ -51,10 +52,13 @@ struct SmallFloat {
     return size < smallest_normal ? subnormal : normal;
   }
 
-  SERVE_HOST_DEVICE static std::uint32_t widen(std::uint32_t magnitude) {
-    if (magnitude > LargestMagnitude) return 0x7f800000 | (magnitude % hidden_bit) << dropped;
-    if (magnitude < hidden_bit) return bits_as<std::uint32_t>(static_cast<float>(magnitude) * smallest);
-    return (magnitude << dropped) + exponent_shift;
+  /// With masks and no branches, so that a loop over codes vectorises: a CPU may run it for every product.
+  SERVE_HOST_DEVICE static std::uint32_t widen(std::int32_t magnitude) {
+    const auto mask = [](bool holds) { return -static_cast<std::uint32_t>(holds); };
+    const std::uint32_t is_subnormal = mask(magnitude < std::int32_t{hidden_bit});
+    const auto subnormal = bits_as<std::uint32_t>(static_cast<float>(magnitude) * smallest);
+    const std::uint32_t normal = (magnitude << dropped) + exponent_shift;
+    return (subnormal & is_subnormal) | (normal & ~is_subnormal) | (mask(magnitude > LargestMagnitude) & 0x7f800000);
   }
 };
 
