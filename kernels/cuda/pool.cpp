@@ -59,21 +59,22 @@ PoolFormat::PoolFormat(const ModelShape& shape, const CodecTable& codecs, Tokens
 }
 
 void PoolFormat::lay_out_pages(const ModelShape& shape, const CodecTable& codecs, Tokens block_size) {
+  KvStore pages(shape, codecs, load_bytes);
+  pages.lay_out({.block_size = block_size});
+  strides.page = pages.page_bytes();
   const int size = shape.attention.head_size;
   for (int layer = 0; layer < std::ssize(shape.layers); ++layer) {
     if (shape.layers[layer] != Mixer::attention) continue;
     caches[layer] = cache_kernels(codecs.keys(layer), codecs.values(layer));
     PagedCache& cache = caches[layer].cache;
-    const auto add_half = [&](const AnyCodec& codec) {
-      const CacheHalf half{strides.page + cache.frame_bytes, static_cast<int>(codec.bytes(1, size)),
-                           codec.form() == Form::bf16};
-      cache.frame_bytes += round_up(codec.bytes(block_size, size), load_bytes);
-      return half;
+    const auto half_at = [&](Bytes offset, const AnyCodec& codec) {
+      return CacheHalf{offset, static_cast<int>(codec.bytes(1, size)), codec.form() == Form::bf16};
     };
+    const int lane = pages.first_lane(layer);
     cache.block_size = static_cast<int>(block_size);
-    cache.keys = add_half(codecs.keys(layer));
-    cache.values = add_half(codecs.values(layer));
-    strides.page += shape.attention.kv_heads * cache.frame_bytes;
+    cache.frame_bytes = pages.frame_bytes(lane);
+    cache.keys = half_at(pages.offset_of(lane), codecs.keys(layer));
+    cache.values = half_at(pages.offset_of(lane) + pages.key_bytes(lane), codecs.values(layer));
     caches[layer].rings_offset = rings_bytes;
     rings_bytes +=
         round_up(Bytes{2} * shape.attention.kv_heads * ring_tokens * size * Bytes{sizeof(BFloat16)}, line_bytes);

@@ -23,7 +23,7 @@ class KvStore {
   KvStore(const ModelShape& shape, const CodecTable& codecs, Bytes alignment = 1)
       : shape_(shape), codecs_(codecs), alignment_(alignment) {}
 
-  /// Enough for check() and offset_of(), with no memory.
+  /// Enough for check() and for sizes and offsets, with no memory.
   void lay_out(const PoolExtent& extent);
   void reserve(const PoolExtent& extent);
   void release(PageId page) const;
@@ -47,6 +47,10 @@ class KvStore {
   std::byte* page(PageId id) const { return region_.data() + number(id) * page_bytes_; }
   /// Of a lane's frame, within a page.
   Bytes offset_of(int lane) const { return lanes_[lane].offset; }
+  /// Of a frame's first half, which its values follow.
+  Bytes key_bytes(int lane) const { return lanes_[lane].key_bytes; }
+  Bytes frame_bytes(int lane) const { return lanes_[lane].frame_bytes; }
+  Bytes page_bytes() const { return page_bytes_; }
 
   /// Of the lane's token number `index`.
   KvPlace place(const PageTable& table, int lane, Tokens index) const {

@@ -11,6 +11,7 @@
 
 namespace serve::detail::gpu {
 
+/// Apart from encode_band, since nvcc would hold a function for both sides against a codec that is host code only.
 template <Codec C>
 __device__ typename C::Block encode_tile(const C& codec, const float* tile, [[maybe_unused]] const Site& site) {
   if constexpr (requires { codec.encode(tile, site); }) {
