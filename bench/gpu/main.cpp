@@ -6,6 +6,7 @@
 #include <CLI/CLI.hpp>
 #include <fmt/format.h>
 
+#include <serve/core/error.hpp>
 #include <serve/study/catalogue.hpp>
 
 #include "bench/gpu/limits.hpp"
@@ -92,9 +93,13 @@ int main(int argc, char** argv) try {
   app.add_option("--prefill", settings.prompts, "Lengths of prompts")->check(CLI::Range(2, 32768));
   app.add_option("--decode", settings.batches, "Sizes of batches")->check(CLI::Range(1, 512));
   app.add_option("--context", settings.context, "Tokens before decoding starts")->check(CLI::Range(2, 32768));
-  CLI11_PARSE(app, argc, argv);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : 2;
+  }
   serve::bench::run_benchmark(settings);
 } catch (const std::exception& error) {
   std::fprintf(stderr, "bench_gpu: %s\n", error.what());
-  return 1;
+  return dynamic_cast<const serve::InputError*>(&error) ? 2 : 1;
 }

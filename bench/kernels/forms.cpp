@@ -7,6 +7,7 @@
 
 #include <fmt/format.h>
 
+#include <serve/core/error.hpp>
 #include <serve/policies/quant/fp16.hpp>
 #include <serve/policies/quant/int4.hpp>
 #include <serve/policies/quant/int4_asym.hpp>
@@ -78,5 +79,5 @@ int main(int argc, char** argv) try {
   serve::bench::compare_forms(argc > 1 ? argv[1] : "");
 } catch (const std::exception& error) {
   std::fprintf(stderr, "bench_forms: %s\n", error.what());
-  return 1;
+  return dynamic_cast<const serve::InputError*>(&error) ? 2 : 1;
 }
