@@ -18,6 +18,22 @@ BOOST_AUTO_TEST_CASE(one_finds_the_build_folder_and_may_be_called_engine) {
   BOOST_TEST(run_program({program, "--version"}).output == run_servelab({"--version"}).output);
 }
 
+BOOST_AUTO_TEST_CASE(a_package_that_lacks_libraries_is_not_found_and_names_them_all) {
+  const ScratchFolder project;
+  project.write("CMakeLists.txt", R"(
+    cmake_minimum_required(VERSION 3.22)
+    project(user LANGUAGES CXX)
+    find_package(serve QUIET)
+    message(STATUS "found ${serve_FOUND}")
+    find_package(serve))");
+  const ProgramRun run = configure(
+      project.path(),
+      {"-Dserve_DIR=" SERVE_BUILD_DIR, "-DCMAKE_DISABLE_FIND_PACKAGE_fmt=ON", "-DCMAKE_DISABLE_FIND_PACKAGE_CLI11=ON"});
+  BOOST_TEST(succeeded(run));
+  BOOST_TEST(contains(run.output, "found 0"));
+  BOOST_TEST(contains(run.errors, "built against fmt, CLI11,"));
+}
+
 BOOST_AUTO_TEST_CASE(a_mistake_writes_nothing) {
   const ScratchFolder scratch;
   const fs::path kept = scratch.write("mine/notes.txt", "kept");
