@@ -137,8 +137,8 @@ std::optional<EvalSettings> quality_settings(const Settings& settings) {
   engine.options.threads = timed.options.threads;
   engine.options.instruction_set = timed.options.instruction_set;
   for (const auto& [key, value] : timed.options.settings) {
-    // A parameter that `set` gives by its name alone may be the scheduler's.
-    if (key.find('.') == std::string::npos) engine.policies.scheduler = timed.policies.scheduler;
+    // A parameter that `set` gives by its name alone may be the scheduler's or the drafter's.
+    if (key.find('.') == std::string::npos) engine.policies = timed.policies;
     const std::string policy = canonical_name(key.substr(0, key.find('.')));
     if (policy != timed.policies.scheduler && policy != timed.policies.drafter) engine.options.settings[key] = value;
   }

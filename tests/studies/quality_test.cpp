@@ -69,6 +69,22 @@ ngram.longest = [8, 16]
   BOOST_TEST(contains(run.output, "3 runs made"));
 }
 
+BOOST_AUTO_TEST_CASE(a_drafters_parameter_may_go_by_its_name_alone) {
+  const StudyFolder folder;
+  BOOST_TEST(succeeded(folder.study(R"toml([settings]
+threads = 1
+num-prompts = 1
+input-len = 8
+output-len = 4
+drafter = "ngram"
+set = ["longest=8"]
+quality.text = "sampled"
+quality.windows = 1
+quality.window = 8
+)toml",
+                                    {"--with", "model=" + tiny_model()})));
+}
+
 BOOST_AUTO_TEST_CASE(mistakes_are_found_at_their_line_and_a_failure_fails_its_points) {
   const StudyFolder folder;
   BOOST_TEST(refused(folder.study("[settings]\nquality.windws = 2"), "did you mean 'quality.windows'"));
