@@ -87,7 +87,9 @@ int misbehave(int port, int requests, unsigned seed) {
   for (int i = 0; i < requests; ++i) {
     HttpClient client(port);
     const unsigned kind = random() % 7;
-    const Json fresh{{"prompt", std::vector(20, random() % 700)}, {"n", 8}, {"max_tokens", 2}, {"stop", "a"}};
+    std::vector<unsigned> prompt(20);
+    std::ranges::generate(prompt, [&] { return random() % 700; });
+    const Json fresh{{"prompt", prompt}, {"n", 8}, {"max_tokens", 2}, {"stop", "a"}};
     const std::string request = http_post("/v1/completions", fresh.dump());
     if (kind <= 1) client.send(endless_request(kind == 0));
     if (kind == 0) wrong += client.await("data: ") ? 0 : 1;
@@ -100,7 +102,7 @@ int misbehave(int port, int requests, unsigned seed) {
 }
 
 BOOST_AUTO_TEST_CASE(after_a_soak_the_pool_is_whole_and_memory_is_flat) {
-  ServerRig rig({.server = {.max_body_size = 10'000}});
+  ServerRig rig({.server = {.max_body_size = 10'000}, .cache_memory = 128 << 20});
   const auto open_files = [] { return std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {}); };
   const auto soak = [&](unsigned seed, int requests) {
     std::vector<std::future<int>> clients(4);
@@ -112,7 +114,7 @@ BOOST_AUTO_TEST_CASE(after_a_soak_the_pool_is_whole_and_memory_is_flat) {
     BOOST_TEST(rig.empties());
     return std::pair(static_cast<Bytes>(mallinfo2().uordblks), open_files());
   };
-  // The first round fills what is bounded: the prefix cache's 700 prompts, and the engine's 4,096 resting records.
+  // The first round fills what is bounded: the prefix cache, three times over, and the engine's resting records.
   const bool measurable = mallinfo2().uordblks > 0;  // A sanitizer has an allocator of its own.
   const int requests = measurable ? 4000 : 150;
   const auto [heap, files] = soak(0, requests);
