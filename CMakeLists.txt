@@ -69,8 +69,6 @@ target_link_libraries(serve_testing PUBLIC serve PRIVATE fmt::fmt)
 file(GLOB server_sources CONFIGURE_DEPENDS src/server/*.cpp)
 add_library(serve_server STATIC ${server_sources})
 target_compile_options(serve_server PRIVATE ${serve_cold_code})
-# Where cpp-httplib is only a header, this lets our own limit on a header, which sends a reply, come before its silent one.
-target_compile_definitions(serve_server PRIVATE CPPHTTPLIB_MAX_LINE_LENGTH=131072)
 target_include_directories(serve_server PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(serve_server PUBLIC serve PRIVATE httplib::httplib fmt::fmt nlohmann_json::nlohmann_json
                                                         OpenSSL::Crypto Threads::Threads)

@@ -14,6 +14,7 @@ enum class HttpStatus {
   not_found = 404,
   method_not_allowed = 405,
   too_large = 413,
+  address_too_long = 414,
   too_many_requests = 429,
   internal_error = 500,
   unavailable = 503,

@@ -20,13 +20,23 @@ namespace serve::detail {
 namespace {
 
 // NOLINTBEGIN(modernize-use-override)
-/// A Connection as the library reads and writes it. Its releases declare different ones of these methods, so none says
-/// `override`.
+/// A Connection as the library reads and writes it, for one request. Its releases declare different ones of these
+/// methods, so none says `override`.
 class LibraryStream final : public httplib::Stream {
  public:
   explicit LibraryStream(Connection& connection) : connection_(&connection) {}
 
-  ssize_t read(char* bytes, std::size_t size) { return connection_->read({bytes, size}); }
+  /// If so reading has failed, and the library has sent nothing. Left to it, some releases would hang up in silence.
+  bool first_line_is_too_long() const { return first_line_size_ > HttpServer::max_line_size; }
+
+  ssize_t read(char* bytes, std::size_t size) {
+    const std::int64_t count = connection_->read({bytes, size});
+    for (std::int64_t i = 0; i < count && in_first_line_; ++i) {
+      ++first_line_size_;
+      in_first_line_ = bytes[i] != '\n';
+    }
+    return first_line_is_too_long() ? -1 : count;
+  }
   ssize_t write(const char* bytes, std::size_t size) {
     return connection_->write({bytes, size}) ? static_cast<ssize_t>(size) : -1;
   }
@@ -42,6 +52,8 @@ class LibraryStream final : public httplib::Stream {
 
  private:
   Connection* connection_;
+  bool in_first_line_ = true;
+  Bytes first_line_size_ = 0;
 };
 // NOLINTEND(modernize-use-override)
 
@@ -78,9 +90,20 @@ void explain_refusal(const httplib::Request& /*request*/, httplib::Response& res
   if (!response.body.empty()) return;
   const std::string message = fmt::format(
       "the request is not well-formed HTTP/1.1, came too slowly, or has a header of more than {} KiB or a line of more "
-      "than 8 KiB",
-      HttpServer::max_header_size >> 10);
+      "than {} KiB",
+      HttpServer::max_header_size >> 10, HttpServer::max_line_size >> 10);
   set_error(response, {static_cast<HttpStatus>(response.status), message});
+}
+
+void refuse_address(Connection& connection) {
+  const ApiError error(HttpStatus::address_too_long,
+                       fmt::format("the address takes a line of more than {} KiB", HttpServer::max_line_size >> 10));
+  const std::string body = error.body();
+  connection.write(
+      fmt::format("HTTP/1.1 {} URI Too Long\r\nConnection: close\r\nContent-Type: application/json\r\n"
+                  "Content-Length: {}\r\n\r\n{}",
+                  number(error.status), body.size(), body));
+  connection.linger();
 }
 
 void set_reply(httplib::Response& response, HttpReply reply) {
@@ -189,14 +212,16 @@ class HttpServer::Protocol final : public httplib::Server {
     constexpr Duration short_stay{2};  // Spare connections are few.
     const Duration timeout = beyond_limit ? std::min(short_stay, options_.client_timeout) : options_.client_timeout;
     Connection connection(socket, timeout, cut_);
-    LibraryStream stream(connection);
     try {
       bool goes_on = true;
       while (goes_on && connection.await_request(closing_)) {
         this_exchange = {.connection = &connection, .beyond_limit = beyond_limit};
         connection.allow(max_header_size);
         bool client_closes = false;
-        if (!serve_one(*this, stream, client_closes)) return;
+        LibraryStream stream(connection);
+        const bool replied = serve_one(*this, stream, client_closes);
+        if (stream.first_line_is_too_long()) refuse_address(connection);
+        if (!replied) return;
         if (!this_exchange.read_whole) connection.linger();
         goes_on = this_exchange.keep_open && !client_closes;
       }

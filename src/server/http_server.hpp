@@ -35,6 +35,7 @@ struct Route {
 class HttpServer {
  public:
   static constexpr Bytes max_header_size = 64 << 10;
+  static constexpr Bytes max_line_size = 8 << 10;  ///< For the lines after the first, this is the library's own limit.
 
   /// Takes the port, or throws InputError. Clients can connect from now on, and are answered after start().
   explicit HttpServer(const ServerOptions& options);

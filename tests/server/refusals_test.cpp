@@ -92,10 +92,10 @@ BOOST_AUTO_TEST_CASE(bodies_and_headers_have_limits) {
   BOOST_TEST(is_error(rig.ask(opening + "\r\n"), 400, "not valid JSON"));
   BOOST_TEST(is_error(rig.ask("hello\r\n\r\n"), 400, "not well-formed"));
   BOOST_TEST(is_error(rig.ask(opening + std::string(1 << 20, 'x')), 400, "64 KiB"));
-  BOOST_TEST(is_error(rig.ask(http_get("/" + std::string(20'000, 'x'))), 414, "8 KiB"));
-  // This one is past the header's limit too, and releases of the library differ on which they find first.
-  const auto past_both = rig.ask(http_get("/" + std::string(1 << 20, 'x')));
-  BOOST_TEST((is_error(past_both, 414, "8 KiB") || is_error(past_both, 400, "64 KiB")));
+  BOOST_TEST(rig.ask(http_get("/health?" + std::string(8000, 'x'))).status == 200);
+  for (const int size : {9000, 40'000, 1 << 20}) {
+    BOOST_TEST(is_error(rig.ask(http_get("/" + std::string(size, 'x'))), 414, "8 KiB"));
+  }
   BOOST_TEST(rig.ask(http_get("/health", "Range: bytes=" + std::string(8000, '1') + "-\r\n")).status != 0);
   BOOST_TEST(is_error(rig.ask(http_get("/v1/embeddings")), 404, "/v1/embeddings"));
   BOOST_TEST(is_error(rig.ask(http_get("/v1/completions")), 405, "POST"));
