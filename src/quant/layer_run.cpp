@@ -108,7 +108,7 @@ class ObservedKernels : public CpuKernels {
 void run_layer(const ModelShape& shape, FloatLayer& layer, std::span<const FloatMatrix> windows, RunFor purpose,
                int threads) {
   ModelShape alone = shape;
-  alone.layers = {shape.layers[layer.index]};
+  alone.layers.assign(1, shape.layers[layer.index]);
   alone.mtp = false;
   alone.vocabulary = 1;
   alone.tied_head = true;
