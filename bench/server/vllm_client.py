@@ -1,3 +1,4 @@
+#!/usr/bin/env python3
 """Measures `servelab serve` on `sim` with vLLM's client, beside `servelab bench` on the same load.
 
 Usage: vllm_client.py build/servelab, with `vllm` on the PATH. It takes five minutes, as the server keeps real time.

@@ -1,3 +1,4 @@
+#!/usr/bin/env python3
 """Compares `servelab bench` with vLLM's own scheduler on random cases, step for step.
 
     fuzz_schedules.py build/servelab --cases 500 --seed 0 --keep FOLDER

@@ -1,3 +1,4 @@
+#!/usr/bin/env python3
 """Has lm-evaluation-harness score a small task on SmolLM2 twice, through transformers and through `servelab serve`.
 
 Usage: lm_eval_expected.py build/servelab

@@ -1,3 +1,4 @@
+#!/usr/bin/env python3
 """Compares `servelab eval` on SmolLM2 with transformers, and with llama.cpp's roundings as the gguf package makes them.
 
     smollm2_quality.py build/servelab TEXT [WINDOWS WINDOW BACKEND]
