@@ -28,7 +28,6 @@ DeviceProfile starting_point() {
   DeviceProfile profile{.name = "a10g-vllm",
                         .description = "vLLM 0.18.0 on an NVIDIA A10G",
                         .vllm_layout = true,
-                        .max_model_len = 2048,
                         .plans_ahead = true,
                         .request_latency = Duration{0.008},
                         .request_intake = Duration{0.001},
@@ -43,7 +42,7 @@ DeviceProfile starting_point() {
                         .recurrence = 4e12,
                         .overlap = 0.8,
                         .tile_rows = 16};  // The rows of a tensor core's instruction.
-  profile.host = {.step = 300e-6, .layer = 50e-6, .sequence = 0, .logit = 100e-12};
+  profile.host = {.step = 300e-6, .layer = 50e-6, .sequence = 0, .logit = 100e-12, .compaction = 1 / bandwidth};
   profile.quirks = {.prefill_layer = 150e-6, .mixed_state = 20e-12};
   return profile;
 }

@@ -46,15 +46,21 @@ def main() -> None:
     parser.add_argument("--seconds", default=60, help="of probing")
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
-    engine = ["--model", options.model, "--quant", options.quant, "--threads", options.threads]
+    engine = ["--model", options.model, "--quant", options.quant]
+    on_cpu = ["--threads", options.threads]
 
     with tempfile.TemporaryDirectory() as folder:
         profile = Path(folder, "this-cpu.toml")
-        print(run(options.program, "calibrate", *engine, "--seconds", options.seconds, "--out", profile).output)
+        print(
+            run(options.program, "calibrate", *engine, *on_cpu, "--seconds", options.seconds, "--out", profile).output
+        )
         flags = {name: [*engine, *load.split(), "--device", profile] for name, load in WORKLOADS.items()}
         simulated = {name: bench(options.program, *flags[name], "--backend", "sim").result for name in flags}
         # In rounds, so that a slow spell of the machine spoils one run of each and not all runs of one.
-        rounds = [{name: bench(options.program, *flags[name]).result for name in flags} for _ in range(options.repeats)]
+        rounds = [
+            {name: bench(options.program, *flags[name], *on_cpu).result for name in flags}
+            for _ in range(options.repeats)
+        ]
 
     print(f"{'Workload':<26}{'figure':<20}{'cpu':>10}{'spread':>8}{'sim':>10}{'error':>8}")
     worst = max(abs(compare(name, [results[name] for results in rounds], simulated[name])) for name in flags)

@@ -19,6 +19,7 @@ class Run:
     output: str
     seconds: float  # By the wall clock, from the program's start to its exit.
     peak_bytes: int
+    processor_seconds: float
 
     @property
     def result(self) -> dict[str, Any]:
@@ -36,7 +37,7 @@ def run(program: Path, *arguments: object) -> Run:
         errors.seek(0)
         if process.returncode != 0:
             sys.exit(errors.read().strip() or f"{program} ended with status {process.returncode}")
-        return Run(output.read(), seconds, usage.ru_maxrss * 1024)
+        return Run(output.read(), seconds, usage.ru_maxrss * 1024, usage.ru_utime + usage.ru_stime)
 
 
 def bench(program: Path, *flags: object) -> Run:

@@ -34,7 +34,10 @@ SCALING_LOADS = {
 
 
 def fastest(program: Path, repeats: int, *flags: object) -> Run:
-    return min((bench(program, "--backend", "sim", *flags) for _ in range(repeats)), key=lambda run: run.seconds)
+    return min(
+        (bench(program, "--backend", "sim", "--no-test-bottleneck", *flags) for _ in range(repeats)),
+        key=lambda run: run.seconds,
+    )
 
 
 def make_case(pool: Json, count: int, input_length: int, output_length: int, spread: float) -> Json:
@@ -87,7 +90,7 @@ def against_vllm(options: argparse.Namespace) -> None:
         with tempfile.TemporaryDirectory() as folder:
             trace, log = Path(folder, "trace.jsonl"), Path(folder, "steps.jsonl")
             trace.write_text("".join(json.dumps({"timestamp": 0} | row) + "\n" for row in case["requests"]))
-            flags = ["--device", "a10g", "--pool-layout", "vllm", "--trace", trace]
+            flags = ["--device", "a10g", "--pool-layout", "vllm", "--cache", "none", "--trace", trace]
             for key in ("model", "num_blocks", "block_size", *LIMITS):
                 flags += [f"--{key}", case[key]]
             fastest(options.program, 1, *flags, "--step-log", log)
@@ -112,7 +115,7 @@ def scaling(options: argparse.Namespace) -> None:
     for name, load in SCALING_LOADS.items():
         first = None
         for count in (100_000, 1_000_000):
-            flags = f"--device h100 --num-prompts {count} {LENGTHS} {load}".split()
+            flags = f"--device h100 --cache none --num-prompts {count} {LENGTHS} {load}".split()
             run = fastest(options.program, options.repeats, *flags)
             first = first or run
             sizes = f"{count:>9}{run.result['peak_waiting']:>13}{run.seconds:>8.2f}{run.peak_bytes / 2**20:>7.0f}"

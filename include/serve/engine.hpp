@@ -28,7 +28,8 @@ class Engine {
         core_(model, options, wire_policies()) {}
 
   /// Serves a whole workload. Idle time is jumped over, not slept through. `observer` sees every step's report.
-  /// It may cancel a request, but not submit one or step.
+  /// It may cancel a request, but not submit one or step. Throws InputError, before the first step, for a synthetic
+  /// load that cannot fit, or one that lacks the predictions which the scheduler needs.
   Result run(const Workload& workload, const StepObserver& observer = {}) {
     detail::Replay replay(core_, workload);
     while (replay.feed()) {
@@ -41,7 +42,7 @@ class Engine {
 
   /// Schedules one batch, runs it and takes in its tokens. The report is good until the next call.
   const StepReport& step() {
-    if (std::optional<Step> step = core_.begin_step()) {
+    if (Step* const step = core_.begin_step()) {
       if constexpr (Scheduler<S>) scheduler_.schedule(*step);
     }
     core_.execute();

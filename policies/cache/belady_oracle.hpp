@@ -40,7 +40,7 @@ class BeladyOracle {
   }
   void on(const PrefixSought& event) { strike_off(event.request); }
   void on(const Finished& event) { strike_off(event.request); }
-  void on(const PrefixChanged& event) { place(event.node); }
+  void on(const PrefixChanged& event) { rank(event.node); }
   void on(const PrefixEvicted& event) { candidates_.erase(event.node); }
 
  private:
@@ -56,21 +56,21 @@ class BeladyOracle {
     return use != uses_.end() && use->first == key ? use->second : no_turn;
   }
 
-  void place(const Prefix& node) {
+  void rank(const Prefix& node) {
     const bool can_serve = node.has_state || setup_->slot == 0;
     candidates_.update(node, [&] { return -(can_serve ? next_use(node.keys.back()) : no_turn); });
   }
 
-  void place_again(Turn first, Turn last) {
+  void rank_again(Turn first, Turn last) {
     for (const Prefix* node : candidates_.between(-last, -first)) {
-      place(*node);
+      rank(*node);
     }
   }
 
   void strike_off(const Request& request) {
     if (!std::exchange(sorted_, true)) {
       std::ranges::sort(uses_);
-      place_again(0, no_turn);  // What an earlier run has left.
+      rank_again(0, no_turn);  // What an earlier run has left.
     }
     const auto turn = turns_.extract(request.id);
     if (!turn) return;
@@ -78,7 +78,7 @@ class BeladyOracle {
     while (first_unserved_ < std::ssize(served_) && served_[first_unserved_]) {
       ++first_unserved_;
     }
-    place_again(turn.mapped(), turn.mapped());
+    rank_again(turn.mapped(), turn.mapped());
   }
 
   const Setup* setup_ = nullptr;

@@ -25,12 +25,12 @@ class SkipJoin {
     const auto [found, is_new] = places_.try_emplace(request.id);
     Place& place = found->second;
     if (is_new) {
-      const Duration prefill = step.estimate_alone(step.work(request));
+      const Duration prefill = step.estimate_alone(step.uncut_work(request));
       int level = 0;
       while (level < levels_ - 1 && quantum(level) < prefill) {
         ++level;
       }
-      place = enter(level, request.arrival);
+      enter(request, level, request.arrival);
     }
     return {place.level, place.turn};
   }
@@ -39,7 +39,8 @@ class SkipJoin {
     if (steps_ >= check_steps_) {
       steps_ = 0;
       promote_starved(step, step.resident());
-      promote_starved(step, waiting_by_key(*this, step));
+      waiting_by_key(*this, step);  // Newcomers get their places.
+      promote_starved(step, waiting_below_top());
     }
     return waiting_by_key(*this, step);
   }
@@ -47,7 +48,7 @@ class SkipJoin {
   void on(const Advanced& event) {
     Place& place = places_.at(event.request.id);
     place.used += event.step_time;
-    if (place.used >= quantum(place.level)) place = enter(std::min(place.level + 1, levels_ - 1), place.served);
+    if (place.used >= quantum(place.level)) enter(event.request, std::min(place.level + 1, levels_ - 1), place.served);
   }
   void on(const Stepped& event) {
     ++steps_;
@@ -56,7 +57,10 @@ class SkipJoin {
       if (found != places_.end()) found->second.served = event.start + event.duration;
     }
   }
-  void on(const Finished& event) { places_.erase(event.request.id); }
+  void on(const Finished& event) {
+    places_.erase(event.request.id);
+    below_top_.erase(event.request.id);
+  }
 
  private:
   struct Place {
@@ -67,13 +71,28 @@ class SkipJoin {
   };
 
   Duration quantum(int level) const { return Duration{std::ldexp(quantum_, level)}; }
-  Place enter(int level, Time served) { return {.level = level, .turn = turns_++, .served = served}; }
+
+  void enter(const Request& request, int level, Time served) {
+    places_[request.id] = {.level = level, .turn = turns_++, .served = served};
+    if (level == 0) below_top_.erase(request.id);
+    if (level > 0) below_top_.emplace(request.id, &request);
+  }
+
+  /// Those at the top cannot be promoted, and in a long queue they are nearly all.
+  Requests waiting_below_top() const {
+    Requests waiting;
+    for (const auto& [id, request] : below_top_) {
+      if (request->stage == Stage::waiting) waiting.push_back(*request);
+    }
+    return waiting.sorted_by(
+        [&](const Request& one) { return std::pair{places_.at(one.id).level, places_.at(one.id).turn}; });
+  }
 
   void promote_starved(Step& step, const Requests& requests) {
     for (const Request& request : requests) {
-      Place& place = places_.at(request.id);
+      const Place& place = places_.at(request.id);
       if (place.level == 0 || seconds(step.now() - place.served) < starvation_) continue;
-      place = enter(0, step.now());
+      enter(request, 0, step.now());
       step.rekey(request);
       ++promotions_;
     }
@@ -85,6 +104,7 @@ class SkipJoin {
   std::int64_t check_steps_ = 1000;
 
   std::unordered_map<RequestId, Place> places_;
+  std::unordered_map<RequestId, const Request*> below_top_;
   std::int64_t turns_ = 0;
   std::int64_t steps_ = 0;
   std::int64_t promotions_ = 0;

@@ -30,7 +30,7 @@ class HybridPriority {
     Tokens reach = step.token_budget();
     for (const Request& request : waiting_by_key(*this, step)) {
       if (reach <= 0 || relegated_.contains(request.id)) break;
-      if (!relegate_if_late(step, request)) reach -= step.work(request).count;
+      if (!relegate_if_late(step, request)) reach -= step.uncut_work(request).count;
     }
     return waiting_by_key(*this, step);
   }
@@ -40,7 +40,7 @@ class HybridPriority {
  private:
   bool relegate_if_late(Step& step, const Request& request) {
     if (request.generated > 0 || relegated_.contains(request.id)) return false;
-    if (step.now() + step.estimate_alone(step.work(request)) <= deadline_.key(step, request)) return false;
+    if (step.now() + step.estimate_alone(step.uncut_work(request)) <= deadline_.key(step, request)) return false;
     relegated_.insert(request.id);
     step.rekey(request);
     ++relegations_;
@@ -65,14 +65,12 @@ struct WithinSlack {
   void declare(Parameters& p) { p.add("margin", margin, "factor on a step's predicted time").at_least(0); }
 
   Tokens chunk(Step& step, const Request& request) const {
-    Time due = never;
-    for (const Request& resident : step.resident()) {
-      if (resident.decoding()) due = std::min(due, next_token_due(resident));
-    }
+    const Time due = earliest_due(step);
     for (const Tokens size : sizes) {
       const Tokens tokens = std::min(size - step.prefill_tokens(), step.tokens_left());
       if (tokens <= 0) break;
-      if (size == sizes.back() || step.now() + margin * step.estimate(step.work(request, tokens)) <= due) return tokens;
+      if (size == sizes.back() || step.now() + margin * step.estimate(step.uncut_work(request, tokens)) <= due)
+        return tokens;
     }
     return 0;
   }
@@ -80,10 +78,22 @@ struct WithinSlack {
  private:
   static constexpr std::array<Tokens, 10> sizes{2552, 2048, 1792, 1536, 1280, 1024, 768, 512, 256, 128};
 
+  Time earliest_due(Step& step) const {
+    if (std::exchange(step_, step.number()) == step.number() && !step.has_preempted()) return due_;
+    due_ = never;
+    for (const Request& resident : step.resident()) {
+      if (resident.decoding()) due_ = std::min(due_, next_token_due(resident));
+    }
+    return due_;
+  }
+
   static Time next_token_due(const Request& request) {
     const Time first_due = request.slo.ttft < forever ? request.arrival + request.slo.ttft : request.first_token;
     return std::max(first_due, request.first_token) + request.generated * request.slo.tpot;
   }
+
+  mutable std::int64_t step_ = 0;  ///< For which `due_` holds.
+  mutable Time due_;
 };
 
 }  // namespace chunking

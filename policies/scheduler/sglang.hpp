@@ -26,7 +26,7 @@ class DecayingRatio {
       const bool in_full = one.stage == Stage::waiting || !one.decoding();
       return one.known() + (in_full ? output : static_cast<Tokens>(output * ratio_));
     };
-    return left_after(step, request, expected) >= Memory{};
+    return left_after(step, request, expected, promised_) >= Memory{};
   }
 
   void on(const Preempted& /*event*/) { step_.retracted = true; }
@@ -63,6 +63,7 @@ class DecayingRatio {
   Tokens longest_output_ = 4096;
   double ratio_ = initial_;
   Tally step_;
+  ResidentSum promised_;
 };
 
 }  // namespace admission
@@ -77,7 +78,7 @@ struct SglangChoice {
   LongestPrefix lpm;
   DfsWeight dfs_weight;
 
-  auto parts() { return std::tie(lpm); }
+  auto parts() { return std::tie(lpm, dfs_weight); }
   void declare(Parameters& p) { p.add("order", kind, {"fcfs", "lpm", "dfs-weight"}, "the order of admission"); }
 
   Requests queue(Step& step) {

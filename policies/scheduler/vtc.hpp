@@ -1,6 +1,9 @@
 #pragma once
 #include <map>
+#include <optional>
 #include <string>
+#include <unordered_map>
+#include <vector>
 
 #include <serve/core/error.hpp>
 #include <serve/policy/greedy.hpp>
@@ -19,17 +22,20 @@ class LeastServed {
   }
 
   /// Each admission raises its tenant's counter, so the order is played out ahead, as far as a step can reach.
-  Requests queue(Step& step) const {
-    std::map<std::pair<double, std::int64_t>, Backlog::const_iterator> heads;  // By counter, and then by arrival.
-    for (const auto& [tenant, backlog] : backlogs_) {
-      heads.emplace(std::pair{counters_.at(tenant), backlog.begin()->first}, backlog.begin());
-    }
+  Requests queue(Step& step) {
+    std::map<Rank, Backlog::const_iterator> heads;  // Of the tenants that have come into play.
+    auto next_tenant = ranking().begin();
     Requests queue;
-    for (auto seats = std::min(step.seats_left(), step.tokens_left()); seats > 0 && !heads.empty(); --seats) {
+    for (auto seats = std::min(step.seats_left(), step.tokens_left()); seats > 0; --seats) {
+      if (next_tenant != ranking_.end()) {
+        heads.emplace(next_tenant->first, next_tenant->second->backlog.begin());
+        ++next_tenant;
+      }
+      if (heads.empty()) break;
       auto head = heads.extract(heads.begin());
       const Request& request = *head.mapped()->second;
       queue.push_back(request);
-      if (++head.mapped() == backlogs_.at(request.tenant).end()) continue;
+      if (++head.mapped() == tenants_.at(request.tenant).backlog.end()) continue;
       head.key() = {head.key().first + admission_cost(request), head.mapped()->first};
       heads.insert(std::move(head));
     }
@@ -38,22 +44,31 @@ class LeastServed {
 
   // A tenant that comes back starts level with the least served of those waiting: idling earns no credit.
   void on(const Arrived& event) {
-    double& counter = counters_[event.request.tenant];
-    if (!backlogs_.contains(event.request.tenant)) counter = std::max(counter, level());
+    const double level = ranking().empty() ? tenants_[last_to_leave_].counter : ranking_.begin()->first.first;
+    Tenant& tenant = changing(event.request);
+    if (tenant.backlog.empty()) tenant.counter = std::max(tenant.counter, level);
     join(event.request);
   }
   void on(const Admitted& event) {
-    counters_[event.request.tenant] += admission_cost(event.request);
+    changing(event.request).counter += admission_cost(event.request);
     leave(event.request);
   }
   void on(const Advanced& event) {
-    counters_[event.request.tenant] += output_price_ * event.generated / weight(event.request);
+    changing(event.request).counter += output_price_ * event.generated / weight(event.request);
   }
   void on(const Preempted& event) { join(event.request); }
   void on(const Finished& event) { leave(event.request); }
 
  private:
   using Backlog = std::map<std::int64_t, const Request*>;  ///< By arrival.
+  using Rank = std::pair<double, std::int64_t>;            ///< A counter, and the arrival of the oldest request.
+
+  struct Tenant {
+    double counter = 0;
+    Backlog backlog;
+    std::optional<Rank> rank;  ///< Under which it stands in the ranking.
+    bool changed = false;
+  };
 
   static double weight(const Request& request) {
     const double given = request.attributes.number("weight", 1);
@@ -65,28 +80,33 @@ class LeastServed {
     return request.preemptions > 0 ? 0 : input_price_ * request.prompt_length / weight(request);
   }
 
-  /// The lowest counter among the tenants that wait; with none, that of the last to leave.
-  double level() {
-    double lowest = counters_[backlogs_.empty() ? last_to_leave_ : backlogs_.begin()->first];
-    for (const auto& [tenant, backlog] : backlogs_) {
-      lowest = std::min(lowest, counters_[tenant]);
-    }
-    return lowest;
+  Tenant& changing(const Request& request) {
+    Tenant& tenant = tenants_[request.tenant];
+    if (!std::exchange(tenant.changed, true)) changed_.push_back(&tenant);
+    return tenant;
   }
 
-  void join(const Request& request) { backlogs_[request.tenant].emplace(request.arrival_rank, &request); }
+  /// The tenants that have requests waiting, least served first.
+  const std::map<Rank, const Tenant*>& ranking() {
+    for (Tenant* tenant : std::exchange(changed_, {})) {
+      tenant->changed = false;
+      if (const auto old = std::exchange(tenant->rank, std::nullopt)) ranking_.erase(*old);
+      if (tenant->backlog.empty()) continue;
+      ranking_.emplace(tenant->rank.emplace(tenant->counter, tenant->backlog.begin()->first), tenant);
+    }
+    return ranking_;
+  }
 
+  void join(const Request& request) { changing(request).backlog.emplace(request.arrival_rank, &request); }
   void leave(const Request& request) {
-    const auto backlog = backlogs_.find(request.tenant);
-    if (backlog == backlogs_.end() || backlog->second.erase(request.arrival_rank) == 0) return;
-    if (backlog->second.empty()) backlogs_.erase(backlog);
-    last_to_leave_ = request.tenant;
+    if (changing(request).backlog.erase(request.arrival_rank) > 0) last_to_leave_ = request.tenant;
   }
 
   double input_price_ = 1;
   double output_price_ = 2;
-  std::map<std::string, double> counters_;
-  std::map<std::string, Backlog> backlogs_;  ///< None is empty.
+  std::unordered_map<std::string, Tenant> tenants_;
+  std::map<Rank, const Tenant*> ranking_;
+  std::vector<Tenant*> changed_;  ///< Since the ranking was last brought up to date.
   std::string last_to_leave_;
 };
 

@@ -42,7 +42,7 @@ class Waves {
       if (next_chance < wave.urgent && (!is_ripe || std::min(mixed, apart) > least_slack(step, decoding))) wave = {};
       decodes_run = mixed < apart || wave.work.empty();
     }
-    if (decodes_run) run_decodes(step, step.resident(), [](Step& same) -> auto& { return same.resident().back(); });
+    if (decodes_run) run_decodes(step, step.resident(), [](Step& same) -> auto& { return same.newest_resident(); });
     for (std::size_t i = 0; i < wave.work.size() && !step.has_preempted(); ++i) {
       step.run(*wave.requests[i], step.chunks_prompts() ? wave.work[i].count : all_tokens);
     }
@@ -77,7 +77,7 @@ class Waves {
   /// A newcomer takes a state's slot at once and pages over time: it must fit beside everybody's prompt and next page.
   Wave gather(Step& step) const {
     const auto due = [&](const Request& r, double share) { return r.arrival + share * slo_or(r.slo.ttft, ttft_); };
-    const auto rank = [&](const Request& r) { return due(r, 1) + step.estimate_alone(step.work(r)); };
+    const auto rank = [&](const Request& r) { return due(r, 1) + step.estimate_alone(step.uncut_work(r)); };
     const auto need = [&](auto& r) { return step.need(r, std::min(r.known() + step.block_size(), r.longest())); };
     Requests prompts;
     Memory room = step.available();
@@ -94,14 +94,14 @@ class Waves {
         step.blame(Obstacle::memory);
         break;
       }
-      tokens += step.work(request).count;
+      tokens += step.uncut_work(request).count;
       prompts.push_back(request);
     }
     Wave wave;
     Tokens left = step.token_budget();
     for (const Request& request : prompts.sorted_by(rank)) {
       wave.requests.push_back(&request);
-      left -= wave.work.emplace_back(step.work(request, left)).count;
+      left -= wave.work.emplace_back(step.uncut_work(request, left)).count;
       wave.ripe = std::min(wave.ripe, due(request, patience_));
       wave.urgent = std::min(wave.urgent, due(request, urgency_));
       wave.is_full = left == 0;

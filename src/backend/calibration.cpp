@@ -118,7 +118,7 @@ Calibration calibrate(const DeviceProfile& start, const ModelShape& shape, const
                                  fitted.size() + held_out.size()));
   }
   const Steps sample = even_sample(fitted);
-  detail::ProfileFit fit = plan_fit(start, shape, codecs, sample);
+  detail::ProfileFit fit = plan_fit(with_derived_rates(start), shape, codecs, sample);
 
   // The tile is a whole number, so each size gets a fit of its own. A larger one must earn its place.
   constexpr double required_gain = 0.97;

@@ -91,11 +91,24 @@ Weights weigh_checkpoint(const ModelShape& shape, CodecTable codecs, const Devic
   return weights;
 }
 
+/// Throws InputError if the profile has nothing to derive its rates from.
+DeviceProfile with_all_rates(const DeviceProfile& stated) {
+  DeviceProfile profile = with_derived_rates(stated);
+  const auto require = [&](double rate, const char* key) {
+    if (rate != DeviceProfile::unstated) return;
+    throw InputError(fmt::format("the profile {} needs {}, or that work would take no time", profile.name, key));
+  };
+  require(profile.bandwidth.weights, "bandwidth.weights_gb_per_s");
+  require(profile.arithmetic.bf16, "arithmetic.bf16_tops");
+  return profile;
+}
+
 }  // namespace
 
-CostModel::CostModel(const DeviceProfile& profile, const ModelShape& shape, const CodecTable& codecs,
+CostModel::CostModel(const DeviceProfile& stated, const ModelShape& shape, const CodecTable& codecs,
                      std::optional<Bytes> weight_memory)
-    : fixed_step_(profile.fixed_step), tile_rows_(profile.arithmetic.tile_rows), overlap_(profile.arithmetic.overlap) {
+    : fixed_step_(stated.fixed_step), tile_rows_(stated.arithmetic.tile_rows), overlap_(stated.arithmetic.overlap) {
+  const DeviceProfile profile = with_all_rates(stated);
   const DeviceProfile::Memory& memory = profile.memory;
   const DeviceProfile::Bandwidth& bandwidth = profile.bandwidth;
   const DeviceProfile::Arithmetic& rates = profile.arithmetic;
@@ -118,6 +131,7 @@ CostModel::CostModel(const DeviceProfile& profile, const ModelShape& shape, cons
   const Footprint sizes = footprint(shape, codecs, page_tokens);
   const double query_values = 1.0 * shape.count(Mixer::attention) * shape.attention.query_width();
   context_token_ = Duration{static_cast<double>(sizes.page) / page_tokens / bandwidth.kv};
+  compacted_token_ = Duration{profile.host.compaction * sizes.page / page_tokens};
   pair_ = Duration{operations_per_pair * query_values / rates.attention};
 
   const DeltaNetShape& net = shape.delta_net;
@@ -157,7 +171,8 @@ StepCost CostModel::cost(const StepLoad& load) const {
   add_product(layers_, load.tokens(), cost);
   add_product(head_, load.logit_rows, cost);
   cost[Cause::arithmetic] += activation_row_ * load.tokens();
-  cost[Cause::kv] = context_token_ * (load.decode_context + load.prefill_context);
+  cost[Cause::kv] =
+      context_token_ * (load.decode_context + load.prefill_context) + compacted_token_ * load.compacted_tokens;
   cost[Cause::attention] = pair_ * (load.decode_context + load.prefill_pairs);
   // A decode's one update is hidden behind the state's trip through memory.
   // A sequence that verifies guesses makes a second trip, to take in those that were right.

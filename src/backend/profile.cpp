@@ -133,6 +133,7 @@ class Keys {
     real("layer_us", host.layer, us, "for each layer");
     real("sequence_us", host.sequence, us, "for each sequence in the step");
     real("logit_ps", host.logit, ps, "for each logit that is sampled from");
+    real("compaction_ps", host.compaction, ps, "for each byte that token retention reads or writes");
     section_ = "quirks";
     real("prefill_layer_us", quirks.prefill_layer, us, "for each layer of a step that holds prefill");
     real("mixed_state_ps", quirks.mixed_state, ps, "for each state byte of a sequence that decodes in such a step");
@@ -167,7 +168,10 @@ class Keys {
     const auto read = [&member, unit](auto& node, auto& path) {
       member = detail::toml_real(node, path, unit.bounds) * unit.size;
     };
-    add(name, comment, read, [&member, unit] { return spell(member / unit.size); });
+    add(name, comment, read, [&member, unit] {
+      const bool is_unstated = unit.bounds.low > 0 && member == DeviceProfile::unstated;
+      return is_unstated ? Value{} : spell(member / unit.size);
+    });
   }
 
   void duration(const char* name, Duration& member, Unit unit, const char* comment) {
@@ -199,7 +203,9 @@ DeviceProfile parse_profile(std::string_view text, const std::string& file) {
     if (const toml::node* node = table.get(key.name)) key.read(*node, key.path());
   }
   if (profile.memory.usable == 0) detail::fail_at(top, "memory.usable_gib is missing");
-  if (!profile.fixed_step && profile.bandwidth.weights == DeviceProfile::unlimited && profile.host.step == 0) {
+  profile = with_derived_rates(profile);
+  const bool streams = profile.bandwidth.weights > 0 && profile.bandwidth.weights < DeviceProfile::unlimited;
+  if (!profile.fixed_step && !streams && profile.host.step == 0) {
     detail::fail_at(top, "a step could take no time: set bandwidth.weights_gb_per_s or engine.fixed_step_ms");
   }
   return profile;
@@ -250,6 +256,14 @@ std::vector<std::pair<std::string, std::string>> settings_of(const DeviceProfile
     if (const std::optional<std::string> value = key.value()) settings.emplace_back(key.path(), *value);
   }
   return settings;
+}
+
+DeviceProfile profile_from(const std::vector<std::pair<std::string, std::string>>& settings, const std::string& place) {
+  std::string text = fmt::format("version = {}\n", detail::profile_version);
+  for (const auto& [key, value] : settings) {
+    text += fmt::format("{} = {}\n", key, key == "name" || key == "description" ? detail::toml_quoted(value) : value);
+  }
+  return parse_profile(text, place);
 }
 
 }  // namespace serve

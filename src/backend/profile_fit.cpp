@@ -14,6 +14,7 @@ void turn(Knob knob, double factor, DeviceProfile& profile) {
       break;
     case Knob::kv:
       profile.bandwidth.kv /= factor;
+      profile.host.compaction *= factor;
       break;
     case Knob::state:
       profile.bandwidth.state /= factor;

@@ -48,7 +48,8 @@ TimedStep read_step(const Json& line) {
            .state_copies = count("state_copies"),
            .verifications = if_any("verifications"),
            .mtp_guesses = if_any("mtp_guesses"),
-           .mtp_rounds = if_any("mtp_rounds", most_draft_tokens)},
+           .mtp_rounds = if_any("mtp_rounds", most_draft_tokens),
+           .compacted_tokens = if_any("compacted_tokens")},
           duration};
 }
 

@@ -53,7 +53,7 @@ std::string help_line(const Flag& flag) {
     if (flag.kind != Flag::Kind::toggle) usage += " " + flag.placeholder;
   }
   if (flag.kind == Flag::Kind::list) usage += "..";
-  const std::vector<std::string> defaults = flag.get();
+  const std::vector<std::string>& defaults = flag.defaults;
   return fmt::format("  {:<36}  {}{}\n", usage, flag.help, defaults.empty() ? "" : " (" + defaults.front() + ")");
 }
 
@@ -86,7 +86,6 @@ bool parse_arguments(const Flags& flags, const std::string& program, const std::
                      std::span<char* const> arguments) {
   CLI::App app(summary, program);
   app.allow_extras();
-  const std::string help = help_text(flags, program, summary);  // Before any flag has changed a default.
   for (const Flag& flag : flags.all()) {
     add_option(app, flags, flag);
   }
@@ -95,12 +94,13 @@ bool parse_arguments(const Flags& flags, const std::string& program, const std::
   try {
     app.parse(reversed);
   } catch (const CLI::CallForHelp&) {
-    fmt::print("{}", help);
+    fmt::print("{}", help_text(flags, program, summary));
     return false;
   } catch (const CLI::ParseError& error) {
     throw InputError(error.what());
   }
   if (const std::vector<std::string> extras = app.remaining(); !extras.empty()) refuse_extra(flags, extras.front());
+  flags.refuse_unread();
   return true;
 }
 

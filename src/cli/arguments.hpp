@@ -9,7 +9,7 @@
 namespace serve::detail {
 
 /// Sets flags from a command's arguments. If they ask for help, prints it and returns false.
-/// Throws InputError for a flag that is unknown or has a bad value.
+/// Throws InputError for a flag that is unknown, has a bad value, or would be read by nothing.
 bool parse_arguments(const Flags& flags, const std::string& program, const std::string& summary,
                      std::span<char* const> arguments);
 

@@ -15,15 +15,13 @@
 namespace serve::detail {
 namespace {
 
-void warn_of_refusals(const BenchRun& run) {
-  constexpr int most_shown = 3;
-  int shown = 0;
-  for (const RequestRecord& request : run.result.requests) {
-    if (request.completed()) continue;
-    if (shown++ == most_shown)
-      return print_notice(fmt::format("{} more were refused", run.metrics.failed - most_shown));
-    print_notice(fmt::format("request {} was refused: {}", number(request.id), request.reason));
-  }
+/// Only an engine knows what its policies read.
+EngineMaker refusing_unread_hints(EngineMaker make_engine) {
+  return [make_engine = std::move(make_engine)](const Model& model, const EngineOptions& options) {
+    std::unique_ptr<AnyEngine> engine = make_engine(model, options);
+    if (!engine->info().reads_length_hints) throw InputError(unread_length_hints);
+    return engine;
+  };
 }
 
 class Bench final : public Command {
@@ -38,11 +36,13 @@ class Bench final : public Command {
     flags.add("step-log", step_log_path_, "FILE", "a line of JSON for each step");
     flags.add("timeline", timeline_path_, "FILE", "a trace that Perfetto opens");
     flags.add("explain", explained_, {}, "tell why this request waited or was preempted");
+    flags.toggle("test-bottleneck", test_bottleneck_, "on sim, run again with more of what requests waited for");
     flags.toggle("profile", profile_, "time, bytes and operations of each family of kernels, against its limits");
   }
 
   void run() override {
-    const EngineMaker make_engine = find_engine_(settings_.engine.policies);
+    EngineMaker make_engine = find_engine_(settings_.engine.policies);
+    if (settings_.workload.overlay.length_hints) make_engine = refusing_unread_hints(make_engine);
     if (const std::string& backend = settings_.engine.options.backend;
         profile_ && (backend == "sim" || backend == "cuda")) {
       throw InputError(
@@ -52,11 +52,12 @@ class Bench final : public Command {
     const Progress progress = terminal_progress();
     Workload workload = bench_workload(settings_, progress);
     if (explained_) explanation_.emplace(RequestId{*explained_}, workload);
-    const BenchRun run = run_bench(settings_, std::move(workload), make_engine, progress,
-                                   [this](const StepReport& report) { observe(report); });
+    BenchRun run = run_bench(settings_, std::move(workload), make_engine, progress,
+                             [this](const StepReport& report) { observe(report); });
 
     if (step_log_) step_log_->commit();
     if (timeline_) timeline_->finish(run.result);
+    if (test_bottleneck_) run.bottleneck = tested_bottleneck(settings_, run, make_engine, progress);
     nlohmann::ordered_json profile;
     if (profile_) profile = kernel_report(run.result, measure_limits(run.result.engine.backend));
     if (result_file_) {
@@ -66,11 +67,10 @@ class Bench final : public Command {
       result_file_->commit();
     }
     std::ranges::for_each(run.workload.notes, print_notice);
-    warn_of_refusals(run);
     const bool output_is_taken = result_path_ == "-" || step_log_path_ == "-" || timeline_path_ == "-";
     std::FILE* stream = output_is_taken ? stderr : stdout;
     if (explanation_) fmt::print(stream, "{}\n", explanation_->text(run.result));
-    fmt::print(stream, "{}", results_table(run.result, run.metrics));
+    fmt::print(stream, "{}", results_table(run.result, run.metrics, run.bottleneck));
     if (profile_) fmt::print(stream, "\n{}", kernel_table(profile));
   }
 
@@ -98,6 +98,7 @@ class Bench final : public Command {
   std::string timeline_path_;
   std::optional<std::int64_t> explained_;
   bool profile_ = false;
+  bool test_bottleneck_ = true;
 
   std::optional<OutputFile> result_file_;
   std::optional<OutputFile> step_log_;

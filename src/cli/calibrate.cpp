@@ -6,6 +6,7 @@
 #include <serve/backend/cost_model.hpp>
 #include <serve/core/error.hpp>
 
+#include "kernels/cuda/backend.hpp"
 #include "src/cli/calibration_evidence.hpp"
 #include "src/cli/command.hpp"
 #include "src/cli/output_paths.hpp"
@@ -63,7 +64,8 @@ class Calibrate final : public Command {
     borrow(flags, {"set"});
     flags.add("device", start_, "NAME|FILE", "the profile that the fit starts from");
 
-    flags.begin_group("Probe, without --step-log");
+    flags.begin_group("Probe, without --step-log",
+                      {{[this] { return logs_.empty(); }, "is for a probe, and cannot go with --step-log"}});
     flags.add("backend", settings_.options.backend, "NAME", "a real back end");
     borrow(flags, {"threads", "instruction-set", "enforce-eager", "batch-invariant", "block-size"});
     flags.add("seconds", seconds_, {0, 86400}, "how long to probe");
@@ -76,7 +78,10 @@ class Calibrate final : public Command {
   void run() override {
     if (out_.empty()) throw InputError("--out is required: the profile to write, or - for standard output");
     require_separate_files({out_, residuals_}, logs_);
-    if (start_.empty()) start_ = settings_.options.backend == "cuda" ? profile_of_gpu() : "cpu";
+    const bool on_gpu = settings_.options.backend == "cuda";
+    if (start_.empty() && on_gpu) start_ = profile_of_gpu(gpu_name());
+    // The fit takes only proportions from its start, so any GPU's will do for one that has no profile yet.
+    if (start_.empty()) start_ = on_gpu ? "a100" : "cpu";
     DeviceProfile start = load_profile(start_);
     if (start.fixed_step)
       throw InputError(fmt::format("--device {} gives every step one time, so it has nothing to fit", start_));

@@ -14,7 +14,8 @@ namespace serve::detail {
 namespace {
 
 constexpr std::string_view usual_measures =
-    "completed failed duration request_throughput output_throughput request_goodput mean_ttft_ms median_ttft_ms "
+    "completed failed truncated duration request_throughput output_throughput request_goodput mean_ttft_ms "
+    "median_ttft_ms "
     "p99_ttft_ms mean_tpot_ms median_tpot_ms p99_tpot_ms mean_itl_ms p99_itl_ms mean_e2el_ms p99_e2el_ms preemptions "
     "quality.perplexity quality.kl quality.top_agreement";
 
@@ -96,7 +97,7 @@ class Compare final : public Command {
     std::vector<std::string> measures;
     for (const std::string& words : measures_) {
       for (const std::string& word : split(words, ',')) {
-        if (!results.has(measures.emplace_back(studies::column_name(word)))) {
+        if (!results.has(measures.emplace_back(results.has(word) ? word : studies::column_name(word)))) {
           throw InputError("--metrics: " + unknown_name("metric", word, results.columns()));
         }
       }

@@ -8,6 +8,7 @@
 #include "src/core/files.hpp"
 #include "src/core/json.hpp"
 #include "src/study/bench.hpp"
+#include "src/study/eval_reach.hpp"
 
 namespace serve::detail {
 namespace {
@@ -25,6 +26,7 @@ class Eval final : public Command {
     require_separate_files({result_path_}, {settings_.eval.text});
     std::optional<OutputFile> file;  // Opened before the run, so that a bad path costs nothing.
     if (!result_path_.empty()) file.emplace(result_path_);
+    leave_out_what_is_idle();
     const nlohmann::ordered_json result = eval_json(settings_, run_eval(settings_, *policies_, terminal_progress()));
     if (file) {
       file->write(one_key_a_line(result));
@@ -34,6 +36,16 @@ class Eval final : public Command {
   }
 
  private:
+  void leave_out_what_is_idle() {
+    settings_.eval.check();
+    if (settings_.engine.options.backend == "sim") return;  // The run refuses that.
+    const IdlePolicies idle = idle_policies(settings_, *policies_, terminal_progress());
+    if (!idle.everywhere.empty()) throw InputError("nothing would be measured: " + idle.everywhere);
+    if (idle.in_windows.empty()) return;
+    print_notice("only the tasks are run, as the windows would measure nothing: " + idle.in_windows);
+    settings_.eval = settings_.eval.without_windows();
+  }
+
   const Catalogue* policies_;
   EvalSettings settings_;
   std::string result_path_;

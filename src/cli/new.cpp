@@ -33,15 +33,15 @@ struct Starter {
 };
 
 constexpr Starter starters[] = {
-    {"scheduler", "scheduler", "shortest-prompt", "SCHEDULERS {} CACHES none QUANTS bf16"},
+    {"scheduler", "scheduler", "shortest-prompt", "SCHEDULERS {} CACHES lru none QUANTS bf16"},
     {"eviction", "cache", "fewest-hits", "SCHEDULERS vllm-v1 CACHES {} QUANTS bf16"},
     {"checkpoints", "cache", "regular-checkpoints", "SCHEDULERS vllm-v1 CACHES lru+{} QUANTS bf16"},
     {"retention", "cache", "large-values", "SCHEDULERS vllm-v1 CACHES {} QUANTS bf16"},
-    {"quant", "quant", "clipped-int4", "SCHEDULERS vllm-v1 CACHES none QUANTS {}"},
-    {"kv", "quant", "centred-kv", "SCHEDULERS vllm-v1 CACHES none QUANTS {}"},
-    {"codebook", "quant", "power4", "SCHEDULERS vllm-v1 CACHES none QUANTS {}", "quant"},
-    {"codec", "quant", "five-levels", "SCHEDULERS vllm-v1 CACHES none QUANTS {}", "quant"},
-    {"quantizer", "quant", "balanced", "SCHEDULERS vllm-v1 CACHES none QUANTS {}", "quant"},
+    {"quant", "quant", "clipped-int4", "SCHEDULERS vllm-v1 CACHES lru none QUANTS {}"},
+    {"kv", "quant", "centred-kv", "SCHEDULERS vllm-v1 CACHES lru none QUANTS {}"},
+    {"codebook", "quant", "power4", "SCHEDULERS vllm-v1 CACHES lru none QUANTS {}", "quant"},
+    {"codec", "quant", "five-levels", "SCHEDULERS vllm-v1 CACHES lru none QUANTS {}", "quant"},
+    {"quantizer", "quant", "balanced", "SCHEDULERS vllm-v1 CACHES lru none QUANTS {}", "quant"},
     {"drafter", "drafter", "last-follower", "DRAFTERS {}"},
 };
 

@@ -29,7 +29,9 @@ void print_findings(const studies::StudyResults& study) {
     for (std::size_t i = 0; i < std::min(warnings.size(), most_warnings); ++i) {
       print_notice(warnings[i]);
     }
-    if (warnings.size() > most_warnings) print_notice("the report has more warnings");
+    if (warnings.size() > most_warnings)
+      print_notice(fmt::format("{}: {}; the report has {} more warnings", results->part->name, results->caveats(),
+                               warnings.size() - most_warnings));
     std::vector<std::string> lines;
     if (std::string finding = studies::finding_of(*results); !finding.empty()) lines.push_back(std::move(finding));
     for (const studies::Judgement& each : studies::judge_claims(*results)) {

@@ -32,8 +32,15 @@ std::int64_t to_whole(const std::string& text, Bounds bounds) {
 
 std::string to_text(double value) { return fmt::format("{}", value); }
 
+std::string Flag::why_unread() const {
+  const auto unmet = std::ranges::find_if(conditions, [](const Condition& condition) { return !condition.holds(); });
+  return unmet == conditions.end() ? "" : fmt::format("--{} {}", name, unmet->otherwise);
+}
+
 Flag& Flags::add(Flag flag) {
   flag.group = group_;
+  flag.conditions.insert(flag.conditions.begin(), conditions_.begin(), conditions_.end());
+  flag.defaults = flag.get();
   return flags_.emplace_back(std::move(flag));
 }
 
@@ -82,6 +89,12 @@ void Flags::set(const std::string& name, const std::string& text) const {
     flag.set(text);
   } catch (const InputError& error) {
     throw InputError(fmt::format("--{}: {}", flag.name, error.what()));
+  }
+}
+
+void Flags::refuse_unread() const {
+  for (const Flag& flag : flags_) {
+    if (const std::string why = flag.why_unread(); !why.empty() && flag.get() != flag.defaults) throw InputError(why);
   }
 }
 

@@ -12,6 +12,12 @@
 
 namespace serve::detail {
 
+/// What the other settings have to be for anything to read a flag.
+struct Condition {
+  std::function<bool()> holds;
+  std::string otherwise;  ///< Follows the flag's name in a refusal, as in "needs --trace".
+};
+
 struct Flag {
   enum class Kind {
     value,
@@ -29,6 +35,15 @@ struct Flag {
   std::function<std::vector<std::string>()> get;
   std::vector<std::string> aliases;
   std::string group;  ///< Its heading in the help.
+  std::vector<Condition> conditions;
+  std::vector<std::string> defaults;  ///< What `get` gave when it was added.
+
+  Flag& only_if(Condition condition) {
+    conditions.push_back(std::move(condition));
+    return *this;
+  }
+  /// Why nothing reads it, with the other settings as they are now; empty if something does.
+  std::string why_unread() const;
 };
 
 /// The least and greatest lawful values, both included.
@@ -44,8 +59,11 @@ std::string to_text(double value);
 
 class Flags {
  public:
-  /// Later flags stand under this heading.
-  void begin_group(std::string heading) { group_ = std::move(heading); }
+  /// Later flags stand under this heading, and are read only if the conditions hold.
+  void begin_group(std::string heading, std::vector<Condition> conditions = {}) {
+    group_ = std::move(heading);
+    conditions_ = std::move(conditions);
+  }
 
   Flag& add(Flag flag);
   Flag& add(std::string name, std::string& value, std::string placeholder, std::string help);
@@ -74,6 +92,8 @@ class Flags {
   /// `_` may stand for `-` in the name. Throws InputError, with the nearest name if there is no such flag.
   const Flag& find(const std::string& name) const;
   void set(const std::string& name, const std::string& text) const;
+  /// Throws InputError for a flag that has been changed from its default, and that nothing reads.
+  void refuse_unread() const;
   const std::vector<Flag>& all() const { return flags_; }
 
  private:
@@ -93,6 +113,7 @@ class Flags {
   }
 
   std::string group_;
+  std::vector<Condition> conditions_;
   std::vector<Flag> flags_;
 };
 

@@ -17,6 +17,15 @@ void Attributes::set(std::string name, std::string text) {
 
 void Attributes::set(std::string name, double value) { set(std::move(name), fmt::format("{}", value)); }
 
+void Attributes::mark_as_hindsight(std::string_view name) {
+  const auto entry = std::ranges::find(entries_, name, &Entry::name);
+  if (entry != entries_.end()) entry->is_hindsight = true;
+}
+
+void Attributes::report_to(const detail::Witness& witness) {
+  if (std::ranges::any_of(entries_, &Entry::is_hindsight)) witness_ = witness;
+}
+
 double Attributes::number(std::string_view name, double otherwise) const {
   const Entry* entry = find(name);
   if (entry == nullptr || entry->text.empty()) return otherwise;
@@ -31,7 +40,9 @@ std::string_view Attributes::text(std::string_view name) const {
 
 const Attributes::Entry* Attributes::find(std::string_view name) const {
   const auto entry = std::ranges::find(entries_, name, &Entry::name);
-  return entry == entries_.end() ? nullptr : &*entry;
+  if (entry == entries_.end()) return nullptr;
+  if (entry->is_hindsight && witness_) *witness_ = true;
+  return &*entry;
 }
 
 }  // namespace serve

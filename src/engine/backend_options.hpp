@@ -15,7 +15,14 @@ inline BackendOptions backend_options(const EngineOptions& options) {
           .batch_invariant = options.batch_invariant};
 }
 
-/// The shipped profile of this machine's GPU, as far as its name tells, and else that of a common one.
-std::string profile_of_gpu();
+/// The profile that the options give or name, or else the back end's own. That of an unknown GPU has no rates.
+std::shared_ptr<const DeviceProfile> profile_for(const EngineOptions& options);
+
+/// The cache policy of a run that names none: `lru`, unless the simulated engine reuses no prefixes, as vLLM 0.18 does
+/// not for a hybrid.
+std::string default_cache(const ModelShape& shape, const EngineOptions& options);
+
+/// The shipped profile of the GPU that CUDA knows by this name; empty if there is none.
+std::string profile_of_gpu(std::string_view name);
 
 }  // namespace serve::detail

@@ -40,6 +40,7 @@ struct Core::Parts {
   EngineState state;
   Watchdog watchdog;
   Planner planner{state};
+  Step step{planner};
   Executor executor{state, watchdog};
 
   std::int64_t next_id = 0;
@@ -67,7 +68,7 @@ struct Core::Parts {
       asleep_until = plan.wake;
     } else if (!plan.rejected && !state.layout->unpin_one(never)) {
       planner.break_rule(fmt::format("ran nothing and did not call wake_at(), with {} waiting and {} resident",
-                                     state.roster.waiting_count(), state.roster.residents().size()));
+                                     state.roster.waiting_count(), state.roster.resident_count()));
     } else {
       watchdog.progressed();
     }
@@ -91,18 +92,21 @@ RequestId Core::submit(std::shared_ptr<const Submission> submission, Time arriva
   static_cast<Labels&>(sequence) = submission->labels;
   sequence.arrival = arrival;
   sequence.prompt_length = submission->prompt.size();
-  sequence.max_tokens = std::min(submission->max_tokens, state.info.max_model_len - sequence.prompt_length);
-  sequence.output_length = std::min(submission->output_length.value_or(all_tokens), sequence.max_tokens);
+  sequence.limit = std::min(submission->max_tokens, state.info.max_model_len - sequence.prompt_length);
+  sequence.output_length = std::min(submission->output_length.value_or(all_tokens), sequence.limit);
+  sequence.max_tokens = OutputLimit(sequence.limit, submission->limit_is_exact ? state.hindsight_was_read : nullptr);
+  sequence.attributes.report_to(state.hindsight_was_read);
+  sequence.may_stop = has_stop_tokens(*submission, state.model);
   sequence.seed = submission->sampling.seed.value_or(random_bits(state.info.seed, number(sequence.id)));
   sequence.waits[Obstacle::step_running] = state.moment.now - arrival;
   sequence.submission = std::move(submission);
-  sequence.first_thinning = state.retention.first_thinning(sequence);
+  sequence.first_thinning = state.retention.first_thinning(sequence.prompt_length, sequence.limit);
   sequence.longest_hit = state.retention.longest_hit(sequence.first_thinning);
 
   // Even a refused arrival ends a sleep, or the step that reports it would jump over later arrivals.
   if (std::exchange(parts_->asleep_until, never) != never) parts_->watchdog.excuse();
   parts_->in_call = true;
-  if (std::string reason = reason_to_refuse(sequence, state); !reason.empty()) {
+  if (std::string reason = reason_to_refuse(*sequence.submission, state); !reason.empty()) {
     state.end(sequence, Ending::refused, std::move(reason));
   } else {
     state.roster.enqueue(sequence);
@@ -112,8 +116,10 @@ RequestId Core::submit(std::shared_ptr<const Submission> submission, Time arriva
   return sequence.id;
 }
 
-void Core::foretell(const Workload& workload) {
-  const EngineState& state = parts_->state;
+void Core::take_on(const Workload& workload) {
+  EngineState& state = parts_->state;
+  check_workload_suits(workload, state);
+  if (workload.hints_are_exact && state.info.reads_length_hints) state.info.oracle = true;
   if (!state.wiring.listeners.want<PrefixForeseen>()) return;
   // How long a request takes is not known yet, so one that follows another counts from when that one is due.
   std::vector<std::pair<Duration, std::int64_t>> due;
@@ -125,7 +131,7 @@ void Core::foretell(const Workload& workload) {
   parts_->in_call = true;
   for (const auto& [time, index] : due) {
     const Submission& request = workload.arrivals[index].request;
-    if (request.prompt.size() >= state.info.max_model_len) continue;  // It will be refused.
+    if (!reason_to_refuse(request, state).empty()) continue;
     const std::vector<TokenId> text = request.prompt.spell(state.model.text_vocabulary);
     const auto keys = page_keys(std::span(text).first(text.size() - 1), request.cache_salt, state.info.block_size);
     state.wiring.listeners.send(PrefixForeseen{RequestId{index}, keys});
@@ -156,7 +162,7 @@ void Core::advance_to(Time time) {
 
 void Core::abandon() noexcept { parts_->in_call = true; }
 
-std::optional<Step> Core::begin_step() {
+Step* Core::begin_step() {
   parts_->require_between_steps();
   parts_->require_unobserved();
   EngineState& state = parts_->state;
@@ -171,15 +177,15 @@ std::optional<Step> Core::begin_step() {
   parts_->in_call = true;
   parts_->scheduled = !state.roster.empty();
   parts_->began = WallClock::now();
-  return parts_->scheduled ? std::optional(Step(parts_->planner)) : std::nullopt;
+  return parts_->scheduled ? &parts_->step : nullptr;
 }
 
 void Core::execute() {
   EngineState& state = parts_->state;
   StepReport& report = state.report;
-  const Plan& plan = parts_->planner.plan();
+  const Plan& plan = parts_->planner.settled_plan();
   report.scheduler_time = WallClock::now() - parts_->began;
-  report.resident = std::ssize(state.roster.residents());
+  report.resident = state.roster.resident_count();
   report.waiting = state.roster.waiting_count();
   report.obstacle = parts_->planner.obstacle();
   if (plan.rejected) parts_->watchdog.progressed();
@@ -222,6 +228,7 @@ const StepReport& Core::finish_step() {
   state.moment.step += report.ran ? 1 : 0;
   report.cache_time = state.moment.cache_time;
   report.pool_after = state.layout->use();
+  state.info.oracle = state.info.oracle || *state.hindsight_was_read;
   std::swap(report.ended, state.news);
   parts_->in_call = false;
   return report;
@@ -235,6 +242,7 @@ void Core::show(const StepObserver& observer, const StepReport& report) {
 
 bool Core::busy() const { return !parts_->state.roster.empty() || !parts_->state.news.empty(); }
 Time Core::now() const { return parts_->state.moment.now; }
+Time Core::asleep_until() const { return parts_->asleep_until; }
 PoolUse Core::pool() const { return parts_->state.layout->use(); }
 const Model& Core::model() const { return parts_->state.model; }
 const EngineInfo& Core::info() const { return parts_->state.info; }

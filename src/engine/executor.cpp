@@ -28,6 +28,7 @@ void describe_tokens(const EngineState& state, const Sequence& sequence, Segment
 
 const BatchOutput& Executor::execute(const Plan& plan) {
   batch_.load = plan.load;
+  batch_.load.compacted_tokens = std::exchange(state_->compacted_tokens, 0);
   batch_.segments.resize(plan.granted.size());
   for (std::size_t i = 0; i < plan.granted.size(); ++i) {
     save_state_if_due(*plan.granted[i]);
@@ -142,12 +143,13 @@ void Executor::append(Sequence& sequence, Sample&& sample) {
 
 std::optional<Ending> Executor::ending_of(const Sequence& sequence) const {
   if (sequence.generated == 0) return std::nullopt;
-  const Submission& submission = *sequence.submission;
-  const auto among = [token = sequence.text.back()](const std::vector<TokenId>& ids) {
-    return !ids.empty() && std::ranges::find(ids, token) != ids.end();
-  };
-  if (among(submission.stop_tokens) || (!submission.ignore_eos && among(state_->model.stop_tokens))) {
-    return Ending::stop;
+  if (sequence.may_stop) {
+    const Submission& submission = *sequence.submission;
+    const auto among = [&](const std::vector<TokenId>& ids) {
+      return std::ranges::count(ids, sequence.text.back()) > 0;
+    };
+    if (among(submission.stop_tokens) || (!submission.ignore_eos && among(state_->model.stop_tokens)))
+      return Ending::stop;
   }
   return sequence.generated == sequence.output_length ? std::optional(Ending::length) : std::nullopt;
 }

@@ -46,22 +46,45 @@ void check_submission(const Submission& submission, const ModelShape& shape) {
   check_sampling(submission.sampling, shape.vocabulary);
 }
 
-std::string reason_to_refuse(const Sequence& sequence, const EngineState& state) {
+std::string reason_to_refuse(const Submission& submission, const EngineState& state) {
   const EngineInfo& info = state.info;
-  if (sequence.prompt_length >= info.max_model_len) {
-    return fmt::format("its prompt of {} tokens leaves no room for output within --max-model-len {}",
-                       sequence.prompt_length, info.max_model_len);
+  const Tokens prompt = submission.prompt.size();
+  if (prompt >= info.max_model_len) {
+    return fmt::format("its prompt of {} tokens leaves no room for output within {} {}", prompt,
+                       state.truncates ? "--max-model-len" : "the model length of", info.max_model_len);
   }
-  if (!info.enable_chunked_prefill && sequence.prompt_length > info.max_num_batched_tokens) {
+  if (!info.enable_chunked_prefill && prompt > info.max_num_batched_tokens) {
     return fmt::format("its prompt of {} tokens exceeds --max-num-batched-tokens {}, and chunked prefill is off",
-                       sequence.prompt_length, info.max_num_batched_tokens);
+                       prompt, info.max_num_batched_tokens);
   }
+
+  const Tokens limit = std::min(submission.max_tokens, info.max_model_len - prompt);
+  const Tokens output = std::min(submission.output_length.value_or(limit), submission.max_tokens);
+  if (output > limit && !state.truncates) {
+    return fmt::format("its {} tokens of prompt and {} of output exceed the model length of {}", prompt, output,
+                       info.max_model_len);
+  }
+
   // One that may stop early gets its chance, and is refused only if it does outgrow the pool.
-  const Submission& submission = *sequence.submission;
-  const bool may_stop = !submission.stop_tokens.empty() || (!submission.ignore_eos && !state.model.stop_tokens.empty());
-  const Tokens certain = sequence.prompt_length + (may_stop ? 0 : sequence.output_length - 1);
-  const Tokens room = state.room_to_reach(sequence, certain);
+  const Tokens certain = prompt + (has_stop_tokens(submission, state.model) ? 0 : std::min(output, limit) - 1);
+  const Tokens room = state.retention.peak_room(state.retention.first_thinning(prompt, limit), 0, certain);
   return room > state.pool_tokens() ? too_long_for_pool(room, state) : std::string{};
+}
+
+void check_workload_suits(const Workload& workload, const EngineState& state) {
+  if (state.wiring.needs_length_hints && workload.lacks_predictions) {
+    throw InputError(
+        fmt::format("{} goes by predicted output lengths, and this load has none: give --length-hints NOISE, "
+                    "where 0 is an oracle's",
+                    state.info.scheduler));
+  }
+  if (!workload.must_fit) return;
+  const auto cannot_fit = [&](const Arrival& arrival) { return !reason_to_refuse(arrival.request, state).empty(); };
+  const auto first = std::ranges::find_if(workload.arrivals, cannot_fit);
+  if (first == workload.arrivals.end()) return;
+  throw InputError(fmt::format("{} of the load's {} requests cannot fit, such as request {}: {}",
+                               std::ranges::count_if(workload.arrivals, cannot_fit), workload.arrivals.size(),
+                               first - workload.arrivals.begin(), reason_to_refuse(first->request, state)));
 }
 
 std::string too_long_for_pool(Tokens tokens, const EngineState& state) {

@@ -15,7 +15,19 @@ namespace serve::detail {
 
 void Planner::begin() {
   plan_.granted.clear();
-  plan_ = {.granted = std::move(plan_.granted), .number = plan_.number + 1};
+  plan_.changed.clear();
+  plan_ = {.granted = std::move(plan_.granted), .changed = std::move(plan_.changed), .number = plan_.number + 1};
+}
+
+const Plan& Planner::settled_plan() {
+  if (plan_.grants == std::ssize(plan_.granted)) return plan_;
+  std::erase(plan_.granted, nullptr);
+  plan_.load = {};
+  for (std::size_t place = 0; place < plan_.granted.size(); ++place) {
+    plan_.granted[place]->grant = place;
+    count_in_load(*plan_.granted[place]);
+  }
+  return plan_;
 }
 
 Obstacle Planner::obstacle() const {
@@ -66,14 +78,31 @@ Bytes Planner::need(Sequence& sequence, Tokens total) const {
   return std::max(before, pages_beyond(thinned, own) + (waits ? layout.slot() : 0));
 }
 
+Work Planner::uncut_work(Sequence& sequence, const Match& match, Tokens at_most) const {
+  const Tokens count = std::clamp<Tokens>(at_most, 0, sequence.known() - match.tokens);
+  return state_->work(sequence, match.tokens, count + (count > 0 ? allowed_drafts(sequence) : 0));
+}
+
+Work Planner::work(Sequence& sequence, Tokens at_most) const {
+  const Match match = probe(sequence);
+  if (sequence.stage == Stage::waiting) place_checkpoints(sequence, match);
+  // A thinning that is due comes before the grant, which then ends at the one after it.
+  const bool thins_first = sequence.stage == Stage::resident && thinning_is_due(*state_, sequence);
+  const Tokens most = thins_first ? state_->retention.budget().interval : cut_grant(sequence, match.tokens, all_tokens);
+  return uncut_work(sequence, match, std::min(at_most, most));
+}
+
 Tokens Planner::allowed_drafts(Sequence& sequence) const {
   if (state_->info.draft_tokens == 0 || sequence.stage != Stage::resident || !sequence.decoding()) return 0;
-  const Tokens limit = sequence.guesses.limited_in == plan_.number ? sequence.guesses.limit : plan_.draft_limit;
+  Tokens limit = sequence.guesses.limited_in == plan_.number ? sequence.guesses.limit : plan_.draft_limit;
+  // Nobody knows beforehand where a draft will end, so it must not reach a place at which the state is to be saved.
+  if (!sequence.checkpoints.empty()) limit = std::min(limit, sequence.checkpoints.back() - sequence.known() - 1);
   return limit <= 0 ? 0 : std::min(limit, guesses_on_offer(*state_, sequence));
 }
 
 Grant Planner::run(Sequence& sequence, Tokens at_most) {
   if (sequence.granted > 0) break_rule(fmt::format("gave request {} a second grant in one step", number(sequence.id)));
+  plan_.changed.push_back(&sequence);
   if (sequence.stage == Stage::resident) return extend(sequence, at_most);
   const Grant admission = admit(sequence, at_most);
   blame(admission.obstacle);
@@ -84,6 +113,7 @@ void Planner::preempt(Sequence& sequence) {
   if (sequence.stage != Stage::resident) {
     break_rule(fmt::format("preempted request {}, which is not resident", number(sequence.id)));
   }
+  plan_.changed.push_back(&sequence);
   take_back_grant(sequence);
   state_->layout->release(sequence);
   sequence.retained.reset();
@@ -95,6 +125,7 @@ void Planner::preempt(Sequence& sequence) {
 }
 
 void Planner::reject(Sequence& sequence, std::string reason) {
+  plan_.changed.push_back(&sequence);
   take_back_grant(sequence);
   plan_.rejected = true;
   state_->end(sequence, Ending::refused, std::move(reason));
@@ -132,10 +163,8 @@ Grant Planner::extend(Sequence& resident, Tokens at_most) {
 /// preemption.
 Tokens Planner::fit_drafts(Sequence& resident) {
   const Tokens firm = resident.known();
-  const std::int64_t without_grant = std::ssize(state_->roster.residents()) - std::ssize(plan_.granted);
-  // Nobody knows beforehand where a draft will end, so it must not reach a place at which the state is to be saved.
-  const Tokens before_checkpoint = resident.checkpoints.empty() ? all_tokens : resident.checkpoints.back() - firm - 1;
-  Tokens drafts = std::min(tokens_left() - without_grant, before_checkpoint);
+  const std::int64_t without_grant = state_->roster.resident_count() - plan_.grants;
+  Tokens drafts = tokens_left() - without_grant;
   drafts = drafts > 0 ? std::min(drafts, allowed_drafts(resident)) : 0;
   return drafts == 0 || state_->layout->grow(resident, firm + drafts) ? drafts : resident.holding.room - firm;
 }
@@ -148,7 +177,7 @@ Grant Planner::admit(Sequence& waiting, Tokens at_most) {
 
   // With nobody resident, waiting frees nothing. So pins give way, and at last the hit itself does: resuming from a
   // saved state takes room for two states.
-  const auto stuck = [&] { return admission.obstacle == Obstacle::memory && state_->roster.residents().empty(); };
+  const auto stuck = [&] { return admission.obstacle == Obstacle::memory && state_->roster.resident_count() == 0; };
   while (stuck() && state_->layout->unpin_one(never)) {
     admission = admit_on(waiting, match, at_most);
   }
@@ -206,25 +235,30 @@ Tokens Planner::room_at(const Sequence& sequence, Tokens total) const {
 
 Grant Planner::grant(Sequence& sequence, Tokens count) {
   sequence.granted = count;
+  sequence.grant = plan_.granted.size();
   plan_.granted.push_back(&sequence);
+  count_grant(sequence, +1);
   count_in_load(sequence);
+  state_->layout->granted(sequence);
   return {.tokens = count};
 }
 
 void Planner::take_back_grant(Sequence& sequence) {
-  if (std::exchange(sequence.granted, 0) == 0) return;
+  if (sequence.granted == 0) return;
+  count_grant(sequence, -1);
+  plan_.granted[sequence.grant] = nullptr;
+  sequence.granted = 0;
   sequence.admitted = false;
-  std::erase(plan_.granted, &sequence);
-  plan_.load = {};
-  plan_.prefill_tokens = 0;
-  for (const Sequence* other : plan_.granted) {
-    count_in_load(*other);
-  }
+}
+
+void Planner::count_grant(const Sequence& sequence, int sign) {
+  plan_.grants += sign;
+  plan_.tokens += sign * sequence.granted;
+  if (!sequence.decoding()) plan_.prefill_tokens += sign * sequence.granted;
 }
 
 void Planner::count_in_load(const Sequence& sequence) {
   plan_.load.add(state_->work(sequence, sequence.computed, sequence.granted));
-  if (!sequence.decoding()) plan_.prefill_tokens += sequence.granted;
   if (sequence.holding.resume != nullptr) ++plan_.load.state_copies;
 }
 

@@ -13,9 +13,13 @@ namespace serve::detail {
 
 /// What a scheduler has decided so far.
 struct Plan {
+  /// A grant that is taken back leaves a null here, and `load` out of date, until the plan is settled.
   std::vector<Sequence*> granted;
-  std::int64_t number = 0;  ///< Unlike the step's index, it also counts the plans in which nothing ran.
+  std::vector<const Request*> changed;  ///< See Step::changed.
+  std::int64_t number = 0;              ///< Unlike the step's index, it also counts the plans in which nothing ran.
   StepLoad load;
+  std::int64_t grants = 0;
+  Tokens tokens = 0;
   Tokens prefill_tokens = 0;           ///< Unlike the load's, with prompts that get a single token.
   Obstacle obstacle = Obstacle::none;  ///< The first that kept a waiting request out.
   Time wake = never;
@@ -30,9 +34,11 @@ class Planner {
   void begin();
   EngineState& state() const { return *state_; }
   const Plan& plan() const { return plan_; }
+  /// The plan without the traces of grants that were taken back.
+  const Plan& settled_plan();
 
-  Tokens tokens_left() const { return state_->info.max_num_batched_tokens - plan_.load.tokens(); }
-  std::int64_t seats_left() const { return state_->info.max_num_seqs - std::ssize(state_->roster.residents()); }
+  Tokens tokens_left() const { return state_->info.max_num_batched_tokens - plan_.tokens; }
+  std::int64_t seats_left() const { return state_->info.max_num_seqs - state_->roster.resident_count(); }
   /// What kept the waiting out, whether or not the scheduler tried to admit one.
   Obstacle obstacle() const;
 
@@ -42,8 +48,8 @@ class Planner {
 
   Match probe(Sequence& sequence) const;
   Bytes need(Sequence& sequence, Tokens total) const;
-  /// Its guesses, within the scheduler's limit.
-  Tokens allowed_drafts(Sequence& sequence) const;
+  Work uncut_work(Sequence& sequence, const Match& match, Tokens at_most) const;
+  Work work(Sequence& sequence, Tokens at_most) const;
 
   void limit_drafts(Tokens most) { plan_.draft_limit = most; }
   Grant run(Sequence& sequence, Tokens at_most);
@@ -53,6 +59,8 @@ class Planner {
   void blame(Obstacle obstacle);
 
  private:
+  /// Its guesses, within the scheduler's limit and short of its next checkpoint.
+  Tokens allowed_drafts(Sequence& sequence) const;
   Grant extend(Sequence& resident, Tokens at_most);
   Tokens fit_drafts(Sequence& resident);
   Grant admit(Sequence& waiting, Tokens at_most);
@@ -63,6 +71,7 @@ class Planner {
   Grant grant(Sequence& sequence, Tokens count);
   void take_back_grant(Sequence& sequence);
   void count_in_load(const Sequence& sequence);
+  void count_grant(const Sequence& sequence, int sign);
 
   EngineState* state_;
   Plan plan_;

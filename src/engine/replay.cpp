@@ -41,7 +41,6 @@ struct Replay::Parts {
   std::int64_t unfinished;
   FrontEnd front_end{*habits};
   Time last_start = never;  ///< Of the step that has just run.
-  Time wake = never;        ///< Of a scheduler that has just chosen to idle.
   std::int64_t empty_steps = 0;
 
   /// Under a fixed step, idle time passes as empty steps. `ahead` of them are left until the next arrival.
@@ -66,6 +65,7 @@ struct Replay::Parts {
 
   /// It takes several looks, as the front end knows when a request comes out only once it has started on it.
   void sleep_until_woken() {
+    const Time wake = core->asleep_until();
     do {
       core->advance_to(std::min(front_end.next_arrival(client), wake));
     } while (!submit_until(core->now()) && core->now() < wake);
@@ -75,7 +75,7 @@ struct Replay::Parts {
 Replay::Replay(Core& core, const Workload& workload) {
   if (core.busy()) throw Error("run() needs an idle engine, but requests from submit() are still in it");
   check_workload(workload, core.model().shape);
-  core.foretell(workload);
+  core.take_on(workload);
   const std::int64_t count = std::ssize(workload.arrivals);
   parts_ = std::make_unique<Parts>(Parts{&core, &workload, &habits_of(core.info()), Client(workload, core.now()),
                                          Recorder(core.info(), core.measurements(), count, core.now()), count});
@@ -99,14 +99,13 @@ bool Replay::feed() {
   const bool ticks_instead = habits.fixed_step && next - core.now() >= *habits.fixed_step;
   if (!core.busy() && ticks_instead) parts_->count_empty_step((next - core.now()) / *habits.fixed_step);
   if (!core.busy() && !ticks_instead) core.advance_to(next);
-  if (parts_->wake != never) parts_->sleep_until_woken();
+  if (core.asleep_until() != never) parts_->sleep_until_woken();
   parts_->submit_until(core.now());
   return true;
 }
 
 void Replay::record(const StepReport& report) {
   parts_->last_start = report.ran ? report.start : never;
-  parts_->wake = report.wake;
   parts_->unfinished -= std::ssize(report.ended);
   for (const Outcome& outcome : report.ended) {
     parts_->client.ended(number(outcome.id), outcome.end);
@@ -114,6 +113,10 @@ void Replay::record(const StepReport& report) {
   parts_->recorder.record(report);
 }
 
-Result Replay::finish() { return parts_->recorder.finish(); }
+Result Replay::finish() {
+  Result result = parts_->recorder.finish();
+  result.engine.oracle = parts_->core->info().oracle;
+  return result;
+}
 
 }  // namespace serve::detail

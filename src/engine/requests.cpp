@@ -18,8 +18,10 @@ const Request& Requests::front() const {
 
 const Request& Requests::back() const {
   const Request* last = index_ != nullptr ? index_->last(newest_stamp_).request : nullptr;
-  const auto stay = std::find_if(stays_.rbegin(), stays_.rend(), std::mem_fn(&Stay::lasts));
-  if (stay != stays_.rend()) last = stay->request;
+  while (!stays_.empty() && !stays_.back().lasts()) {
+    stays_.pop_back();
+  }
+  if (!stays_.empty()) last = stays_.back().request;
   if (last == nullptr) throw PolicyError("back() was called where there is no request");
   return *last;
 }
@@ -30,10 +32,11 @@ void Requests::push_back(const Request& request) {
 }
 
 Requests Requests::sorted(std::vector<detail::Ticket> tickets) {
-  std::sort(tickets.begin(), tickets.end());
+  if (!std::is_sorted(tickets.begin(), tickets.end())) std::sort(tickets.begin(), tickets.end());
   Requests requests;
+  requests.stays_.reserve(tickets.size());
   for (const detail::Ticket& ticket : tickets) {
-    requests.push_back(*ticket.request);
+    requests.stays_.push_back({ticket.request, ticket.stamp});
   }
   return requests;
 }

@@ -36,6 +36,10 @@ bool try_to_thin(EngineState& state, Sequence& resident) {
   const Tokens room = state.retention.room(resident.first_thinning, resident.computed, resident.computed);
   if (!state.layout->can_rehouse(resident, room)) return false;
   const Bytes available = state.layout->available();
+  const auto kept_since = [&](Tokens thinned_at) {
+    return resident.computed - state.retention.mean_dropped(thinned_at);
+  };
+  state.compacted_tokens += kept_since(resident.holding.thinned_at) + kept_since(resident.computed);
   if (state.info.backend.has_tensors) {
     thin_tensors(state, resident, room);
   } else {

@@ -20,9 +20,11 @@ Ticket WaitingIndex::last(std::uint64_t newest_stamp) const {
 
 Sequence& Roster::create(RequestId id) {
   Sequence* sequence = nullptr;
+  std::size_t record = records_.size();
   if (retired_.size() > resting_records) {
     sequence = retired_.front();
     retired_.pop_front();
+    record = sequence->handle.record;
     *sequence = {};
   } else {
     sequence = &records_.emplace_back();
@@ -30,7 +32,7 @@ Sequence& Roster::create(RequestId id) {
   sequence->id = id;
   sequence->arrival_rank = arrivals_++;
   sequence->stage = Stage::ended;
-  sequence->handle.sequence = sequence;
+  sequence->handle = {.sequence = sequence, .record = record};
   by_id_.emplace(id, sequence);
   return *sequence;
 }
@@ -51,7 +53,18 @@ void Roster::enqueue(Sequence& sequence) {
 
 void Roster::seat(Sequence& sequence) {
   change_stage(sequence, Stage::resident);
+  sequence.seat = residents_.size();
   residents_.push_back(&sequence);
+  ++resident_count_;
+}
+
+const std::vector<Sequence*>& Roster::residents() {
+  if (resident_count_ == std::ssize(residents_)) return residents_;
+  std::erase(residents_, nullptr);
+  for (std::size_t seat = 0; seat < residents_.size(); ++seat) {
+    residents_[seat]->seat = seat;
+  }
+  return residents_;
 }
 
 void Roster::retire(Sequence& sequence) {
@@ -60,14 +73,24 @@ void Roster::retire(Sequence& sequence) {
   retired_.push_back(&sequence);
 }
 
-Requests Roster::waiting_by(const std::type_info& type, const std::string& identity,
+const std::shared_ptr<WaitingIndex>& Roster::index_of(const std::type_info& type, std::string_view identity) {
+  auto found = std::ranges::find_if(
+      indexes_, [&](const auto& index) { return *index->type_ == type && index->identity_ == identity; });
+  if (found == indexes_.end()) {
+    if (indexes_.size() == most_indexes) indexes_.pop_back();
+    found = indexes_.insert(indexes_.end(), std::make_shared<WaitingIndex>());
+    (*found)->type_ = &type;
+    (*found)->identity_ = identity;
+  }
+  std::rotate(indexes_.begin(), found, found + 1);
+  return indexes_.front();
+}
+
+Requests Roster::waiting_by(const std::type_info& type, std::string_view identity,
                             const std::function<Rank(const Request&)>& rank) {
   if (waiting_count_ == 0) return {};
-  const auto known = std::ranges::find_if(
-      indexes_, [&](const WaitingIndex& index) { return *index.type_ == type && index.identity_ == identity; });
-  WaitingIndex& index = known == indexes_.end() ? indexes_.emplace_back() : *known;
-  index.type_ = &type;
-  index.identity_ = identity;
+  std::shared_ptr<WaitingIndex> kept = index_of(type, identity);  // A copy, as `rank` may ask for another order.
+  WaitingIndex& index = *kept;
 
   Sequence* oldest_unseen = nullptr;
   for (Sequence* one = newest_waiting_; one != nullptr && one->handle.stamp > index.seen_stamp_; one = one->earlier) {
@@ -82,12 +105,16 @@ Requests Roster::waiting_by(const std::type_info& type, const std::string& ident
   if (std::ssize(index.tickets_) > 2 * waiting_count_ + 1024) {
     std::erase_if(index.tickets_, std::not_fn(&Ticket::valid));
   }
-  return {index, stamp_};
+  return {std::move(kept), stamp_};
 }
 
 void Roster::change_stage(Sequence& sequence, Stage stage) {
   if (sequence.stage == Stage::resident) {
-    residents_.erase(std::ranges::find(residents_, &sequence));
+    residents_[sequence.seat] = nullptr;
+    --resident_count_;
+    while (!residents_.empty() && residents_.back() == nullptr) {
+      residents_.pop_back();
+    }
   } else if (sequence.stage == Stage::waiting) {
     if (sequence.earlier != nullptr) sequence.earlier->later = sequence.later;
     (sequence.later != nullptr ? sequence.later->earlier : newest_waiting_) = sequence.earlier;

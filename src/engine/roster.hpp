@@ -3,8 +3,10 @@
 
 #include <deque>
 #include <functional>
+#include <memory>
 #include <set>
 #include <string>
+#include <string_view>
 #include <typeinfo>
 #include <unordered_map>
 #include <vector>
@@ -43,11 +45,15 @@ class Roster {
   void retire(Sequence& sequence);
 
   std::int64_t waiting_count() const { return waiting_count_; }
-  const std::vector<Sequence*>& residents() const { return residents_; }
+  std::int64_t resident_count() const { return resident_count_; }
+  /// In order of admission.
+  const std::vector<Sequence*>& residents();
+  /// Null if there is none.
+  Sequence* newest_resident() const { return residents_.empty() ? nullptr : residents_.back(); }
   bool empty() const { return by_id_.empty(); }
 
   /// The order that `type` and `identity` name, brought up to date with `rank`.
-  Requests waiting_by(const std::type_info& type, const std::string& identity,
+  Requests waiting_by(const std::type_info& type, std::string_view identity,
                       const std::function<Rank(const Request&)>& rank);
 
   /// Charges `time` to everybody who is waiting.
@@ -57,17 +63,21 @@ class Roster {
   /// An ended record rests behind this many others before it is used again, so that a policy that kept a reference to
   /// it is caught instead of acting on a stranger.
   static constexpr std::size_t resting_records = 4096;
+  /// A key that captures the time is a new one at every step, so the orders used longest ago are given up.
+  static constexpr std::size_t most_indexes = 64;
 
+  const std::shared_ptr<WaitingIndex>& index_of(const std::type_info& type, std::string_view identity);
   void change_stage(Sequence& sequence, Stage stage);
   void add_queue_waits(Sequence& sequence, double sign) const;
 
   std::deque<Sequence> records_;  ///< Never shrinks, so a stale reference stays safe to read.
   std::deque<Sequence*> retired_;
   std::unordered_map<RequestId, Sequence*> by_id_;
-  std::vector<Sequence*> residents_;
+  std::vector<Sequence*> residents_;  ///< One that leaves is null until the next walk. The last is never null.
+  std::int64_t resident_count_ = 0;
   Sequence* newest_waiting_ = nullptr;
   std::int64_t waiting_count_ = 0;
-  std::deque<WaitingIndex> indexes_;
+  std::vector<std::shared_ptr<WaitingIndex>> indexes_;  ///< The one used last comes first.
   Waits queue_waits_;
   std::uint64_t stamp_ = 0;
   std::int64_t arrivals_ = 0;

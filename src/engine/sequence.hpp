@@ -24,7 +24,9 @@ struct Guesses {
 
 /// All that the engine keeps of a request.
 struct Sequence : Occupant {
-  Tokens output_length = 0;  ///< Where it stops at the latest: at most `max_tokens`.
+  Tokens limit = 0;          ///< `max_tokens`, which the engine must not read: that would count as a policy's doing.
+  Tokens output_length = 0;  ///< Where it stops at the latest: at most `limit`.
+  bool may_stop = false;     ///< At a stop token. It spares each token a look at the submission, which lies far away.
   std::uint64_t seed = 0;
   std::vector<TokenId> forced;
   bool spelled_out = false;         ///< Until then `text` and `forced` are empty.
@@ -47,6 +49,9 @@ struct Sequence : Occupant {
   std::uint64_t digest = 0;
   /// While it waits, the queue's running totals at its joining are subtracted; they are added again as it leaves.
   Waits waits;
+
+  std::size_t seat = 0;   ///< Its place among the residents.
+  std::size_t grant = 0;  ///< Its place among this step's grants.
 
   // Neighbours among the waiting, in order of joining.
   Sequence* earlier = nullptr;

@@ -1,6 +1,7 @@
 #include "src/engine/set_up.hpp"
 
 #include <algorithm>
+#include <array>
 
 #include <fmt/format.h>
 
@@ -18,6 +19,7 @@ namespace serve::detail {
 namespace {
 
 constexpr Tokens largest_block_size = 1 << 20;
+constexpr const char* no_profile = "none";
 
 /// Gives the policies their settings, and records their names and parameters.
 void adopt_policies(EngineState& state, Policies& policies, const EngineOptions& options) {
@@ -29,6 +31,7 @@ void adopt_policies(EngineState& state, Policies& policies, const EngineOptions&
                 .quant = std::move(policies.quant)};
   options.drafter.wire_erased(state.wiring);
   state.info.oracle = state.wiring.oracle;
+  state.info.reads_length_hints = state.wiring.reads_length_hints();
   for (const auto& [key, value] : options.settings) {
     state.wiring.parameters.set(key, value);
   }
@@ -98,21 +101,15 @@ std::shared_ptr<Backend> load_backend(const EngineState& state, const CodecTable
   return make_backend(state.model, codecs, backend_options(options));
 }
 
-std::string usual_device(const EngineOptions& options) {
-  if (on_gpu(options)) return profile_of_gpu();
-  // A replay must have the layout, the front end and the estimates that the real run had.
-  return on_sim(options) && options.replay_steps.empty() ? "a10g-vllm" : "cpu";
-}
-
 void resolve_limits(EngineState& state, const EngineOptions& options) {
   EngineInfo& info = state.info;
-  const std::string device = options.device.empty() ? usual_device(options) : options.device;
   info.replayed_steps = options.replay_steps;
-  info.profile = options.profile ? options.profile : std::make_shared<const DeviceProfile>(load_profile(device));
+  info.profile = profile_for(options);
   const Tokens positions = state.model.shape.max_positions;
   const Tokens usual_length =
       on_sim(options) ? std::min(positions, info.profile->max_model_len.value_or(positions)) : positions;
   info.max_model_len = options.max_model_len.value_or(usual_length);
+  state.truncates = options.max_model_len.has_value();
   info.max_num_seqs = options.max_num_seqs;
   info.max_num_batched_tokens = options.max_num_batched_tokens;
   info.enable_chunked_prefill = options.enable_chunked_prefill;
@@ -142,7 +139,7 @@ void start_policies(EngineState& state) {
   setup.block_size = state.info.block_size;
   setup.page = state.layout->page();
   setup.slot = state.layout->slot();
-  setup.saved_state = state.info.footprint.saved_state;
+  setup.saved_state = state.layout->saved_state();
   setup.capacity = state.layout->capacity();
   setup.seed = state.info.seed;
   const ModelShape& shape = state.model.shape;
@@ -158,12 +155,33 @@ void start_policies(EngineState& state) {
 
 }  // namespace
 
-std::string profile_of_gpu() {
-  const std::string name = replace_all(lower_case(gpu_name()), " ", "");
-  for (const char* profile : {"h200", "h100", "a10g", "rtx4090"}) {
-    if (name.find(profile) != std::string::npos) return profile;
+std::string profile_of_gpu(std::string_view name) {
+  // Whole names, since the PCIe, 40 GB and laptop cards of these families have other rates.
+  constexpr std::array<std::pair<std::string_view, const char*>, 5> known{{{"NVIDIA A10G", "a10g"},
+                                                                           {"NVIDIA A100-SXM4-80GB", "a100"},
+                                                                           {"NVIDIA H100 80GB HBM3", "h100"},
+                                                                           {"NVIDIA H200", "h200"},
+                                                                           {"NVIDIA GeForce RTX 4090", "rtx4090"}}};
+  for (const auto& [gpu, profile] : known) {
+    if (name == gpu) return profile;
   }
-  return "a100";
+  return {};
+}
+
+std::shared_ptr<const DeviceProfile> profile_for(const EngineOptions& options) {
+  if (options.profile) return std::make_shared<const DeviceProfile>(with_derived_rates(*options.profile));
+  std::string device = options.device;
+  if (device.empty() && on_gpu(options)) {
+    device = profile_of_gpu(options.loaded_backend ? options.loaded_backend->info().device : gpu_name());
+    if (device.empty()) return std::make_shared<const DeviceProfile>(DeviceProfile{.name = no_profile});
+  }
+  // A replay must have the layout, the front end and the estimates that the real run had.
+  if (device.empty()) device = on_sim(options) && options.replay_steps.empty() ? "a10g-vllm" : "cpu";
+  return std::make_shared<const DeviceProfile>(load_profile(device));
+}
+
+std::string default_cache(const ModelShape& shape, const EngineOptions& options) {
+  return on_sim(options) && shape.hybrid() && profile_for(options)->vllm_layout ? "none" : "lru";
 }
 
 void set_up(EngineState& state, const Model& model, const EngineOptions& options, Policies policies) {
@@ -180,7 +198,10 @@ void set_up(EngineState& state, const Model& model, const EngineOptions& options
   check_sim_flags(options);
   set_up_pool(state, codecs, options);
 
-  state.cost_model = std::make_unique<CostModel>(*state.info.profile, state.model.shape, codecs, options.weight_memory);
+  const DeviceProfile& profile = *state.info.profile;
+  if (!on_gpu(options) || profile.name != no_profile) {
+    state.cost_model = std::make_unique<CostModel>(profile, state.model.shape, codecs, options.weight_memory);
+  }
   state.backend = load_backend(state, codecs, options);
   state.backend->reserve(pool_extent(state));
   state.info.backend = state.backend->info();

@@ -22,30 +22,23 @@ namespace {
 constexpr Tokens default_block_size = 16;
 constexpr Bytes largest_pool = Bytes{1} << 56;
 
-/// Why vLLM's layout cannot serve this engine; empty if it can.
-std::string vllm_layout_lacks(const EngineState& state, const CodecTable& codecs, const EngineOptions& options) {
-  if (!on_sim(options)) return "it runs only on the sim back end";
-  if (codecs.kv_window()) return fmt::format("it has no room for the KV window of {}", state.info.quant);
-  if (!state.reuses_prefixes() && state.wiring.retentions.empty()) return {};
-  if (state.info.cache != "lru") return fmt::format("it has only the caches none and lru, not {}", state.info.cache);
-  return state.model.shape.hybrid() ? "it reuses prefixes only of plain-attention models" : "";
-}
-
-PoolLayout choose_layout(const EngineState& state, const CodecTable& codecs, const EngineOptions& options) {
-  const std::string lack = vllm_layout_lacks(state, codecs, options);
-  if (options.pool_layout == PoolLayout::vllm && !lack.empty()) throw InputError("--pool-layout vllm: " + lack);
-  const bool profile_says_vllm = state.info.profile->vllm_layout && lack.empty();
-  return options.pool_layout.value_or(profile_says_vllm ? PoolLayout::vllm : PoolLayout::native);
+/// It goes by the device and the flags alone, so that no policy in a sweep brings an allocator of its own.
+PoolLayout choose_layout(const DeviceProfile& profile, const EngineOptions& options) {
+  if (options.pool_layout == PoolLayout::vllm && !on_sim(options)) {
+    throw InputError("--pool-layout vllm: it runs only on the sim back end");
+  }
+  return options.pool_layout.value_or(profile.vllm_layout && on_sim(options) ? PoolLayout::vllm : PoolLayout::native);
 }
 
 /// vLLM enlarges its blocks until one attention layer's page holds one recurrent layer's state, in which the
 /// convolution's window has room for the guesses too.
 Tokens vllm_block_size(ModelShape shape, const CodecTable& codecs, Tokens draft_tokens) {
-  if (!shape.hybrid()) return default_block_size;
+  const Tokens least = fitting_block_size(codecs, default_block_size);
+  if (!shape.hybrid()) return least;
   shape.delta_net.conv_taps += static_cast<int>(draft_tokens);
-  const Footprint sizes = footprint(shape, codecs, default_block_size);
-  const Bytes layer_state = sizes.slot / shape.count(Mixer::delta_net);
-  return ceil_div(layer_state, sizes.page / shape.count(Mixer::attention)) * default_block_size;
+  const Footprint sizes = footprint(shape, codecs, least);
+  const Bytes layer_state = (sizes.slot - sizes.kv_window) / shape.count(Mixer::delta_net);
+  return ceil_div(layer_state, sizes.page / shape.count(Mixer::attention)) * least;
 }
 
 /// What would be left for the pool under some codecs; negative if the weights alone do not fit.
@@ -71,7 +64,10 @@ bool would_fit(const ModelShape& shape, const Room& room) {
                                where, format_size(std::max<Bytes>(0, weights + left)), advice));
 }
 
-std::string holder_of_pool(const EngineOptions& options) { return on_gpu(options) ? gpu_name() : "this machine"; }
+std::string holder_of_pool(const EngineState& state, const EngineOptions& options) {
+  if (on_sim(options)) return "the device " + state.info.profile->name;
+  return on_gpu(options) ? gpu_name() : "this machine";
+}
 
 /// The largest step, with the rest left empty.
 PoolExtent step_extent(const EngineInfo& info) {
@@ -104,7 +100,7 @@ Bytes room_for_pool(const EngineState& state, const CodecTable& codecs, const En
   const Bytes left = room(codecs);
   if (left < state.info.footprint.slot + state.info.footprint.page) {
     const Bytes weights = simulated ? state.info.footprint.weights : state.info.footprint.lowered_weights;
-    refuse_model(state, left, weights, room, simulated ? "the device " + profile.name : holder_of_pool(options));
+    refuse_model(state, left, weights, room, holder_of_pool(state, options));
   }
   return left;
 }
@@ -124,25 +120,36 @@ Bytes pool_budget(const EngineState& state, const CodecTable& codecs, const Engi
 
   const Bytes asked = options.num_blocks ? std::min(*options.num_blocks, largest_pool / page) * page
                                          : std::min(*options.cache_memory, largest_pool);
-  // A simulated pool may be larger than its device, to ask what more memory would buy.
-  if (!on_sim(options) && asked > room) {
-    throw InputError(fmt::format("a pool of {} does not fit in memory: {} has room for {} beside the weights",
-                                 format_size(asked), holder_of_pool(options), format_size(room)));
-  }
-  return asked;
+  // Neither a replay nor a schedule on paper says anything about a device's memory.
+  const DeviceProfile& profile = *state.info.profile;
+  if (asked <= room || (on_sim(options) && (profile.fixed_step || !options.replay_steps.empty()))) return asked;
+  throw InputError(fmt::format("a pool of {} does not fit in memory: {} has room for {} beside the weights{}",
+                               format_size(asked), holder_of_pool(state, options), format_size(room),
+                               on_sim(options) ? "; to imagine a larger one, raise usable_gib in a profile" : ""));
+}
+
+/// The sizes in whole blocks.
+PoolSizes vllm_sizes(const EngineState& state, PoolSizes sizes) {
+  const EngineInfo& info = state.info;
+  const ModelShape& shape = state.model.shape;
+  const auto blocks_for = [&](Bytes bytes) { return ceil_div(bytes, sizes.page); };
+  // A block serves a group of as many layers as have attention, so a state takes one for each recurrent group. If
+  // --block-size has made them too small for that it takes more, except on paper, where only the counts mean anything.
+  const std::int64_t groups = ceil_div(shape.count(Mixer::delta_net), shape.count(Mixer::attention));
+  const std::int64_t by_size = info.profile->fixed_step ? 0 : blocks_for(sizes.slot - info.footprint.kv_window);
+  const std::int64_t state_blocks = std::max(groups, by_size);
+  // vLLM rolls back by keeping a state for each guess.
+  sizes.slot = ((1 + info.draft_tokens) * state_blocks + blocks_for(info.footprint.kv_window)) * sizes.page;
+  sizes.saved_state = blocks_for(sizes.saved_state) * sizes.page;
+  return sizes;
 }
 
 std::unique_ptr<Layout> make_layout(EngineState& state) {
   const EngineInfo& info = state.info;
-  const ModelShape& shape = state.model.shape;
-  PoolSizes sizes{info.block_size, info.cache_memory, info.footprint.page, info.footprint.slot,
-                  info.footprint.saved_state};
+  const PoolSizes sizes{info.block_size, info.cache_memory, info.footprint.page, info.footprint.slot,
+                        info.footprint.saved_state};
   if (info.pool_layout == PoolLayout::native) return make_native_layout(sizes, state.wiring, state.moment);
-  // A block serves a group of as many layers as have attention, so a state takes one for each recurrent group.
-  // vLLM rolls back by keeping a state for each guess.
-  sizes.slot =
-      (1 + info.draft_tokens) * ceil_div(shape.count(Mixer::delta_net), shape.count(Mixer::attention)) * sizes.page;
-  return make_vllm_layout(sizes, state.reuses_prefixes());
+  return make_vllm_layout(vllm_sizes(state, sizes), state.wiring, state.moment);
 }
 
 }  // namespace
@@ -150,7 +157,7 @@ std::unique_ptr<Layout> make_layout(EngineState& state) {
 void set_up_pool(EngineState& state, const CodecTable& codecs, const EngineOptions& options) {
   const ModelShape& shape = state.model.shape;
   EngineInfo& info = state.info;
-  info.pool_layout = choose_layout(state, codecs, options);
+  info.pool_layout = choose_layout(*info.profile, options);
   const bool as_vllm = info.pool_layout == PoolLayout::vllm;
   info.block_size = options.block_size.value_or(as_vllm ? vllm_block_size(shape, codecs, info.draft_tokens)
                                                         : fitting_block_size(codecs, default_block_size));

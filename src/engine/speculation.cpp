@@ -57,7 +57,13 @@ void ask_drafter(EngineState& state, Sequence& sequence, Tokens most) {
 }  // namespace
 
 void set_up_speculation(EngineState& state, const CodecTable& codecs, const EngineOptions& options) {
-  if (state.wiring.drafters.empty()) return;
+  const bool has_rates = !options.acceptance.empty() || !options.acceptance_from.empty();
+  if (state.wiring.drafters.empty()) {
+    if (has_rates || options.draft_rate > 0) {
+      throw InputError("--acceptance, --acceptance-from and --draft-rate need a --drafter");
+    }
+    return;
+  }
   check_speculation(state, codecs, options);
   const Wiring::Drafter& drafter = state.wiring.drafters.front();
   state.info.drafter = drafter.policy;
@@ -66,7 +72,11 @@ void set_up_speculation(EngineState& state, const CodecTable& codecs, const Engi
   if (on_sim(options)) {
     state.simulated_drafter = SimulatedDrafter(options);
     state.info.simulates_drafts = state.simulated_drafter.is_informed();
-  } else if (!options.acceptance.empty() || !options.acceptance_from.empty() || options.draft_rate) {
+    if (!state.info.simulates_drafts && options.draft_rate != 0) {
+      throw InputError(fmt::format(
+          "sim has no text for the drafter {} to guess: give --acceptance or --acceptance-from", drafter.policy));
+    }
+  } else if (has_rates || options.draft_rate) {
     throw InputError("--acceptance, --acceptance-from and --draft-rate work only on the sim back end");
   }
 }
@@ -75,7 +85,7 @@ Tokens guesses_on_offer(EngineState& state, Sequence& sequence) {
   Guesses& guesses = sequence.guesses;
   if (std::exchange(guesses.position, sequence.known()) == sequence.known()) return guesses.count;
   // The step yields a token beyond its guesses, and that one too has to be within the limit.
-  const Tokens most = std::min(state.info.draft_tokens, sequence.max_tokens - sequence.generated - 1);
+  const Tokens most = std::min(state.info.draft_tokens, sequence.limit - sequence.generated - 1);
   guesses.count = 0;
   if (most <= 0) return 0;
   if (state.info.backend.has_tensors) {

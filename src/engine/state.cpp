@@ -17,6 +17,8 @@ void EngineState::end(Sequence& sequence, Ending ending, std::string reason) {
     layout->release(sequence);
   }
   roster.retire(sequence);
+  const Submission& submission = *sequence.submission;
+  const Tokens wanted = submission.output_length.value_or(submission.max_tokens);
   news.push_back({.id = sequence.id,
                   .ending = ending,
                   .preemptions = sequence.preemptions,
@@ -30,7 +32,8 @@ void EngineState::end(Sequence& sequence, Ending ending, std::string reason) {
                   .recomputed_tokens = sequence.recomputed_tokens,
                   .cache_bytes = cache_bytes,
                   .digest = sequence.digest,
-                  .waits = sequence.waits});
+                  .waits = sequence.waits,
+                  .truncated = ending == Ending::length && sequence.generated < wanted});
   if (policies_know) wiring.listeners.send(Finished{sequence, ending});
 
   // The record rests for a while before it is used again; its buffers need not.
@@ -38,7 +41,6 @@ void EngineState::end(Sequence& sequence, Ending ending, std::string reason) {
   sequence.retained.reset();
   sequence.text = std::vector<TokenId>();
   sequence.forced = std::vector<TokenId>();
-  sequence.block_keys = std::vector<std::uint64_t>();
 }
 
 }  // namespace serve::detail

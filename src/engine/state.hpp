@@ -22,13 +22,17 @@ struct EngineState {
   Setup setup;
   Moment moment;
   std::shared_ptr<Backend> backend;
-  std::unique_ptr<CostModel> cost_model;
+  std::unique_ptr<CostModel> cost_model;  ///< Null on a GPU that has no profile.
   std::unique_ptr<Layout> layout;
   RetentionPlan retention;
   SimulatedDrafter simulated_drafter;
   Roster roster;
   StepReport report;          ///< Of the step in progress, or of the last one.
   std::vector<Outcome> news;  ///< Endings that no report has carried yet.
+
+  bool truncates = false;  ///< Whether an output may end at the model length, as it does once the user has set that.
+  Tokens compacted_tokens = 0;  ///< Since the last step, which the next one pays for.
+  Witness hindsight_was_read = std::make_shared<bool>(false);
 
   bool reuses_prefixes() const { return !wiring.evictions.empty(); }
   /// The most tokens that a sequence can hold with the pool to itself.

@@ -1,13 +1,36 @@
 // Step's methods: each checks what the scheduler passed, and then asks the planner.
 
+#include <fmt/format.h>
+
+#include <serve/core/error.hpp>
 #include <serve/memory/token_hash.hpp>
 #include <serve/policy/step.hpp>
 
 #include "src/engine/planner.hpp"
 
 namespace serve {
+namespace {
+
+Duration estimated_time(const detail::EngineState& state, const StepLoad& load) {
+  if (state.cost_model != nullptr) return state.cost_model->cost(load).total();
+  throw InputError(
+      fmt::format("{} estimates a step's time, and no shipped profile describes the {}; give --device one that "
+                  "`servelab calibrate` has made",
+                  state.info.scheduler, state.info.backend.device));
+}
+
+void require_prefix_cache(const detail::EngineState& state, const char* method) {
+  if (state.reuses_prefixes()) return;
+  throw detail::NeedsPrefixCache(fmt::format(
+      "{}, in step {}: called {}(), though the cache '{}' reuses no prefixes; add an eviction policy such as lru",
+      state.info.scheduler, state.moment.step, method, state.info.cache));
+}
+
+}  // namespace
 
 Time Step::now() const { return planner_->state().moment.now; }
+
+std::int64_t Step::number() const { return planner_->plan().number; }
 
 Requests Step::waiting() const {
   // A request that was preempted has its stamp from that moment.
@@ -17,7 +40,7 @@ Requests Step::waiting() const {
   return indexed(typeid(Step), {}, rank);
 }
 
-Requests Step::indexed(const std::type_info& type, const std::string& identity,
+Requests Step::indexed(const std::type_info& type, std::string_view identity,
                        const std::function<detail::Rank(const Request&)>& rank) const {
   return planner_->state().roster.waiting_by(type, identity, rank);
 }
@@ -28,8 +51,16 @@ void Step::rekey(const Request& request) {
 }
 
 Requests Step::resident() const { return Requests(planner_->state().roster.residents()); }
+
+const Request& Step::newest_resident() const {
+  const Request* newest = planner_->state().roster.newest_resident();
+  if (newest == nullptr) planner_->break_rule("asked for the newest resident, and there is none");
+  return *newest;
+}
+
+std::span<const Request* const> Step::changed() const { return planner_->plan().changed; }
 std::int64_t Step::waiting_count() const { return planner_->state().roster.waiting_count(); }
-std::int64_t Step::resident_count() const { return std::ssize(planner_->state().roster.residents()); }
+std::int64_t Step::resident_count() const { return planner_->state().roster.resident_count(); }
 
 Tokens Step::token_budget() const { return planner_->state().info.max_num_batched_tokens; }
 Tokens Step::tokens_left() const { return planner_->tokens_left(); }
@@ -61,15 +92,15 @@ Memory Step::held_by(const Request& request) const {
   return {planner_->state().bytes_held_by(planner_->own(request, "held_by"))};
 }
 
-Match Step::probe(const Request& request) const { return planner_->probe(planner_->own(request, "probe")); }
-bool Step::reuses_prefixes() const { return planner_->state().reuses_prefixes(); }
-bool Step::has_prefix_tree() const {
-  return reuses_prefixes() && planner_->state().info.pool_layout == PoolLayout::native;
+bool Step::may_be_thinned(const Request& request) const {
+  return planner_->own(request, "may_be_thinned").first_thinning != all_tokens;
 }
 
+Match Step::probe(const Request& request) const { return planner_->probe(planner_->own(request, "probe")); }
+bool Step::reuses_prefixes() const { return planner_->state().reuses_prefixes(); }
 std::uint64_t Step::prefix_hash(const Request& request, Tokens length) const {
   detail::Sequence& sequence = planner_->own(request, "prefix_hash");
-  if (!reuses_prefixes()) planner_->break_rule("called prefix_hash(), though the cache policy reuses no prefixes");
+  require_prefix_cache(planner_->state(), "prefix_hash");
   planner_->state().spell_out(sequence);
   const std::span<const TokenId> text = sequence.text;
   const std::uint64_t salt = std::hash<std::string>{}(sequence.submission->cache_salt);
@@ -77,28 +108,30 @@ std::uint64_t Step::prefix_hash(const Request& request, Tokens length) const {
 }
 
 Work Step::work(const Request& request, Tokens at_most) const {
-  detail::Sequence& sequence = planner_->own(request, "work");
-  const Tokens start = planner_->probe(sequence).tokens;
-  const Tokens count = std::clamp<Tokens>(at_most, 0, sequence.known() - start);
-  return planner_->state().work(sequence, start, count + (count > 0 ? planner_->allowed_drafts(sequence) : 0));
+  return planner_->work(planner_->own(request, "work"), at_most);
+}
+
+Work Step::uncut_work(const Request& request, Tokens at_most) const {
+  detail::Sequence& sequence = planner_->own(request, "uncut_work");
+  return planner_->uncut_work(sequence, planner_->probe(sequence), at_most);
 }
 
 Duration Step::estimate(std::span<const Work> extra) const {
-  StepLoad load = planner_->plan().load;
+  StepLoad load = planner_->settled_plan().load;
   for (const Work& work : extra) {
     load.add(work);
   }
-  return planner_->state().cost_model->cost(load).total();
+  return estimated_time(planner_->state(), load);
 }
 
 Duration Step::estimate_alone(const Work& work) const {
   StepLoad load;
   load.add(work);
-  return planner_->state().cost_model->cost(load).total();
+  return estimated_time(planner_->state(), load);
 }
 
 Tokens Step::output_length(const Request& request) const {
-  if (!planner_->state().info.oracle) {
+  if (!planner_->state().wiring.oracle) {
     planner_->break_rule("asked for a true output length without declaring `static constexpr bool oracle = true`");
   }
   return planner_->own(request, "output_length").output_length;
@@ -122,12 +155,16 @@ void Step::reject(const Request& request, std::string reason) {
   planner_->reject(planner_->own(request, "reject"), std::move(reason));
 }
 
-void Step::pin(const Request& request, Time until) { planner_->own(request, "pin").pin_until = until; }
+void Step::pin(const Request& request, Time until) {
+  require_prefix_cache(planner_->state(), "pin");
+  planner_->own(request, "pin").pin_until = until;
+}
+
 void Step::wake_at(Time time) { planner_->wake_at(time); }
 void Step::blame(Obstacle obstacle) { planner_->blame(obstacle); }
 
 void Step::continue_residents() {
-  continue_residents([](Step& step) -> const Request& { return *step.planner_->state().roster.residents().back(); });
+  continue_residents([](Step& step) -> const Request& { return step.newest_resident(); });
 }
 
 }  // namespace serve

@@ -119,6 +119,19 @@ void PrefixTree::publish(Occupant& resident, Tokens end) {
   holding.shared_pages = end / block_size_;
 }
 
+void PrefixTree::withdraw(Occupant& resident, Tokens end) {
+  Holding& holding = resident.holding;
+  while (holding.tip->end() > end) {
+    PrefixNode& tip = *holding.tip;
+    if (tip.start < end) cut_at(tip, end);
+    add_holder(tip, -1);
+    holding.tip = tip.above;
+  }
+  holding.made_tip = false;
+  holding.pages.erase(holding.pages.begin() + end / block_size_, holding.pages.begin() + holding.shared_pages);
+  holding.shared_pages = end / block_size_;
+}
+
 void PrefixTree::attach_state(PrefixNode& node, SavedStateId state) {
   if (node.has_state) {
     pool_->saved_states.give_back(state);

@@ -1,245 +1,207 @@
-// vLLM 0.18's pool: equal blocks, of which one is reserved, and one queue of free blocks that is also its LRU cache.
-// A block gets its key at the grant that fills it, and loses it when it is taken from the head of the queue.
-// One departure: a block whose grant is taken back loses its key too, since its keys and values were never computed.
+// vLLM 0.18's pool, under any cache policy. Blocks are equal, and one is reserved. A page is reusable from the grant
+// that fills it, and equal pages stay apart as copies. Free blocks wait in one queue, so the cache gives way when a
+// cached block is at its head, even if blank ones stand behind.
+//
+// Which cached block gives way is the policy's choice. It sees the prefix tree of the native layout, which is kept here
+// as an index with no limit of size. `lru` always chooses the head of the queue, and so behaves as vLLM does.
+// One departure: a page whose grant is taken back is not kept, since its keys and values were never computed.
 
 #include <algorithm>
-#include <functional>
-#include <list>
-#include <map>
+#include <limits>
 #include <unordered_map>
 
-#include <serve/memory/layout.hpp>
-#include <serve/memory/token_hash.hpp>
+#include "src/memory/block_queue.hpp"
+#include "src/memory/native_layout.hpp"
 
 namespace serve::detail {
 namespace {
 
-/// The identities of the blocks, which matter only if prefixes are reused.
-class Blocks {
- public:
-  explicit Blocks(std::int64_t count) : count_(count) {}
-
-  std::int64_t cached() const { return cached_; }
-  bool held(PageId id) const { return blocks_[number(id)].holders > 0; }
-
-  /// Of the blocks that carry `key`, the one that has carried it longest.
-  std::optional<PageId> find(std::uint64_t key) const {
-    const auto carriers = carriers_.find(key);
-    return carriers == carriers_.end() ? std::nullopt : std::optional(carriers->second.front());
-  }
-
-  /// Blocks that were never used stand at the head of the queue; they are made when their turn comes.
-  PageId take() {
-    if (std::ssize(blocks_) < count_) {
-      blocks_.push_back({.holders = 1});
-      return static_cast<PageId>(blocks_.size() - 1);
-    }
-    const PageId id = queue_.front();
-    hold(id);
-    erase_key(id);
-    return id;
-  }
-
-  /// Both say whether the block went from free to held, or back.
-  bool hold(PageId id) {
-    Block& block = blocks_[number(id)];
-    if (block.holders++ > 0) return false;
-    queue_.erase(block.place);
-    cached_ -= block.key ? 1 : 0;
-    return true;
-  }
-
-  bool let_go(PageId id) {
-    Block& block = blocks_[number(id)];
-    if (--block.holders > 0) return false;
-    block.place = queue_.insert(queue_.end(), id);
-    cached_ += block.key ? 1 : 0;
-    return true;
-  }
-
-  void set_key(PageId id, std::uint64_t key) {
-    blocks_[number(id)].key = key;
-    carriers_[key].push_back(id);
-  }
-
-  void erase_key(PageId id) {
-    const auto key = std::exchange(blocks_[number(id)].key, std::nullopt);
-    if (!key) return;
-    const auto carriers = carriers_.find(*key);
-    std::erase(carriers->second, id);
-    if (carriers->second.empty()) carriers_.erase(carriers);
-  }
-
- private:
-  struct Block {
-    int holders = 0;
-    std::optional<std::uint64_t> key;
-    std::list<PageId>::iterator place;  ///< In the queue, while nobody holds it.
-  };
-
-  std::int64_t count_;
-  std::int64_t cached_ = 0;
-  std::vector<Block> blocks_;
-  std::list<PageId> queue_;
-  std::unordered_map<std::uint64_t, std::vector<PageId>> carriers_;
-};
-
 class VllmLayout final : public Layout {
  public:
-  VllmLayout(const PoolSizes& sizes, bool reuses_prefixes) : sizes_(sizes), usable_(sizes.budget / sizes.page - 1) {
-    if (reuses_prefixes) blocks_ = std::make_unique<Blocks>(usable_);
-  }
+  VllmLayout(const PoolSizes& sizes, const Wiring& wiring, Moment& moment)
+      : sizes_(sizes), index_(without_limit(sizes), wiring, moment), blocks_(sizes.budget / sizes.page) {}
 
-  Bytes capacity() const override { return usable_ * sizes_.page; }
+  Bytes capacity() const override { return sizes_.budget; }
   Bytes page() const override { return sizes_.page; }
   Bytes slot() const override { return sizes_.slot; }
+  Bytes saved_state() const override { return sizes_.saved_state; }
 
   PoolUse use() const override {
-    return {held_ * sizes_.page, residents_ * sizes_.slot, blocks_ ? blocks_->cached() * sizes_.page : 0};
+    const Bytes states = index_.use().states;
+    return {blocks_.held() * sizes_.page - states, states, blocks_.cached() * sizes_.page};
   }
 
-  Match probe(Occupant& waiting) const override {
-    if (!blocks_) return {};
-    const std::int64_t limit = (waiting.known() - 1) / sizes_.block_size;
-    std::int64_t hits = 0;
-    while (hits < limit && blocks_->find(key(waiting, hits))) {
-      ++hits;
+  Match probe(Occupant& waiting) const override { return index_.probe(waiting); }
+
+  Bytes need(const Occupant& /*waiting*/, const Match& match, Tokens total) const override {
+    const auto is_held = [&](PageId page) { return blocks_.holders(blocks_.copies(page).front()) > 0; };
+    std::int64_t shared = 0;
+    for (auto* node = static_cast<const PrefixNode*>(match.node); node != nullptr; node = node->above) {
+      const Tokens hit = std::min(node->end(), match.tokens) - node->start;
+      if (node->holders > 0) shared += std::ranges::count_if(std::span(node->pages).first(blocks_for(hit)), is_held);
     }
-    return {.tokens = hits * sizes_.block_size, .known_path = hits * sizes_.block_size};
-  }
-
-  Bytes need(const Occupant& waiting, const Match& match, Tokens total) const override {
-    const auto shared = std::ranges::count_if(hit_blocks(waiting, match), [&](PageId id) { return blocks_->held(id); });
-    return (blocks_for(std::max(total, match.tokens)) - shared) * sizes_.page + sizes_.slot;
+    const bool takes_state = sizes_.slot > 0 && match.tokens > 0 && match.node->state_holders == 0;
+    return (blocks_for(std::max(total, match.tokens)) - shared) * sizes_.page + sizes_.slot +
+           (takes_state ? sizes_.saved_state : 0);
   }
 
   bool admit(Occupant& waiting, const Match& match, Tokens total) override {
     if (need(waiting, match, total) > available()) return false;
-    ++residents_;
+    index_.admit(waiting, match, total);
     Holding& holding = waiting.holding;
-    holding.pages = hit_blocks(waiting, match);
-    holding.shared_pages = std::ssize(holding.pages);
-    holding.room = match.tokens;
-    hold(holding.pages);
-    if (match.tokens > 0) {
-      const auto served = std::ranges::find(pins_, holding.pages.back(), [](auto& pin) { return pin.second.back(); });
-      if (served != pins_.end()) unpin(served);
+    for (const PageId page : std::span(holding.pages).first(holding.shared_pages)) {
+      holding.blocks.push_back(blocks_.copies(page).front());
     }
-    return grow(waiting, total);
+    blocks_.hold(holding.blocks);
+    blocks_.hold(state_blocks(holding.resume));
+    take(sizes_.slot / sizes_.page + own_blocks(holding));
+    return true;
   }
 
   bool grow(Occupant& resident, Tokens total) override {
+    if (total <= resident.holding.room) return true;
+    const std::int64_t missing = blocks_for(total - resident.holding.room);
+    if (missing * sizes_.page > available()) return false;
+    take(missing);
+    return index_.grow(resident, total);
+  }
+
+  void granted(Occupant& resident) override {
     Holding& holding = resident.holding;
-    if (total > holding.room) {
-      const std::int64_t missing = blocks_for(total - holding.room);
-      if (missing * sizes_.page > available()) return false;
-      held_ += missing;
-      holding.room += missing * sizes_.block_size;
+    index_.publish(resident, std::min(resident.computed + resident.granted, resident.known()));
+    while (std::ssize(holding.blocks) < holding.shared_pages) {
+      holding.blocks.push_back(blocks_.fill(holding.pages[holding.blocks.size()]));
     }
-    if (blocks_) name_blocks(resident, std::min(total, resident.known()));
-    return true;
+  }
+
+  bool can_rehouse(const Occupant& resident, Tokens total) const override {
+    const Holding& holding = resident.holding;
+    const auto its_alone = std::ranges::count_if(holding.blocks, [&](BlockId id) { return blocks_.holders(id) == 1; });
+    return (blocks_for(total) - own_blocks(holding) - its_alone) * sizes_.page <= available();
+  }
+
+  void rehouse(Occupant& resident, Tokens total) override {
+    blocks_.free_blank(own_blocks(resident.holding));
+    blocks_.let_go(resident.holding.blocks);
+    index_.rehouse(resident, total);
+    take(blocks_for(total));
+  }
+
+  bool reserve_checkpoint(Occupant& resident) override {
+    if (sizes_.saved_state > available()) return false;
+    take(sizes_.saved_state / sizes_.page);
+    return index_.reserve_checkpoint(resident);
+  }
+
+  std::optional<SavedStateId> state_to_restore(const Occupant& resident) const override {
+    return index_.state_to_restore(resident);
+  }
+
+  void commit(Occupant& resident) override {
+    Holding& holding = resident.holding;
+    blocks_.let_go(state_blocks(holding.resume));
+    if (holding.saving && holding.tip->has_state) {
+      blocks_.free_blank(sizes_.saved_state / sizes_.page);
+    } else if (holding.saving) {
+      std::vector<BlockId>& ids = state_blocks_[*holding.saving];
+      ids.resize(sizes_.saved_state / sizes_.page);
+      std::ranges::generate(ids, [&] { return blocks_.fill(std::nullopt); });
+      blocks_.let_go(ids);
+    }
+    index_.settle_states(holding);
   }
 
   void release(Occupant& resident) override {
     Holding& holding = resident.holding;
-    --residents_;
-    if (blocks_) {
-      for (const PageId id : std::span(holding.pages).subspan(resident.computed / sizes_.block_size)) {
-        blocks_->erase_key(id);
-      }
-      let_go(holding.pages);
-    } else {
-      held_ -= blocks_for(holding.room);
-    }
-    holding = {};
+    blocks_.let_go(state_blocks(holding.resume));
+    blocks_.free_blank(sizes_.slot / sizes_.page + own_blocks(holding));
+    if (holding.shared_pages > resident.computed / sizes_.block_size) drop_uncomputed(resident);
+    blocks_.let_go(holding.blocks);
+    index_.release(resident);
   }
 
   void pin(const Occupant& resident, Time until) override {
-    const Holding& holding = resident.holding;
-    if (holding.shared_pages == 0) return;
-    const auto first = holding.pages.begin();
-    hold(pins_.emplace(until, std::vector(first, first + holding.shared_pages))->second);
+    PrefixNode* node = index_.node_to_pin(resident);
+    if (node == nullptr) return;
+    const auto first = resident.holding.blocks.begin();
+    std::vector<BlockId> pinned(first, first + blocks_for(node->end()));
+    std::ranges::copy(state_blocks(node), std::back_inserter(pinned));
+    blocks_.hold(pinned);
+    index_.pin_node(*node, until, [this, pinned] { blocks_.let_go(pinned); });
   }
 
-  bool unpin_one(Time limit) override {
-    if (pins_.empty() || pins_.begin()->first > limit) return false;
-    unpin(pins_.begin());
-    return true;
-  }
+  bool unpin_one(Time limit) override { return index_.unpin_one(limit); }
 
-  // An engine with token retention never gets this layout.
-  bool can_rehouse(const Occupant& /*resident*/, Tokens /*total*/) const override { return false; }
-  void rehouse(Occupant& /*resident*/, Tokens /*total*/) override {}
-
-  // This layout saves no states, and serves only a back end that places nothing.
-  bool reserve_checkpoint(Occupant& /*resident*/) override { return false; }
-  std::optional<SavedStateId> state_to_restore(const Occupant& /*resident*/) const override { return std::nullopt; }
-  void commit(Occupant& /*resident*/) override {}
+  /// This layout serves only a back end that places nothing.
   void collect(Vacated& /*vacated*/) override {}
 
  private:
-  using Pins = std::multimap<Time, std::vector<PageId>>;
+  static PoolSizes without_limit(PoolSizes sizes) {
+    sizes.budget = std::numeric_limits<Bytes>::max();
+    return sizes;
+  }
 
   std::int64_t blocks_for(Tokens tokens) const { return ceil_div(tokens, sizes_.block_size); }
+  /// Those after its shared pages.
+  std::int64_t own_blocks(const Holding& holding) const { return blocks_for(holding.room) - holding.shared_pages; }
 
-  /// The key that stands for all tokens up to the end of a block.
-  std::uint64_t key(Occupant& occupant, std::int64_t block) const {
-    std::vector<std::uint64_t>& keys = occupant.block_keys;
-    while (std::ssize(keys) <= block) {
-      const auto parent = keys.empty() ? std::hash<std::string>{}(occupant.submission->cache_salt) : keys.back();
-      const auto tokens = std::span(occupant.text).subspan(keys.size() * sizes_.block_size, sizes_.block_size);
-      keys.push_back(hash_tokens(parent, tokens));
-    }
-    return keys[block];
+  std::span<const BlockId> state_blocks(const PrefixNode* node) const {
+    return node != nullptr && node->has_state ? state_blocks_.at(node->state) : std::span<const BlockId>();
   }
 
-  std::vector<PageId> hit_blocks(const Occupant& waiting, const Match& match) const {
-    std::vector<PageId> ids;
-    for (const std::uint64_t key : std::span(waiting.block_keys).first(blocks_for(match.tokens))) {
-      if (const std::optional<PageId> id = blocks_->find(key)) ids.push_back(*id);
+  /// They must be available.
+  void take(std::int64_t count) {
+    while ((count -= blocks_.take_blank(count)) > 0) {
+      const NativeLayout::Evicted& evicted = index_.evict_for(blocks_.losses_at_head(count) * sizes_.page);
+      for (const PageId page : evicted.pages) {
+        while (!blocks_.copies(page).empty()) {
+          blocks_.evict(blocks_.copies(page).back());
+        }
+      }
+      if (!evicted.state) continue;
+      for (const BlockId id : state_blocks_.at(*evicted.state)) {
+        blocks_.evict(id);
+      }
     }
-    return ids;
   }
 
-  /// Takes the blocks that `room` has grown by, and keys those that `total` known tokens fill.
-  void name_blocks(Occupant& resident, Tokens total) {
+  /// The pages of a grant that was taken back. One that another request has built on in this very step has to stay.
+  void drop_uncomputed(Occupant& resident) {
     Holding& holding = resident.holding;
-    while (std::ssize(holding.pages) * sizes_.block_size < holding.room) {
-      holding.pages.push_back(blocks_->take());
-    }
-    for (; (holding.shared_pages + 1) * sizes_.block_size <= total; ++holding.shared_pages) {
-      blocks_->set_key(holding.pages[holding.shared_pages], key(resident, holding.shared_pages));
-    }
-  }
+    const std::vector<PageId> pages = holding.pages;
+    PrefixNode* node = holding.tip;
+    index_.tree().withdraw(resident, resident.computed / sizes_.block_size * sizes_.block_size);
 
-  void hold(const std::vector<PageId>& ids) {
-    for (const PageId id : ids) {
-      held_ += blocks_->hold(id) ? 1 : 0;
+    for (; std::ssize(holding.blocks) > holding.shared_pages; holding.blocks.pop_back()) {
+      const BlockId id = holding.blocks.back();
+      const PageId page = pages[holding.blocks.size() - 1];
+      PrefixNode& owner = *node;
+      if (page == owner.pages.front()) node = owner.above;
+      const bool is_last_copy = blocks_.copies(page).size() == 1;
+      const bool ends_leaf = owner.pages_evictable() && !owner.has_state && page == owner.pages.back();
+      if (blocks_.holders(id) > 1 || (is_last_copy && !ends_leaf)) {
+        blocks_.let_go({&id, 1});
+        continue;
+      }
+      if (is_last_copy) index_.tree().drop_tail(owner, 1);
+      blocks_.wipe(id);
+      blocks_.free_blank(1);
     }
-  }
-
-  /// Last block first, so that a prefix outlives what follows it.
-  void let_go(const std::vector<PageId>& ids) {
-    std::for_each(ids.rbegin(), ids.rend(), [&](PageId id) { held_ -= blocks_->let_go(id) ? 1 : 0; });
-  }
-
-  void unpin(Pins::iterator pin) {
-    let_go(pin->second);
-    pins_.erase(pin);
   }
 
   PoolSizes sizes_;
-  std::int64_t usable_;
-  std::int64_t held_ = 0;  ///< Blocks of keys and values.
-  std::int64_t residents_ = 0;
-  std::unique_ptr<Blocks> blocks_;
-  Pins pins_;
+  NativeLayout index_;
+  BlockQueue blocks_;
+  std::unordered_map<SavedStateId, std::vector<BlockId>> state_blocks_;
 };
 
 }  // namespace
 
-std::unique_ptr<Layout> make_vllm_layout(const PoolSizes& sizes, bool reuses_prefixes) {
-  return std::make_unique<VllmLayout>(sizes, reuses_prefixes);
+std::unique_ptr<Layout> make_vllm_layout(PoolSizes sizes, const Wiring& wiring, Moment& moment) {
+  sizes.budget = (sizes.budget / sizes.page - 1) * sizes.page;
+  // With nothing cached, the order of the free blocks makes no difference, and counting them is enough.
+  if (wiring.evictions.empty()) return make_native_layout(sizes, wiring, moment);
+  return std::make_unique<VllmLayout>(sizes, wiring, moment);
 }
 
 }  // namespace serve::detail

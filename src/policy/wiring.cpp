@@ -8,10 +8,21 @@
 
 namespace serve::detail {
 
-std::string policy_name(const std::type_info& type) {
+namespace {
+
+std::string demangled_name(const std::type_info& type) {
   const std::unique_ptr<char, void (*)(void*)> demangled(abi::__cxa_demangle(type.name(), nullptr, nullptr, nullptr),
                                                          std::free);
-  std::string_view camel = demangled ? demangled.get() : type.name();
+  return demangled ? demangled.get() : type.name();
+}
+
+}  // namespace
+
+bool is_shipped(const std::type_info& type) { return demangled_name(type).starts_with("serve::"); }
+
+std::string policy_name(const std::type_info& type) {
+  const std::string whole = demangled_name(type);
+  std::string_view camel = whole;
   camel = camel.substr(0, camel.find('<'));
   camel.remove_prefix(camel.rfind(':') + 1);  // npos + 1 is 0
 

@@ -113,10 +113,14 @@ class Page {
     std::string text = fmt::format("{} run{}{}{}.", results.runs.size(), results.runs.size() == 1 ? "" : "s",
                                    caveats.empty() ? "" : ", ", caveats);
     const std::size_t seeds = std::ranges::max(results.samples, {}, &std::vector<std::size_t>::size).size();
-    if (seeds > 1) text += fmt::format(" Means of {} seeds, with 95% confidence intervals.", seeds);
+    if (seeds > 1 && results.seeds_differ()) {
+      text += fmt::format(" Means of {} seeds, with 95% confidence intervals where they differ.", seeds);
+    } else if (seeds > 1) {
+      text += " The seeds draw nothing that matters here, so each point is one sample and has no interval.";
+    }
     if (const auto& capacity = results.part->capacity) {
-      text += fmt::format(" Capacity is the last `{}`, to within {:g}%, at which `{}`.", capacity->vary,
-                          100 * capacity->tolerance, capacity->meets.text());
+      text += fmt::format(" Capacity is the last `{}`, to within {:g}%, at which `{}` in a steady state.",
+                          capacity->vary, 100 * capacity->tolerance, capacity->meets.text());
     }
     return "<p class=\"note\">" + inline_html(text) + "</p>\n";
   }

@@ -17,10 +17,14 @@ std::string percent_text(double share, bool with_sign = false) {
   return with_sign && share > 0 && text != "0.0%" ? "+" + text : text;
 }
 
-std::vector<Formula> table_columns(const Part& part) {
+std::vector<Formula> table_columns(const PartResults& results) {
+  const Part& part = *results.part;
   if (part.table) return *part.table;
   std::vector<Formula> columns;
   if (part.capacity) columns.emplace_back("capacity", part.origin);
+  if (part.capacity && (part.capacity->vary != "request-rate" || results.counts_jobs())) {
+    columns.emplace_back("capacity_requests_per_s", part.origin);
+  }
   for (const char* name : {"request_throughput", "output_throughput", "median_ttft_ms", "mean_tpot_ms", "max_itl_ms",
                            "peak_running", "preemptions"}) {
     columns.emplace_back(name, part.origin);
@@ -70,7 +74,7 @@ Texts coordinate_columns(const PartResults& results) {
 Texts coordinate_labels(const Manifest& manifest, const PartResults& results) {
   Texts labels = coordinate_columns(results);
   for (std::string& label : labels) {
-    label = column_label(manifest, *results.part, label);
+    label = column_label(manifest, results, label);
   }
   return labels;
 }
@@ -96,19 +100,27 @@ Texts compared_measures(const PartResults& results) {
 }  // namespace
 
 std::string points_table(const Manifest& manifest, const PartResults& results) {
-  const std::vector<Formula> formulas = table_columns(*results.part);
+  const std::vector<Formula> formulas = table_columns(results);
   if (formulas.empty()) return {};
   const Texts coordinates = coordinate_columns(results);
   Texts header = coordinate_labels(manifest, results);
   for (const Formula& formula : formulas) {
-    header.push_back(formula_label(manifest, *results.part, formula));
+    header.push_back(formula_label(manifest, results, formula));
   }
+  const std::vector<std::size_t> points = sorted_points(results);
+  const bool any_undone =
+      std::ranges::any_of(points, [&](std::size_t point) { return results.left_work_undone(point); });
+  if (any_undone) header.insert(header.end(), {"Failed requests", "Truncated outputs"});
+
   std::vector<Texts> rows;
-  for (const std::size_t point : sorted_points(results)) {
+  for (const std::size_t point : points) {
     Texts& row = rows.emplace_back(coordinate_cells(results, point, coordinates));
     for (const Formula& formula : formulas) {
       row.push_back(cell_text(results, point, formula));
     }
+    if (!any_undone) continue;
+    row.insert(row.end(),
+               {readable(results.points.at(point, "failed")), readable(results.points.at(point, "truncated"))});
   }
   return html_table(header, rows, coordinates.size());
 }
@@ -124,7 +136,7 @@ std::string error_summary_table(const Manifest& manifest, const PartResults& res
           sizes.push_back(std::abs(*error));
       }
       if (sizes.empty()) continue;
-      rows.push_back({column_label(manifest, *results.part, measure), fitted ? "fitted" : "predicted",
+      rows.push_back({column_label(manifest, results, measure), fitted ? "fitted" : "predicted",
                       std::to_string(sizes.size()), percent_text(estimate(sizes).mean),
                       percent_text(std::ranges::max(sizes))});
     }
@@ -147,7 +159,7 @@ std::string comparison_table(const Manifest& manifest, const PartResults& result
         if (each.published.measure != measure) continue;
         const std::optional<double> error = each.error();
         Texts& row = rows.emplace_back(coordinate_cells(results, point, coordinates));
-        row.insert(row.begin(), column_label(manifest, *results.part, measure));
+        row.insert(row.begin(), column_label(manifest, results, measure));
         row.insert(row.end(),
                    {readable(each.published.value), readable(each.ours), error ? percent_text(*error, true) : "",
                     each.published.fitted ? "fitted" : "predicted"});

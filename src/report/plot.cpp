@@ -161,16 +161,28 @@ class PlotMaker {
     });
   }
 
+  /// A figure travels without its report, so it carries what has to be said with it.
+  std::string small_print() const {
+    constexpr std::size_t most_notes = 2;
+    std::string text = results_.caveats(points_);
+    const std::vector<std::string> notes = results_.notes(points_);
+    for (std::size_t i = 0; i < std::min(notes.size(), most_notes); ++i) {
+      text += "; " + notes[i];
+    }
+    if (notes.size() > most_notes) text += fmt::format("; the report has {} more notes", notes.size() - most_notes);
+    return text;
+  }
+
   void describe() {
     const bool y_is_one = spec_.y.size() == 1;
     plot_ = {.name = spec_.name,
              .kind = spec_.kind.value_or(x_is_text_ ? PlotKind::bars : PlotKind::lines),
-             .x_label = spec_.x_label.empty() ? formula_label(manifest_, part_, x_) : spec_.x_label,
-             .y_label = spec_.y_label.empty() && y_is_one ? formula_label(manifest_, part_, spec_.y[0].formula)
+             .x_label = spec_.x_label.empty() ? formula_label(manifest_, results_, x_) : spec_.x_label,
+             .y_label = spec_.y_label.empty() && y_is_one ? formula_label(manifest_, results_, spec_.y[0].formula)
                                                           : spec_.y_label,
              .log_y = spec_.log_y,
              .wide = spec_.wide,
-             .caveats = results_.caveats(points_)};
+             .caveats = small_print()};
     x_is_text_ = x_is_text_ || plot_.has_bars();
     plot_.log_x = spec_.log_x && !x_is_text_;
     plot_.simulated =

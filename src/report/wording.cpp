@@ -15,7 +15,8 @@ namespace {
 
 const std::map<std::string, std::string>& known_labels() {
   static const std::map<std::string, std::string> labels{
-      {"request_rate", "Offered load (requests/s)"},
+      {"arrival_rate", "Offered load (requests/s)"},
+      {"capacity_requests_per_s", "Capacity (requests/s)"},
       {"request_throughput", "Throughput (requests/s)"},
       {"request_goodput", "Goodput (requests/s)"},
       {"output_throughput", "Throughput (output tokens/s)"},
@@ -73,18 +74,21 @@ std::string latency_label(const std::string& column) {
 
 }  // namespace
 
-std::string column_label(const Manifest& manifest, const Part& part, const std::string& column) {
+std::string column_label(const Manifest& manifest, const PartResults& results, const std::string& column) {
   if (manifest.labels.contains(column)) return manifest.labels.at(column);
+  const char* const rate = results.counts_jobs() ? "jobs/s" : "requests/s";
+  if (column == "request_rate") return fmt::format("Offered load ({})", rate);
+  if (column == "num_prompts" && results.counts_jobs()) return "Jobs";
   if (known_labels().contains(column)) return known_labels().at(column);
-  if (column == "capacity" && part.capacity) {
-    return fmt::format("Capacity ({})", part.capacity->vary == "request-rate" ? "requests/s" : part.capacity->vary);
+  if (const auto& search = results.part->capacity; column == "capacity" && search) {
+    return fmt::format("Capacity ({})", search->vary == "request-rate" ? rate : search->vary);
   }
   const std::string latency = latency_label(column);
   return latency.empty() ? capitalised(replace_all(column, "_", " ")) : latency;
 }
 
-std::string formula_label(const Manifest& manifest, const Part& part, const Formula& formula) {
-  return formula.column().empty() ? formula.text() : column_label(manifest, part, formula.column());
+std::string formula_label(const Manifest& manifest, const PartResults& results, const Formula& formula) {
+  return formula.column().empty() ? formula.text() : column_label(manifest, results, formula.column());
 }
 
 std::string finding_of(const PartResults& results) {

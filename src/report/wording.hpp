@@ -10,8 +10,8 @@
 namespace serve::detail::studies {
 
 /// "p99 TTFT (ms)" for p99_ttft_ms. The manifest's own labels come first, and an unknown column is its name.
-std::string column_label(const Manifest& manifest, const Part& part, const std::string& column);
-std::string formula_label(const Manifest& manifest, const Part& part, const Formula& formula);
+std::string column_label(const Manifest& manifest, const PartResults& results, const std::string& column);
+std::string formula_label(const Manifest& manifest, const PartResults& results, const Formula& formula);
 
 /// What a part found, with its numbers filled in. Empty if it has no finding, or no run that succeeded.
 std::string finding_of(const PartResults& results);

@@ -52,11 +52,11 @@ void RetentionPlan::check() const {
           fmt::format("it may ask for 0 to {} recent queries", most_recent_queries));
 }
 
-Tokens RetentionPlan::first_thinning(const Request& request) const {
+Tokens RetentionPlan::first_thinning(Tokens prompt_length, Tokens limit) const {
   const Tokens left_whole = std::max(budget_.tokens, signals_.recent_queries);
-  const Tokens intervals = ceil_div(std::max<Tokens>(0, left_whole + 1 - request.prompt_length), budget_.interval);
-  const Tokens first = request.prompt_length + intervals * budget_.interval;
-  return first < request.longest() ? first : all_tokens;
+  const Tokens intervals = ceil_div(std::max<Tokens>(0, left_whole + 1 - prompt_length), budget_.interval);
+  const Tokens first = prompt_length + intervals * budget_.interval;
+  return first < prompt_length + limit - 1 ? first : all_tokens;
 }
 
 Tokens RetentionPlan::longest_hit(Tokens first) const {

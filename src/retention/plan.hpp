@@ -19,8 +19,8 @@ class RetentionPlan {
   /// Throws PolicyError for a budget or signals that make no sense.
   RetentionPlan(const Wiring::Retention& policy, const ModelShape& shape, const CodecTable& codecs, Tokens block_size);
 
-  /// all_tokens if the request ends before one is due.
-  Tokens first_thinning(const Request& request) const;
+  /// all_tokens if the request reaches its output limit before one is due.
+  Tokens first_thinning(Tokens prompt_length, Tokens limit) const;
   Tokens next_thinning(Tokens first, Tokens thinned_at) const {
     return thinned_at == 0 ? first : thinned_at + budget_.interval;
   }

@@ -4,6 +4,8 @@
 
 #include <fmt/format.h>
 
+#include "src/study/offered_load.hpp"
+
 namespace serve::detail {
 namespace {
 
@@ -47,16 +49,41 @@ class TokenProgress {
   Tokens total_ = 0;
 };
 
-/// A trace's long outputs would otherwise shrink unseen, and the load with them.
-void note_cut_outputs(BenchRun& run) {
-  std::int64_t cut = 0;
-  for (const RequestRecord& record : run.result.requests) {
-    const Submission& request = run.workload.arrivals[number(record.id)].request;
-    cut += record.ending == Ending::length && record.generated < output_length_of(request) ? 1 : 0;
+/// Work that was not done is in no latency and no rate, which then flatter the run.
+void note_undone_work(BenchRun& run) {
+  const std::vector<RequestRecord>& requests = run.result.requests;
+  std::vector<std::string>& notes = run.workload.notes;
+  if (const auto first = std::ranges::find_if_not(requests, &Outcome::completed); first != requests.end()) {
+    notes.push_back(fmt::format("{} of {} requests failed. Request {} was {}: {}", run.metrics.failed, requests.size(),
+                                number(first->id), name_of(first->ending), first->reason));
   }
-  if (cut == 0) return;
-  run.workload.notes.push_back(fmt::format("--max-model-len {} cut {} of {} outputs short",
-                                           run.result.engine.max_model_len, cut, run.result.requests.size()));
+  const auto by_limit = std::ranges::count_if(requests, [&](const RequestRecord& request) {
+    return request.truncated && request.generated == run.workload.arrivals[number(request.id)].request.max_tokens;
+  });
+  if (by_limit > 0)
+    notes.push_back(fmt::format("the output limit cut {} of {} outputs short", by_limit, requests.size()));
+  if (run.metrics.truncated == by_limit) return;
+  notes.push_back(fmt::format("--max-model-len {} cut {} of {} outputs short", run.result.engine.max_model_len,
+                              run.metrics.truncated - by_limit, requests.size()));
+}
+
+/// Requests that start together tend to end together, and the time between two endings then says nothing of a rate.
+void check_warm_up_suits(const BenchSettings& settings, const Workload& workload) {
+  const double kept = 1 - settings.warm_up - settings.drain;
+  if (kept <= 0) throw InputError("--warm-up and --drain leave no request to measure");
+  if (kept == 1) return;
+  constexpr int least_waves = 10;
+  const std::vector<Arrival>& arrivals = workload.arrivals;
+  const Duration first = std::ranges::min_element(arrivals, {}, &Arrival::at)->at;
+  std::int64_t together =
+      std::ranges::count_if(arrivals, [&](const Arrival& arrival) { return !arrival.after && arrival.at == first; });
+  if (workload.max_concurrency > 0) together = std::min<std::int64_t>(together, workload.max_concurrency);
+  if (together == 1 || kept * static_cast<double>(arrivals.size()) >= static_cast<double>(least_waves * together))
+    return;
+  throw InputError(fmt::format(
+      "--warm-up and --drain need a steady load, and {} of these {} requests start together: give --request-rate, or "
+      "measure at least {} times as many as --max-concurrency",
+      together, arrivals.size(), least_waves));
 }
 
 }  // namespace
@@ -68,7 +95,9 @@ StepObserver token_progress(const Workload& workload, const Progress& progress) 
 Workload bench_workload(const BenchSettings& settings, const Progress& progress) {
   WorkloadOptions options = settings.workload;
   options.seed = settings.engine.options.seed;
-  return make_workload(options, progress);
+  Workload workload = make_workload(options, progress);
+  check_warm_up_suits(settings, workload);
+  return workload;
 }
 
 BenchRun run_bench(const BenchSettings& settings, Workload workload, const EngineMaker& make_engine,
@@ -83,8 +112,12 @@ BenchRun run_bench(const BenchSettings& settings, Workload workload, const Engin
     if (observer) observer(report);
     if (show_progress) show_progress(report);
   });
-  run.metrics = measure(run.result, run.workload, {.goodput = settings.goodput});
-  note_cut_outputs(run);
+  run.metrics = measure(run.result, run.workload, settings.metric_options());
+  run.bottleneck = bottleneck(run.result, run.metrics);
+  if (offered_load(settings.workload, run.workload, run.result).overloaded) {
+    run.bottleneck += " The queue kept growing, so these latencies depend on the length of the run.";
+  }
+  note_undone_work(run);
   return run;
 }
 

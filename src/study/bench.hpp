@@ -13,6 +13,7 @@ struct BenchRun {
   Workload workload;
   Result result;
   Metrics metrics;
+  std::string bottleneck;
 };
 
 /// Tells `progress` how many of the workload's tokens are done. Both must outlive it.
@@ -22,6 +23,11 @@ Workload bench_workload(const BenchSettings& settings, const Progress& progress 
 
 BenchRun run_bench(const BenchSettings& settings, Workload workload, const EngineMaker& make_engine,
                    const Progress& progress = {}, const StepObserver& observer = {});
+
+/// For a simulated run whose requests queued: runs it again with more of what they waited for, and says whether that is
+/// a bottleneck. Otherwise it is bottleneck().
+std::string tested_bottleneck(const BenchSettings& settings, const BenchRun& run, const EngineMaker& make_engine,
+                              const Progress& progress);
 
 /// The result file's content. docs/results.md lists the keys.
 nlohmann::ordered_json result_json(const BenchSettings& settings, const BenchRun& run);

@@ -5,6 +5,8 @@
 #include <serve/study/catalogue.hpp>
 
 #include "src/core/words.hpp"
+#include "src/engine/backend_options.hpp"
+#include "src/study/default_eviction.hpp"
 
 namespace serve {
 namespace {
@@ -50,14 +52,25 @@ EngineMaker detail::with_drafter(EngineMaker make_engine, const Catalogue& polic
   };
 }
 
+bool detail::leaves_reuse_open(const Catalogue& policies, const std::string& cache) {
+  if (cache.empty()) return true;
+  AnyCache parts = policies.cache(cache);
+  Wiring wiring;
+  wire(parts, wiring);
+  return wiring.evictions.empty() && std::ranges::count(split(canonical_name(cache), '+'), "none") == 0;
+}
+
 EngineMaker Catalogue::maker(const PolicyNames& names) const {
   // A wrong name is found now, before the caller downloads a model.
   scheduler(names.scheduler);
-  cache(names.cache);
+  const bool is_open = detail::leaves_reuse_open(*this, names.cache);
   quant(names.quant);
-  const auto make_engine = [this, names](const Model& model, const EngineOptions& options) {
+  const auto make_engine = [this, names, is_open](const Model& model, const EngineOptions& options) {
+    const std::string usual = is_open ? detail::default_cache(model.shape, options) : "none";
+    std::string cache_names = names.cache.empty() ? usual : names.cache;
+    if (!names.cache.empty() && usual != "none") cache_names = usual + "+" + names.cache;
     return make_any_engine<Engine<AnyScheduler, AnyCache, AnyQuant>>(model, options, scheduler(names.scheduler),
-                                                                     cache(names.cache), quant(names.quant));
+                                                                     cache(cache_names), quant(names.quant));
   };
   return detail::with_drafter(make_engine, *this, names.drafter);
 }

@@ -16,12 +16,12 @@ inline std::vector<std::string> caveats(const EngineInfo& engine) {
   } else if (!engine.backend.has_tensors) {
     notes.push_back("simulated on " + engine.profile->name);
     if (!engine.profile->calibrated) notes.emplace_back("uncalibrated profile");
+    if (engine.profile->has_derived_rates) notes.emplace_back("rates that it leaves out are derived");
   } else if (engine.synthetic_weights) {
     notes.emplace_back("synthetic weights");
   }
   if (engine.draft_tokens > 0 && !engine.backend.has_tensors) {
-    notes.emplace_back(engine.simulates_drafts ? "acceptance of guesses as given"
-                                               : "no guesses, for want of --acceptance");
+    notes.emplace_back(engine.simulates_drafts ? "acceptance of guesses as given" : "no guesses");
   }
   if (!engine.stored_formats.empty()) notes.push_back("weights as published: " + engine.stored_formats);
   if (engine.oracle) notes.emplace_back("an oracle saw the future");

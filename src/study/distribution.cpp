@@ -8,7 +8,7 @@ namespace serve {
 Distribution::Distribution(std::vector<Entry> entries) : entries_(std::move(entries)) {
   std::erase_if(entries_, [](const Entry& entry) { return entry.count == 0; });
   if (entries_.empty()) return;
-  std::ranges::sort(entries_, {}, &Entry::value);
+  if (!std::ranges::is_sorted(entries_, {}, &Entry::value)) std::ranges::sort(entries_, {}, &Entry::value);
 
   double total = 0;
   double sum = 0;

@@ -109,7 +109,7 @@ class Evaluation {
   /// The same back end and limits, with no policy of the user's and a pool of its own size.
   EngineSettings baseline_settings() const {
     EngineSettings settings = settings_;
-    settings.policies = {.quant = options_.baseline};
+    settings.policies = {.cache = "none", .quant = options_.baseline};
     settings.options.settings.clear();
     settings.options.cache_memory.reset();
     settings.options.num_blocks.reset();

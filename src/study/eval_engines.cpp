@@ -29,7 +29,8 @@ EvalEngine::EvalEngine(const Catalogue& policies, EngineSettings settings, const
                                            .device = "unit",
                                            .block_size = options.block_size,
                                            .pool_layout = PoolLayout::native,
-                                           .settings = options.settings});
+                                           .settings = options.settings,
+                                           .draft_rate = 0});
     const EngineInfo& sized = sizer->info();
     const Footprint& sizes = sized.footprint;
     const Bytes saved_states = sized.cache == "none" ? 0 : 2 * sizes.saved_state;

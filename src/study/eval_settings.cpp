@@ -75,8 +75,9 @@ void add_eval_flags(Flags& flags, EvalOptions& options, const std::string& prefi
   flags.add(prefix + "baseline-model", options.baseline_model, "NAME", "the original of a quantized checkpoint");
 
   flags.begin_group("Text");
+  flags.add(prefix + "windows", options.windows, {0, 1e6}, "how many stretches of the text to score");
+  flags.begin_group("Text", {{[&] { return options.windows > 0; }, "needs windows"}});
   flags.add(prefix + "text", options.text, "NAME|FILE", "a file; wikitext-2; or sampled, from the baseline");
-  flags.add(prefix + "windows", options.windows, {0, 1e6}, "how many stretches of it to score");
   flags.add(prefix + "window", options.window, {2, longest_sequence}, "the tokens of each");
   flags.add(prefix + "context", options.context, {1, longest_sequence}, "its unscored first tokens; by default half");
   flags.toggle(prefix + "cached-context", options.cached_context, "take each context from the prefix cache");
@@ -85,7 +86,8 @@ void add_eval_flags(Flags& flags, EvalOptions& options, const std::string& prefi
   flags.begin_group("Long-context tasks");
   add_tasks(flags, prefix + "tasks", options.tasks);
   add_task_lengths(flags, prefix + "task-lengths", options.task_lengths);
-  flags.add(prefix + "task-samples", options.task_samples, {1, 1e5}, "questions for each task and length");
+  flags.add(prefix + "task-samples", options.task_samples, {1, 1e5}, "questions for each task and length")
+      .only_if({[&] { return !options.tasks.empty(); }, "needs --tasks"});
 }
 
 void add_eval_flags(Flags& flags, EvalSettings& settings) {

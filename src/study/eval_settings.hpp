@@ -31,6 +31,15 @@ struct EvalOptions {
   Tokens context_tokens() const { return context.value_or(window / 2); }
   /// Rising, with the default if none was given.
   std::vector<Tokens> lengths_of_tasks() const;
+  EvalOptions without_windows() const {
+    return {.baseline = baseline,
+            .baseline_model = baseline_model,
+            .windows = 0,
+            .tasks = tasks,
+            .task_lengths = task_lengths,
+            .task_samples = task_samples};
+  }
+
   /// Throws InputError for options that contradict each other.
   void check() const;
 };

@@ -55,7 +55,8 @@ Object profile_json(const DeviceProfile& profile) {
   return {{"name", profile.name}, {"calibrated", profile.calibrated}, {"values", values}};
 }
 
-Object settings_json(BenchSettings settings) {
+Object settings_json(BenchSettings settings, const EngineInfo& engine) {
+  if (settings.engine.policies.cache.empty()) settings.engine.policies.cache = engine.cache;
   Flags flags;
   add_bench_flags(flags, settings);
   return flags_json(flags);
@@ -101,7 +102,7 @@ Object provenance_json(const BenchSettings& settings, const EngineInfo& engine) 
   Object json = engine_provenance(engine);
   json["profile"] = profile_json(*engine.profile);
   json["trace_sha256"] = trace_digest(settings.workload);
-  json["settings"] = settings_json(settings);
+  json["settings"] = settings_json(settings, engine);
   return json;
 }
 

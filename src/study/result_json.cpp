@@ -2,7 +2,7 @@
 
 #include <cmath>
 #include <ctime>
-#include <set>
+#include <map>
 
 #include <fmt/chrono.h>
 #include <nlohmann/json.hpp>
@@ -11,6 +11,8 @@
 #include "src/core/json.hpp"
 #include "src/study/bench.hpp"
 #include "src/study/draft_report.hpp"
+#include "src/study/meter.hpp"
+#include "src/study/offered_load.hpp"
 #include "src/study/provenance.hpp"
 
 namespace serve::detail {
@@ -45,6 +47,7 @@ Object waits_json(const Waits& waits, double factor) {
 void add_metrics(Object& json, const Metrics& metrics, const BenchSettings& settings) {
   json["completed"] = metrics.completed;
   json["failed"] = metrics.failed;
+  json["truncated"] = metrics.truncated;
   json["total_input_tokens"] = metrics.total_input_tokens;
   json["total_output_tokens"] = metrics.total_output_tokens;
   json["request_throughput"] = metrics.request_throughput();
@@ -95,16 +98,17 @@ void add_totals(Object& json, const Result& result) {
 /// The metrics again for each value of a label, if it has several but not too many to read.
 void add_groups(Object& json, const BenchSettings& settings, const BenchRun& run) {
   constexpr std::size_t most_values = 64;
+  std::optional<Meter> meter;
   const auto split_by = [&](const char* label, auto value_of) {
-    std::set<std::string> values;
-    for (const Arrival& arrival : run.workload.arrivals) {
-      values.insert(value_of(arrival.request.labels));
-      if (values.size() > most_values) return;
+    std::map<std::string, std::vector<std::size_t>> groups;
+    for (std::size_t i = 0; i < run.workload.arrivals.size(); ++i) {
+      groups[value_of(run.workload.arrivals[i].request.labels)].push_back(i);
+      if (groups.size() > most_values) return;
     }
-    if (values.size() < 2) return;
-    for (const std::string& value : values) {
-      const auto in_group = [&](const Submission& request) { return value_of(request.labels) == value; };
-      add_metrics(json["by"][label][value], measure(run.result, run.workload, {settings.goodput, in_group}), settings);
+    if (groups.size() < 2) return;
+    if (!meter) meter.emplace(run.result, run.workload, settings.metric_options());
+    for (const auto& [value, requests] : groups) {
+      add_metrics(json["by"][label][value], meter->measure(requests), settings);
     }
   };
   split_by("group", [](const Labels& labels) { return std::string(labels.attributes.text("group")); });
@@ -184,8 +188,12 @@ Object result_json(const BenchSettings& settings, const BenchRun& run) {
   add_metrics(json, run.metrics, settings);
   json["output_digest"] = fmt::format("{:016x}", run.metrics.output_digest);
   add_totals(json, run.result);
+  const OfferedLoad offered = offered_load(workload, run.workload, run.result);
+  json["jobs"] = offered.jobs;
+  json["arrival_rate"] = offered.arrival_rate ? Object(*offered.arrival_rate) : Object();
+  json["overloaded"] = offered.overloaded;
   json["notes"] = run.workload.notes;
-  json["bottleneck"] = bottleneck(run.result, run.metrics);
+  json["bottleneck"] = run.bottleneck;
   add_groups(json, settings, run);
   json["provenance"] = provenance_json(settings, run.result.engine);
   add_series(json, run.result);

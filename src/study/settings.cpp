@@ -67,8 +67,18 @@ void add_goodput(Flags& flags, Slo& slo) {
   flags.add({"goodput", "METRIC:MS", "targets for ttft, tpot and e2el", Flag::Kind::list, set, get});
 }
 
-void add_numbers(Flags& flags, std::string name, std::vector<double>& numbers, Bounds bounds, std::string placeholder,
-                 std::string help) {
+Condition on_backend(const EngineOptions& options, const std::string& name) {
+  return {[&options, name] { return options.backend == name; }, fmt::format("works only on the {} back end", name)};
+}
+
+/// A replay is given the flags of the run that it replays.
+Condition or_in_a_replay(const EngineOptions& options, Condition condition) {
+  condition.holds = [&options, holds = condition.holds] { return holds() || !options.replay_steps.empty(); };
+  return condition;
+}
+
+Flag& add_numbers(Flags& flags, std::string name, std::vector<double>& numbers, Bounds bounds, std::string placeholder,
+                  std::string help) {
   const auto set = [&numbers, bounds](const std::string& text) {
     numbers.clear();
     for (const std::string& word : split(text, ',')) {
@@ -76,19 +86,25 @@ void add_numbers(Flags& flags, std::string name, std::vector<double>& numbers, B
     }
   };
   const auto get = [&numbers] { return numbers.empty() ? Texts{} : Texts{fmt::format("{}", fmt::join(numbers, ","))}; };
-  flags.add({std::move(name), std::move(placeholder), std::move(help), Flag::Kind::value, set, get});
+  return flags.add({std::move(name), std::move(placeholder), std::move(help), Flag::Kind::value, set, get});
 }
 
 void add_speculation(Flags& flags, EngineSettings& settings) {
   EngineOptions& options = settings.options;
   flags.begin_group("Speculation");
   flags.add("drafter", settings.policies.drafter, "NAME", "see `list`");
+  flags.begin_group("Speculation",
+                    {{[&] { return canonical_name(settings.policies.drafter) != "none"; }, "needs a --drafter"}});
   flags.add("draft-tokens", options.draft_tokens, {1, most_draft_tokens}, "the most guesses of a request in a step");
   add_numbers(flags, "acceptance", options.acceptance, {0, 1}, "X,..",
-              "on sim, the share of drafts that are right up to each position");
-  flags.add("draft-rate", options.draft_rate, {0, 1},
-            "on sim, the share of decoding steps that have a draft; by default all");
-  flags.add("acceptance-from", options.acceptance_from, "FILE", "on sim, take both from the result of a real run");
+              "on sim, the share of drafts that are right up to each position")
+      .only_if(on_backend(options, "sim"));
+  flags
+      .add("draft-rate", options.draft_rate, {0, 1},
+           "on sim, the share of decoding steps that have a draft; by default all")
+      .only_if(on_backend(options, "sim"));
+  flags.add("acceptance-from", options.acceptance_from, "FILE", "on sim, take both from the result of a real run")
+      .only_if(on_backend(options, "sim"));
 }
 
 }  // namespace
@@ -98,13 +114,13 @@ Model model_for(const EngineSettings& settings, const Progress& progress) {
   return simulated ? open_model_shape(settings.model, progress) : open_model(settings.model, progress);
 }
 
-void add_size(Flags& flags, std::string name, std::optional<Bytes>& size, std::string help) {
+Flag& add_size(Flags& flags, std::string name, std::optional<Bytes>& size, std::string help) {
   const auto set = [&size](const std::string& text) {
     size = parse_size(text);
     if (!size) throw InputError(fmt::format("'{}' is not a size such as 12MiB or 1.5GB", text));
   };
   const auto get = [&size] { return size ? Texts{std::to_string(*size)} : Texts{}; };
-  flags.add({.name = std::move(name), .placeholder = "SIZE", .help = std::move(help), .set = set, .get = get});
+  return flags.add({.name = std::move(name), .placeholder = "SIZE", .help = std::move(help), .set = set, .get = get});
 }
 
 void add_engine_flags(Flags& flags, EngineSettings& settings) {
@@ -114,16 +130,22 @@ void add_engine_flags(Flags& flags, EngineSettings& settings) {
   flags.begin_group("Engine");
   flags.add("model", settings.model, "NAME", "a folder, a hub id or a built-in shape");
   flags.add("scheduler", settings.policies.scheduler, "NAME", "see `list`");
-  flags.add("cache", settings.policies.cache, "NAME", "see `list`; join parts with +");
+  flags.add("cache", settings.policies.cache, "NAME",
+            "see `list`; join parts with +. By default lru, if the device's engine has it");
   flags.add("quant", settings.policies.quant, "NAME", "see `list`; join parts with +");
   add_parameters(flags, options.settings);
   flags.add("backend", options.backend, "NAME", "cpu, cuda, reference or sim");
-  flags.add("threads", options.threads, {0, most_threads}, "0 is the physical cores that may be used");
-  flags.add("instruction-set", options.instruction_set, "NAME", "avx512, avx2 or portable; by default the best here");
-  flags.toggle("enforce-eager", options.enforce_eager, "on cuda, use no graphs");
-  flags.toggle("batch-invariant", options.batch_invariant, "on cuda, make the text independent of the batch; slower");
+  flags.add("threads", options.threads, {0, most_threads}, "0 is the physical cores that may be used")
+      .only_if(or_in_a_replay(options, {[&] { return options.backend != "sim"; }, "does nothing on the sim back end"}));
+  flags.add("instruction-set", options.instruction_set, "NAME", "avx512, avx2 or portable; by default the best here")
+      .only_if(or_in_a_replay(options, on_backend(options, "cpu")));
+  flags.toggle("enforce-eager", options.enforce_eager, "on cuda, use no graphs")
+      .only_if(or_in_a_replay(options, on_backend(options, "cuda")));
+  flags.toggle("batch-invariant", options.batch_invariant, "on cuda, make the text independent of the batch; slower")
+      .only_if(or_in_a_replay(options, on_backend(options, "cuda")));
   flags.add("device", options.device, "NAME|FILE", "a device profile; a10g-vllm on sim");
-  add_size(flags, "weight-memory", options.weight_memory, "on sim, the loaded size of a published checkpoint");
+  add_size(flags, "weight-memory", options.weight_memory, "on sim, the loaded size of a published checkpoint")
+      .only_if(on_backend(options, "sim"));
   flags.add("seed", options.seed, {}, "of the workload, synthetic weights and sampling");
 
   flags.begin_group("Batch and pool");
@@ -141,9 +163,12 @@ void add_engine_flags(Flags& flags, EngineSettings& settings) {
 void add_bench_flags(Flags& flags, BenchSettings& settings) {
   add_engine_flags(flags, settings.engine);
   add_workload_flags(flags, settings.workload);
-  flags.add("replay-steps", settings.engine.options.replay_steps, "FILE", "on sim, take the times of a step log");
+  flags.add("replay-steps", settings.engine.options.replay_steps, "FILE", "on sim, take the times of a step log")
+      .only_if(on_backend(settings.engine.options, "sim"));
   flags.begin_group("Results");
   add_goodput(flags, settings.goodput);
+  flags.add("warm-up", settings.warm_up, {0, 1}, "the share of the requests, the first sent, that metrics leave out");
+  flags.add("drain", settings.drain, {0, 1}, "the same for the last sent");
   add_numbers(flags, "metric-percentiles", settings.percentiles, {0, 100}, "P,..", "percentiles for the result file");
   flags.toggle("save-detailed", settings.save_detailed, "add every request's times to the result file");
 }

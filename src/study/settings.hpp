@@ -5,6 +5,7 @@
 #include <vector>
 
 #include <serve/study/any_engine.hpp>
+#include <serve/study/metrics.hpp>
 #include <serve/study/workloads.hpp>
 
 #include "src/core/flags.hpp"
@@ -21,15 +22,23 @@ struct BenchSettings {
   EngineSettings engine;
   WorkloadOptions workload;  ///< Its seed is not used: the engine's is.
   Slo goodput;
+  double warm_up = 0;
+  double drain = 0;
   std::vector<double> percentiles{99};
   bool save_detailed = false;
+
+  MetricOptions metric_options() const { return {.goodput = goodput, .warm_up = warm_up, .drain = drain}; }
 };
+
+inline constexpr const char* unread_length_hints =
+    "--length-hints needs a policy that reads them, such as sjf; one of your own in the namespace serve has to say "
+    "`static constexpr bool needs_length_hints = true`";
 
 /// Only its shape on `sim`.
 Model model_for(const EngineSettings& settings, const Progress& progress);
 
 // The settings must outlive the flags.
-void add_size(Flags& flags, std::string name, std::optional<Bytes>& size, std::string help);
+Flag& add_size(Flags& flags, std::string name, std::optional<Bytes>& size, std::string help);
 void add_engine_flags(Flags& flags, EngineSettings& settings);
 void add_bench_flags(Flags& flags, BenchSettings& settings);
 

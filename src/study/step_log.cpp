@@ -32,15 +32,16 @@ std::string batch_list(std::vector<Work> batch) {
 }
 
 std::string load_object(const StepLoad& load) {
-  std::string of_drafts;
+  std::string occasional;
   if (load.verifications > 0) {
-    of_drafts = fmt::format(R"(,"verifications":{},"mtp_guesses":{},"mtp_rounds":{})", load.verifications,
-                            load.mtp_guesses, load.mtp_rounds);
+    occasional = fmt::format(R"(,"verifications":{},"mtp_guesses":{},"mtp_rounds":{})", load.verifications,
+                             load.mtp_guesses, load.mtp_rounds);
   }
+  if (load.compacted_tokens > 0) occasional += fmt::format(R"(,"compacted_tokens":{})", load.compacted_tokens);
   return fmt::format(R"({{"decodes":{},"prefills":{},"prefill_tokens":{},"decode_context":{},"prefill_context":{},)"
                      R"("prefill_pairs":{},"logit_rows":{},"state_copies":{}{}}})",
                      load.decodes, load.prefills, load.prefill_tokens, load.decode_context, load.prefill_context,
-                     load.prefill_pairs, load.logit_rows, load.state_copies, of_drafts);
+                     load.prefill_pairs, load.logit_rows, load.state_copies, occasional);
 }
 
 std::string drafts_list(const std::vector<Drafted>& drafts) {

@@ -41,8 +41,9 @@ std::string describe_engine(const EngineInfo& engine) {
 }
 
 std::string describe_rates(const Metrics& metrics) {
-  std::string text = line("Requests", fmt::format("{} completed and {} failed in {:.2f} s", metrics.completed,
-                                                  metrics.failed, metrics.duration));
+  const std::string truncated = metrics.truncated > 0 ? fmt::format(", {} of them truncated,", metrics.truncated) : "";
+  std::string text = line("Requests", fmt::format("{} completed{} and {} failed in {:.2f} s", metrics.completed,
+                                                  truncated, metrics.failed, metrics.duration));
   text += line("Tokens", fmt::format("{} in, {} out", metrics.total_input_tokens, metrics.total_output_tokens));
   text += line("Throughput",
                fmt::format("{:.3f} req/s, {:.1f} output tok/s, {:.1f} total tok/s", metrics.request_throughput(),
@@ -99,9 +100,10 @@ std::string describe_inside(const Result& result, const Metrics& metrics) {
 
 }  // namespace
 
-std::string results_table(const Result& result, const Metrics& metrics) {
+std::string results_table(const Result& result, const Metrics& metrics, const std::string& finding) {
   return fmt::format("{}\n{}\n{}\n{}\n{}\n", describe_engine(result.engine), describe_rates(metrics),
-                     describe_latencies(metrics), describe_inside(result, metrics), bottleneck(result, metrics));
+                     describe_latencies(metrics), describe_inside(result, metrics),
+                     finding.empty() ? bottleneck(result, metrics) : finding);
 }
 
 std::string comparison_table(std::span<const std::pair<std::string, Metrics>> runs) {

@@ -29,10 +29,17 @@ std::vector<Table> sample_tables(const ClaimSpec& claim, const PartResults& resu
 }
 
 Verdict verdict_of(const ClaimSpec& claim, double ours, double neutral, const Estimate& effect) {
+  const bool rises = claim.low > neutral;
+  if (!rises && claim.high >= neutral) return Verdict::not_reproduced;  // Doing nothing meets the claim too.
+  const double published = rises ? claim.low - neutral : neutral - claim.high;
+  const double scale = neutral != 0 ? std::abs(neutral) : published;
+  const double least = claim.least_effect.value_or(std::min(0.05 * scale, published / 2));
+
+  const double mean = rises ? effect.mean : -effect.mean;
   const double margin = effect.margin.value_or(0);
-  const bool rises = claim.low > neutral && effect.mean - margin > 0;
-  const bool falls = claim.high < neutral && effect.mean + margin < 0;
-  if (!rises && !falls) return Verdict::not_reproduced;
+  if (mean + margin < least || mean + margin <= 0) return Verdict::not_reproduced;
+  if (mean < least || mean - margin <= 0) return Verdict::inconclusive;
+
   const auto leeway = [&](double end) { return std::isinf(end) ? 0 : claim.tolerance * std::abs(end - neutral); };
   const bool agrees = ours >= claim.low - leeway(claim.low) && ours <= claim.high + leeway(claim.high);
   return agrees ? Verdict::reproduced : Verdict::same_direction;
@@ -63,6 +70,7 @@ Judgement judge(const ClaimSpec& claim, std::string subject, const std::vector<T
 const char* name_of(Verdict verdict) {
   if (verdict == Verdict::reproduced) return "reproduced";
   if (verdict == Verdict::same_direction) return "same direction";
+  if (verdict == Verdict::inconclusive) return "inconclusive";
   return verdict == Verdict::not_reproduced ? "not reproduced" : "undecided";
 }
 
@@ -78,8 +86,10 @@ std::vector<Judgement> judge_claims(const PartResults& results) {
       points[subject].push_back(point);
     }
     for (const std::string& subject : subjects) {
-      // Without a failed run's seed, the others would be paired wrongly.
-      const bool is_whole = results.failures.empty();
+      // Without a failed run's seed, the others would be paired wrongly. A point that did less work would win unfairly.
+      const bool is_whole = results.failures.empty() && std::ranges::none_of(points[subject], [&](std::size_t point) {
+                              return results.left_work_undone(point) || results.bounded.contains(point);
+                            });
       judgements.push_back(
           judge(claim, subject, is_whole ? sample_tables(claim, results, points[subject]) : std::vector<Table>{}));
     }

@@ -9,12 +9,13 @@
 
 namespace serve::detail::studies {
 
-/// An effect is the distance from the neutral value, sample by sample.
+/// An effect is the distance from the neutral value, sample by sample, towards the side that the paper claims.
 enum class Verdict {
   reproduced,      ///< As `same_direction`, and the mean is as published, within the tolerance.
-  same_direction,  ///< The whole 95% interval of our effect lies on the side that the paper claims.
-  not_reproduced,
-  undecided,  ///< A run failed, or a formula has no value.
+  same_direction,  ///< Our effect's whole 95% interval is above 0, and its mean is the least effect or more.
+  inconclusive,    ///< The interval is too wide to tell.
+  not_reproduced,  ///< The whole interval is below the least effect.
+  undecided,  ///< A run or a request failed, an output was truncated, a capacity is a bound, or a value is missing.
 };
 
 const char* name_of(Verdict verdict);

@@ -5,9 +5,45 @@
 
 #include <fmt/format.h>
 
+#include "src/study/eval_reach.hpp"
 #include "src/workload/flags.hpp"
 
 namespace serve::detail::studies {
+
+namespace {
+
+/// Fewer tell too little of a tail latency for two searches to agree by more than chance. On a real back end they would
+/// take too long, so there the manifest's count stands.
+constexpr std::int64_t least_simulated_prompts = 2000;
+
+/// The length of a search's runs. A trace that keeps its own times starts with its whole window, whose busiest part
+/// sets its capacity, and any trace is played again when the search needs more than it has.
+void set_length(BenchSettings& run, std::optional<std::int64_t> prompts) {
+  WorkloadOptions& load = run.workload;
+  const bool is_trace = !load.trace.source.empty();
+  if (!prompts && run.engine.options.backend != "sim") return;
+  if (!prompts && is_trace && !load.request_rate) {
+    load.num_prompts.reset();
+    load.trace.repeat = false;
+    return;
+  }
+  load.num_prompts = prompts.value_or(std::max(load.num_prompts.value_or(0), least_simulated_prompts));
+  load.trace.repeat = is_trace;
+}
+
+CapacitySearch search_for(const CapacitySpec& spec, const Settings& point) {
+  const SearchRange range{spec.from, spec.to, spec.tolerance, takes_whole_numbers(spec.vary)};
+  if (spec.vary == "num-prompts") return {range, std::nullopt};
+  const bool is_simulated = bench_settings(point).engine.options.backend == "sim";
+  return {range, static_cast<std::int64_t>(spec.max_prompts), is_simulated ? least_simulated_prompts : 0};
+}
+
+Value column_of(const Record& record, const std::string& column) {
+  const auto found = std::ranges::find(record, column, &Record::value_type::first);
+  return found == record.end() ? Value{} : found->second;
+}
+
+}  // namespace
 
 void refuse_unused(const std::string& parameter, const Origin& origin) {
   origin.refuse(fmt::format("no run has the policy {}", parameter.substr(0, parameter.find('.'))));
@@ -17,18 +53,43 @@ Experiment::Experiment(const Part& part, const Settings& overrides, Runner& runn
     : part_(part), runner_(runner), plan_(make_plan(part, overrides)) {
   std::vector<std::optional<std::int64_t>> seeds(part.seeds.begin(), part.seeds.end());
   if (seeds.empty() || overrides.contains("seed")) seeds = {std::nullopt};
-  std::optional<CapacitySearch> search;
-  if (const auto& spec = part.capacity) {
-    if (overrides.contains(spec->vary))
-      overrides.at(spec->vary).origin.refuse("a capacity search varies " + spec->vary);
-    search.emplace(spec->from, spec->to, spec->tolerance, takes_whole_numbers(spec->vary));
+  const std::optional<CapacitySpec>& spec = part.capacity;
+  if (spec && overrides.contains(spec->vary)) {
+    overrides.at(spec->vary).origin.refuse("a capacity search varies " + spec->vary);
   }
   for (std::size_t point = 0; point < plan_.points.size(); ++point) {
+    const auto search = spec ? std::optional(search_for(*spec, plan_.points[point].settings)) : std::nullopt;
     for (const std::optional<std::int64_t> seed : seeds) {
       trials_.push_back({point, seed, search});
     }
   }
   check_points(overrides);
+  plan_quality();
+}
+
+/// A point whose policies would never act gets no figures, which would all say that nothing is lost.
+void Experiment::plan_quality() {
+  for (std::size_t point = 0; point < plan_.points.size(); ++point) {
+    std::optional<EvalSettings> settings = quality_settings(plan_.points[point].settings);
+    if (!settings) continue;
+    IdlePolicies idle;
+    try {
+      idle = idle_policies(*settings, runner_.policies());
+    } catch (const Error&) {
+      idle = {};  // The run will fail, and say why.
+    }
+    if (!idle.everywhere.empty()) {
+      unmeasured_[point] = "its quality is not measured, as " + idle.everywhere;
+      continue;
+    }
+    if (!idle.in_windows.empty()) {
+      unmeasured_[point] = "only its tasks are measured, as " + idle.in_windows;
+      settings->eval = settings->eval.without_windows();
+    }
+    quality_plan_.emplace(point, *settings);
+  }
+  if (quality_plan_.empty() && !unmeasured_.empty())
+    part_.origin.refuse("at every point " + unmeasured_.begin()->second);
 }
 
 void Experiment::check_points(const Settings& overrides) {
@@ -72,13 +133,15 @@ Record Experiment::identity_of(const Trial& trial) const {
   return record;
 }
 
-BenchSettings Experiment::first_run(const Trial& trial) const {
-  return bench_settings(settings_of(trial, trial.search ? trial.search->next() : std::nullopt));
+BenchSettings Experiment::next_run(const Trial& trial) const {
+  BenchSettings run = bench_settings(settings_of(trial, trial.search ? trial.search->next() : std::nullopt));
+  if (trial.search && part_.capacity && part_.capacity->vary != "num-prompts") set_length(run, trial.search->prompts());
+  return run;
 }
 
 void Experiment::start(const std::function<bool(const RunSettings&)>& wanted) {
   for (Trial& trial : trials_) {
-    if (!wanted(first_run(trial))) continue;
+    if (!wanted(next_run(trial))) continue;
     runner_.expect(trial.search ? trial.search->expected_probes() : 1);
     advance(trial);
   }
@@ -88,7 +151,7 @@ void Experiment::start(const std::function<bool(const RunSettings&)>& wanted) {
 void Experiment::survey(const std::function<void(const RunSettings&, bool)>& tell) {
   only_stored_ = true;
   for (Trial& trial : trials_) {
-    const BenchSettings first = first_run(trial);
+    const BenchSettings first = next_run(trial);
     advance(trial);
     tell(first, !std::exchange(lacks_a_run_, false));
   }
@@ -109,13 +172,14 @@ bool Experiment::recall() {
 
 /// Once for a point, whatever its seeds and whatever a search varies.
 void Experiment::measure_quality(const std::function<bool(const RunSettings&)>& wanted) {
-  for (std::size_t point = 0; point < plan_.points.size(); ++point) {
-    const std::optional<EvalSettings> settings = quality_settings(plan_.points[point].settings);
-    if (!settings || !wanted(*settings)) continue;
-    lacks_a_run_ = lacks_a_run_ || (only_stored_ && !runner_.is_stored(*settings));
+  for (const auto& planned : quality_plan_) {
+    const std::size_t point = planned.first;
+    const EvalSettings& settings = planned.second;
+    if (!wanted(settings)) continue;
+    lacks_a_run_ = lacks_a_run_ || (only_stored_ && !runner_.is_stored(settings));
     if (lacks_a_run_) return;
     runner_.expect(1);
-    runner_.submit(*settings, "quality of " + label_of({point}),
+    runner_.submit(settings, "quality of " + label_of({point}),
                    [this, point](const RunOutcome& outcome) { quality_[point] = outcome; });
   }
 }
@@ -139,58 +203,76 @@ RunOutcome Experiment::with_quality(RunOutcome outcome, std::size_t point) const
 void Experiment::advance(Trial& trial) {
   const std::optional<double> value = trial.search ? trial.search->next() : std::nullopt;
   if (trial.search && !value) return;
-  const BenchSettings settings = bench_settings(settings_of(trial, value));
+  const BenchSettings settings = next_run(trial);
   if (only_stored_ && !runner_.is_stored(settings)) {
     lacks_a_run_ = true;
     return;
   }
   runner_.submit(settings, label_of(trial), [this, &trial, value](const RunOutcome& outcome) {
-    Attempt& attempt = trial.attempts.emplace_back(Attempt{value, outcome});
+    Attempt& attempt = trial.attempts.emplace_back(Attempt{value, {}, outcome});
     if (!trial.search || !value || !outcome.failure.empty()) return;
+    attempt.prompts = trial.search->prompts();
     attempt.met = meets_slo(trial, outcome);
-    trial.search->record(*value, attempt.met);
+    const double prompts = number_in(column_of(outcome.record, "num_prompts")).value_or(0);
+    trial.search->record(*value, static_cast<std::int64_t>(prompts), attempt.met);
     advance(trial);
   });
 }
 
-/// A refused request is in no latency, so a run that refuses any could meet every limit by doing less.
+/// A run that refuses or truncates requests could meet every limit by doing less, and an overloaded one by ending soon.
 bool Experiment::meets_slo(const Trial& trial, const RunOutcome& outcome) const {
   Record record = identity_of(trial);
   record.insert(record.end(), outcome.record.begin(), outcome.record.end());
   Table run;
   run.add_row(record);
   return part_.capacity && part_.capacity->meets.holds(run_scope(run, 0, runner_.file_of(outcome.key))) &&
-         number_in(run.at(0, "failed")) == 0;
+         number_in(run.at(0, "failed")) == 0 && number_in(run.at(0, "truncated")) == 0 &&
+         run.at(0, "overloaded") == Value(false);
 }
 
 void Experiment::add_rows(Trial& trial, PartResults& results) const {
-  const auto warn = [&](const std::string& text) { results.warnings.push_back(label_of(trial) + ": " + text); };
   std::optional<std::size_t> sample;
+  std::optional<std::int64_t> round;
   for (Attempt& attempt : trial.attempts) {
     const RunOutcome outcome = with_quality(std::move(attempt.outcome), trial.point);
     Record record = identity_of(trial);
     record.insert(record.end(), {{"run", outcome.key}, {"failure", value_from(outcome.failure)}});
     if (attempt.value && part_.capacity) {
-      record.insert(record.end(),
-                    {{column_name(part_.capacity->vary), *attempt.value}, {"meets", attempt.met}, {"capacity", {}}});
+      record.insert(record.end(), {{column_name(part_.capacity->vary), *attempt.value},
+                                   {"meets", attempt.met},
+                                   {"capacity", {}},
+                                   {"capacity_requests_per_s", {}}});
     }
     record.insert(record.end(), outcome.record.begin(), outcome.record.end());
     const std::size_t row = results.runs.add_row(record);
     if (!outcome.failure.empty()) return results.failures.push_back(label_of(trial) + ": " + outcome.failure);
+    if (std::exchange(round, attempt.prompts) != attempt.prompts) sample.reset();
     if (!trial.search || attempt.met) sample = row;
   }
-  const std::size_t last = results.runs.size() - 1;
-  if (const Value& refused = results.runs.at(last, "failed"); number_in(refused) > 0) {
-    warn(fmt::format("{} requests were refused, and are in no latency or throughput", readable(refused)));
+  if (trial.search) conclude_search(*trial.search, sample, trial, results);
+  results.samples[trial.point].push_back(sample.value_or(results.runs.size() - 1));
+}
+
+void Experiment::conclude_search(const CapacitySearch& search, std::optional<std::size_t> sample, const Trial& trial,
+                                 PartResults& results) const {
+  if (!part_.capacity) return;
+  const CapacitySpec& spec = *part_.capacity;
+  const auto warn = [&](const std::string& text) { results.warnings.push_back(label_of(trial) + ": " + text); };
+  const std::optional<double> capacity = search.answer().capacity();
+  if (!search.settled()) {
+    return warn(
+        fmt::format("its search had not settled within max-prompts {}, so it has no capacity", spec.max_prompts));
   }
-  if (trial.search && part_.capacity) {
-    const CapacitySpec& spec = *part_.capacity;
-    if (!sample) warn(fmt::format("misses the SLO even at {} {}, so it has no capacity", spec.vary, spec.from));
-    if (!trial.search->found_a_miss())
-      warn(fmt::format("meets the SLO even at {} {}, so its capacity is only a bound", spec.vary, spec.to));
-    if (const auto capacity = trial.search->capacity()) results.runs.set(sample.value_or(last), "capacity", *capacity);
+  if (!capacity || !sample)
+    return warn(fmt::format("misses the SLO even at {} {}, so it has no capacity", spec.vary, spec.from));
+  if (!search.answer().found_a_miss()) {
+    warn(fmt::format("meets the SLO even at {} {}, so its capacity is only a bound", spec.vary, spec.to));
+    results.bounded.insert(trial.point);
   }
-  results.samples[trial.point].push_back(sample.value_or(last));
+  results.runs.set(*sample, "capacity", *capacity);
+  const Value offered = results.runs.at(*sample, "arrival_rate");
+  results.runs.set(*sample, "capacity_requests_per_s",
+                   is_missing(offered) ? results.runs.at(*sample, "request_throughput") : offered);
 }
 
 std::unique_ptr<PartResults> Experiment::results() && {
@@ -200,6 +282,9 @@ std::unique_ptr<PartResults> Experiment::results() && {
   results->samples.resize(plan_.points.size());
   for (Trial& trial : trials_) {
     add_rows(trial, *results);
+  }
+  for (const auto& [point, why] : unmeasured_) {
+    results->warnings.push_back(label_of({point}) + ": " + why);
   }
   std::set<std::string> machines;
   for (std::size_t row = 0; row < results->runs.size(); ++row) {

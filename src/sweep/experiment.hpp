@@ -34,7 +34,8 @@ class Experiment {
 
  private:
   struct Attempt {
-    std::optional<double> value;  ///< Of the setting that a search varies.
+    std::optional<double> value;          ///< Of the setting that a search varies.
+    std::optional<std::int64_t> prompts;  ///< If the search has lengthened the run.
     RunOutcome outcome;
     bool met = false;
   };
@@ -48,14 +49,17 @@ class Experiment {
 
   void check_points(const Settings& overrides);
   Settings settings_of(const Trial& trial, std::optional<double> value) const;
+  BenchSettings next_run(const Trial& trial) const;
   std::string label_of(const Trial& trial) const;
   Record identity_of(const Trial& trial) const;
   void advance(Trial& trial);
-  BenchSettings first_run(const Trial& trial) const;
+  void plan_quality();
   void measure_quality(const std::function<bool(const RunSettings&)>& wanted);
   /// A run's own outcome, with the columns of its point's quality, or with the failure to measure it.
   RunOutcome with_quality(RunOutcome outcome, std::size_t point) const;
   bool meets_slo(const Trial& trial, const RunOutcome& outcome) const;
+  void conclude_search(const CapacitySearch& search, std::optional<std::size_t> sample, const Trial& trial,
+                       PartResults& results) const;
   void add_rows(Trial& trial, PartResults& results) const;
 
   const Part& part_;
@@ -63,7 +67,10 @@ class Experiment {
   Plan plan_;
   std::set<std::string> used_parameters_;
   std::vector<Trial> trials_;
-  std::map<std::size_t, RunOutcome> quality_;  ///< By point.
+  // By point.
+  std::map<std::size_t, EvalSettings> quality_plan_;
+  std::map<std::size_t, std::string> unmeasured_;  ///< Why a measurement of quality, or its windows, is left out.
+  std::map<std::size_t, RunOutcome> quality_;
   bool only_stored_ = false;
   bool lacks_a_run_ = false;
 };

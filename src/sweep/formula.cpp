@@ -54,8 +54,18 @@ Value look_up(const std::string& name, const Scope& innermost) {
   throw InputError(unknown_name("column", name, known));
 }
 
-bool are_equal(const Value& left, const Value& right) {
+/// The name as it was spelt if a table has that, and otherwise in its usual form.
+const std::string& name_in(const FormulaNode& column, const Scope& innermost) {
+  if (column.written == column.name) return column.name;
+  for (const Scope* scope = &innermost; scope != nullptr; scope = scope->outer) {
+    if (scope->table->has(column.written)) return column.written;
+  }
+  return column.name;
+}
+
+bool are_equal(const Value& left, const Value& right, bool spelling_matters) {
   if (number_in(left) && number_in(right)) return number_in(left) == number_in(right);
+  if (spelling_matters) return text_of(left) == text_of(right);
   return canonical_name(text_of(left)) == canonical_name(text_of(right));
 }
 
@@ -82,7 +92,9 @@ Value operate(const FormulaNode& node, const Scope& scope) {
 
   const Value second = node.operands.size() > 1 ? operand(1) : first;
   if (name == "==" || name == "!=") {
-    return !is_missing(first) && !is_missing(second) && are_equal(first, second) == (name == "==");
+    const bool exactly = std::ranges::any_of(
+        node.operands, [&](const FormulaNode& each) { return scope.table->spelling_matters(each.name); });
+    return !is_missing(first) && !is_missing(second) && are_equal(first, second, exactly) == (name == "==");
   }
   const double left = require_number(first).value_or(NAN);
   const double right = require_number(second).value_or(NAN);
@@ -129,7 +141,7 @@ Value aggregate(const FormulaNode& node, const Scope& scope) {
 
 Value evaluate(const FormulaNode& node, const Scope& scope) {
   if (node.kind == FormulaNode::Kind::constant) return node.constant;
-  if (node.kind == FormulaNode::Kind::column) return look_up(node.name, scope);
+  if (node.kind == FormulaNode::Kind::column) return look_up(name_in(node, scope), scope);
   return node.kind == FormulaNode::Kind::operation ? operate(node, scope) : aggregate(node, scope);
 }
 

@@ -43,6 +43,7 @@ struct FormulaNode {
   Kind kind = Kind::constant;
   std::string name;
   Value constant;
+  std::string written;  ///< A column's name as it was spelt, which tells `by.tenant.Alice` from `by.tenant.alice`.
   std::string details;  ///< What an aggregate is `in`.
   std::vector<FormulaNode> operands;
 };

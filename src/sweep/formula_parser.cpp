@@ -97,10 +97,11 @@ class FormulaParser {
     if (take("(")) return closed(binary(0));
     if (rest_.starts_with('\'') || rest_.starts_with('"')) return quoted();
     if (rest_.find_first_of(".0123456789") == 0) return numeral();
+    const std::string written(next_word());
     const std::string name = take_name();
     if (take("(")) return closed(call(name));
     if (constants.contains(name)) return {.constant = constants.at(name)};
-    return {.kind = Kind::column, .name = name};
+    return {.kind = Kind::column, .name = name, .written = written};
   }
 
   FormulaNode closed(FormulaNode node) {

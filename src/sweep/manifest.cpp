@@ -7,6 +7,8 @@
 
 #include <fmt/format.h>
 
+#include <serve/study/workloads.hpp>
+
 #include "src/core/embedded.hpp"
 #include "src/core/files.hpp"
 #include "src/core/format_versions.hpp"
@@ -44,7 +46,7 @@ std::vector<std::int64_t> read_seeds(const toml::node& node) {
 
 CapacitySpec read_capacity(const Section& section, const std::vector<Axis>& axes) {
   constexpr Bounds positive{1e-9, 1e15};
-  section.allow({"meets", "vary", "from", "to", "tolerance"});
+  section.allow({"meets", "vary", "from", "to", "tolerance", "max-prompts"});
   CapacitySpec capacity{.meets = read_formula(section.require("meets"), "meets")};
   section.read("vary", capacity.vary);
   if (flag_named(capacity.vary) != "request-rate") {
@@ -54,6 +56,7 @@ CapacitySpec read_capacity(const Section& section, const std::vector<Axis>& axes
   section.read("from", capacity.from, positive);
   section.read("to", capacity.to, positive);
   section.read("tolerance", capacity.tolerance, {1e-6, 1});
+  section.read("max-prompts", capacity.max_prompts, {2, max_workload_requests});
   if (capacity.from == capacity.to) section.origin().refuse("from and to are the same");
   for (const double end : {capacity.from, capacity.to}) {
     capacity.vary = make_setting(capacity.vary, {to_text(end)}, section.origin()).key;
@@ -89,12 +92,13 @@ PublishedSpec read_published(const Section& section, const StudyFolder& folder) 
 
 ClaimSpec read_claim(const Section& section, const std::vector<Axis>& axes) {
   constexpr Bounds any{-HUGE_VAL, HUGE_VAL};
-  section.allow({"text", "ours", "published", "neutral", "tolerance", "for", "over"});
+  section.allow({"text", "ours", "published", "neutral", "tolerance", "least-effect", "for", "over"});
   ClaimSpec claim{.text = toml_string(section.require("text"), "text"),
                   .ours = read_formula(section.require("ours"), "ours"),
                   .neutral = Formula("1", section.origin())};
   section.read("neutral", claim.neutral);
   section.read("tolerance", claim.tolerance, {0, 1});
+  if (section.find("least-effect") != nullptr) section.read("least-effect", claim.least_effect.emplace(), {});
   const toml::node& published = section.require("published");
   const std::vector<const toml::node*> ends = elements_of(&published);
   if (ends.empty() || ends.size() > 2) fail_at(published, "published is a number, or the two ends of a range");

@@ -44,7 +44,8 @@ struct CapacitySpec {
   std::string vary = "request-rate";
   double from = 0.1;
   double to = 1000;
-  double tolerance = 0.01;  ///< Relative.
+  double tolerance = 0.01;   ///< Relative.
+  double max_prompts = 1e6;  ///< The longest run with which it may seek a steady state.
 };
 
 /// A table of someone else's measurements. Each row names a point of the sweep, and gives values to compare with.
@@ -88,8 +89,10 @@ struct ClaimSpec {
   double low = 0;   ///< The published value, or the ends of a range.
   double high = 0;
   double tolerance = 0.25;  ///< As a share of the published effect.
-  std::string cases;        ///< The column of an axis whose values are judged apart, or empty.
-  std::string over;         ///< The table within a run whose rows are the samples. If empty, the seeds are.
+  /// A smaller distance from `neutral` counts as none. By default 5% of that, or half the published effect if less.
+  std::optional<double> least_effect;
+  std::string cases;  ///< The column of an axis whose values are judged apart, or empty.
+  std::string over;   ///< The table within a run whose rows are the samples. If empty, the seeds are.
 };
 
 /// One sweep, and its section of the report.

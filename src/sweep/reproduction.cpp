@@ -1,5 +1,6 @@
 #include "src/sweep/reproduction.hpp"
 
+#include <algorithm>
 #include <cmath>
 #include <set>
 
@@ -8,7 +9,9 @@
 #include "src/core/json.hpp"
 #include "src/core/words.hpp"
 #include "src/study/bench.hpp"
+#include "src/study/default_eviction.hpp"
 #include "src/study/eval.hpp"
+#include "src/sweep/migration.hpp"
 #include "src/sweep/run_file.hpp"
 
 namespace serve::detail::studies {
@@ -16,6 +19,8 @@ namespace {
 
 /// Another C library may round a logarithm the other way.
 constexpr double rounding_error = 1e-9;
+/// The spread of equal times is rounding alone, and has no digits to compare.
+constexpr double as_good_as_zero = 1e-12;
 
 Json member_of(const Json& object, const std::string& key) {
   return object.is_object() ? object.value(key, Json()) : Json();
@@ -30,32 +35,30 @@ Json read_result(const std::filesystem::path& file) {
   return result;
 }
 
-void set_recorded(const Flags& flags, const Json& settings, const std::vector<std::string>& overrides) {
-  for (const auto& [name, value] : settings.items()) {
-    for (const Json& text : value) {  // A text is a list of itself.
-      flags.set(name, text.is_string() ? text.get<std::string>() : json_text(text));
-    }
-  }
-  for (const std::string& text : overrides) {
-    const auto [key, value] = split_assignment(text, Origin{"--with"});
-    flags.set(key, value);
-  }
+/// Release 0.1 put no default beside the parts that were named, and nor does a generated binary.
+void keep_reuse_off(std::string& cache, const Json& stored, const Catalogue& policies) {
+  const bool ran_alone = canonical_name(cache) == stored.at("provenance").value("cache", "");
+  if (ran_alone && leaves_reuse_open(policies, cache)) cache = "none+" + cache;
 }
 
-std::string run_again(const Json& stored, const Catalogue& policies, const ReproductionOptions& options) {
-  const Json& recorded = stored.at("provenance").at("settings");
-  Flags flags;
+std::string run_again(const Json& stored, const std::filesystem::path& file, const Catalogue& policies,
+                      const ReproductionOptions& options) try {
   if (stored.contains("kind")) {
-    EvalSettings settings;
-    add_eval_flags(flags, settings);
-    set_recorded(flags, recorded, options.overrides);
+    EvalSettings settings = recorded_eval_settings(stored, options.overrides);
+    keep_reuse_off(settings.engine.policies.cache, stored, policies);
     settings.eval.check();
     return make_run(settings, policies, options.progress);
   }
-  BenchSettings settings;
-  add_bench_flags(flags, settings);
-  set_recorded(flags, recorded, options.overrides);
-  return make_run(settings, policies, options.progress);
+  BenchSettings settings = recorded_bench_settings(stored, options.overrides);
+  keep_reuse_off(settings.engine.policies.cache, stored, policies);
+  const EngineMaker make_engine = policies.maker(settings.engine.policies);
+  // The run has been made once, so it is not refused now for what it lacked then.
+  Workload workload = bench_workload(settings, options.progress);
+  workload.must_fit = false;
+  workload.lacks_predictions = false;
+  return one_key_a_line(result_json(settings, run_bench(settings, std::move(workload), make_engine, options.progress)));
+} catch (const Json::exception&) {
+  throw InputError(file.string() + ": its provenance is not whole");
 }
 
 /// Adds a line for each value below `stored` that `fresh` lacks or has otherwise, and returns how many values there
@@ -71,9 +74,9 @@ std::int64_t find_differences(const Json& stored, const Json& fresh, const std::
     }
     return count;
   }
-  const bool is_near =
-      stored.is_number() && fresh.is_number() &&
-      std::abs(fresh.get<double>() - stored.get<double>()) <= tolerance * std::abs(stored.get<double>());
+  const bool is_near = stored.is_number() && fresh.is_number() &&
+                       std::abs(fresh.get<double>() - stored.get<double>()) <=
+                           std::max(tolerance * std::abs(stored.get<double>()), as_good_as_zero);
   if (!is_near && stored != fresh) {
     lines.push_back(fmt::format("{}: was {:.70}, is {:.70}", path, json_text(stored), json_text(fresh)));
   }
@@ -99,8 +102,9 @@ class Demands {
   }
 
   std::optional<double> tolerance_of(const std::string& key) const {
-    static const std::set<std::string> never{
-        "date", "provenance", "baseline", "policy_us_per_step", "profile", "bottleneck", "notes", "model_id", "text"};
+    static const std::set<std::string> never{"date",    "provenance", "baseline", "policy_us_per_step",
+                                             "profile", "bottleneck", "notes",    "model_id",
+                                             "text",    "burstiness"};
     static const std::set<std::string> counts{"num_prompts", "completed", "failed", "total_input_tokens",
                                               "total_output_tokens"};
     static const std::set<std::string> times{"output_throughput", "mean_ttft_ms", "mean_tpot_ms"};
@@ -134,7 +138,7 @@ class Demands {
 Reproduction reproduce(const std::filesystem::path& file, const Catalogue& policies,
                        const ReproductionOptions& options) {
   const Json stored = read_result(file);
-  Reproduction reproduction{.result = run_again(stored, policies, options)};
+  Reproduction reproduction{.result = run_again(stored, file, policies, options)};
   const Json fresh = Json::parse(reproduction.result);
 
   const Demands demands(stored, fresh, options.tolerance);
@@ -145,6 +149,10 @@ Reproduction reproduce(const std::filesystem::path& file, const Catalogue& polic
   }
   if (reproduction.compared <= 1) throw InputError(file.string() + ": it has no figures to compare");
   find_differences(stored.at("provenance"), fresh.at("provenance"), "provenance", 0, reproduction.remarks);
+  // The migration makes room for an old pool, whether or not it needs any.
+  std::erase_if(reproduction.remarks, [&](const std::string& remark) {
+    return !stored.contains("truncated") && remark.find("memory.usable_gib") != std::string::npos;
+  });
   demands.explain(reproduction.remarks);
   return reproduction;
 }

@@ -47,8 +47,15 @@ void PartResults::summarise() {
     }
   }
   if (!has_samples()) return;
+  warn_of_notes();
   for (const std::string& column : runs.columns()) {
     average(column);
+  }
+  // Each search lengthens its runs as far as it needs, and a formula may count on the points' sharing this setting.
+  for (std::size_t point = 0; point < plan.points.size() && part->capacity; ++point) {
+    const auto stated = plan.points[point].settings.find("num-prompts");
+    if (stated != plan.points[point].settings.end())
+      points.set(point, "num_prompts", value_from(stated->second.text()));
   }
   for (const auto& [name, formula] : part->columns) {
     if (runs.has(name)) formula.origin().refuse(fmt::format("there is a column {} already", name));
@@ -111,21 +118,89 @@ void PartResults::compare() {
   }
 }
 
-std::string PartResults::caveats(const std::vector<std::size_t>& of_points) const {
-  std::vector<std::string> all;
+std::vector<std::size_t> PartResults::all_points() const {
+  std::vector<std::size_t> all(samples.size());
+  std::iota(all.begin(), all.end(), 0);
+  return all;
+}
+
+bool PartResults::any_counts(std::size_t point, const std::string& column) const {
+  return std::ranges::any_of(samples[point], [&](std::size_t row) { return number_in(runs.at(row, column)) > 0; });
+}
+
+bool PartResults::left_work_undone(std::size_t point) const {
+  return any_counts(point, "failed") || any_counts(point, "truncated");
+}
+
+bool PartResults::seeds_differ() const {
+  return std::ranges::any_of(samples, [&](const std::vector<std::size_t>& rows) {
+    const auto differs = [&](const char* column) {
+      return std::ranges::any_of(
+          rows, [&](std::size_t row) { return runs.at(row, column) != runs.at(rows.front(), column); });
+    };
+    return differs("duration") || differs("mean_e2el_ms") || differs("mean_ttft_ms");
+  });
+}
+
+bool PartResults::counts_jobs() const {
+  for (std::size_t row = 0; row < runs.size(); ++row) {
+    if (runs.at(row, "has_turns") == Value(true)) return true;
+  }
+  return false;
+}
+
+std::vector<std::string> PartResults::parts_of(const std::string& column, char separator,
+                                               const std::vector<std::size_t>& of_points) const {
+  std::vector<std::string> in_order;
+  std::set<std::string> seen;
   for (const std::size_t point : of_points) {
-    for (const std::string& text : split(text_of(points.at(point, "caveats")), ';')) {
-      const std::string caveat(trim(text));
-      if (!caveat.empty() && std::ranges::count(all, caveat) == 0) all.push_back(caveat);
+    for (const std::size_t row : samples[point]) {
+      for (const std::string& text : split(text_of(runs.at(row, column)), separator)) {
+        if (const std::string one(trim(text)); !one.empty() && seen.insert(one).second) in_order.push_back(one);
+      }
     }
   }
+  return in_order;
+}
+
+std::vector<std::string> PartResults::notes(const std::vector<std::size_t>& of_points) const {
+  return parts_of("notes", note_separator, of_points);
+}
+
+/// A note that several points share, as about their trace, is told once.
+void PartResults::warn_of_notes() {
+  std::map<std::string, std::vector<std::size_t>> points_with;
+  for (const std::size_t point : all_points()) {
+    for (const std::string& note : notes({point})) {
+      points_with[note].push_back(point);
+    }
+  }
+  std::vector<std::string> told;
+  for (const std::string& note : notes(all_points())) {
+    const std::vector<std::size_t>& with = points_with.at(note);
+    std::string where = plan.points[with.front()].label();
+    if (with.size() > 1)
+      where = with.size() == samples.size() ? "" : fmt::format("{}, and {} more", where, with.size() - 1);
+    told.push_back(where.empty() ? fmt::format("{}: {}", part->name, note)
+                                 : fmt::format("{} ({}): {}", part->name, where, note));
+  }
+  warnings.insert(warnings.begin(), told.begin(), told.end());
+}
+
+std::string PartResults::caveats(const std::vector<std::size_t>& of_points) const {
+  std::vector<std::string> all = parts_of("caveats", ';', of_points);
+  const auto count = [&](const char* what, const auto& applies) {
+    const auto affected = std::ranges::count_if(of_points, applies);
+    if (affected > 0) all.push_back(fmt::format("{} at {} of {} points", what, affected, of_points.size()));
+  };
+  count("requests failed", [&](std::size_t point) { return any_counts(point, "failed"); });
+  count("outputs were truncated", [&](std::size_t point) { return any_counts(point, "truncated"); });
+  count("the capacity is only a bound", [&](std::size_t point) { return bounded.contains(point); });
+  if (!failures.empty())
+    all.push_back(fmt::format("{} failed run{} left out", failures.size(), failures.size() == 1 ? " is" : "s are"));
   return fmt::format("{}", fmt::join(all, "; "));
 }
 
-std::string PartResults::caveats() const {
-  std::vector<std::size_t> all(points.size());
-  std::iota(all.begin(), all.end(), 0);
-  return caveats(all);
-}
+std::string PartResults::caveats() const { return caveats(all_points()); }
 
 }  // namespace serve::detail::studies

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -37,11 +38,18 @@ struct PartResults {
   std::vector<Comparison> comparisons;
   std::vector<std::string> failures;
   std::vector<std::string> warnings;
+  std::set<std::size_t> bounded;  ///< The points whose capacity is only a bound.
 
-  /// Fills `points` and `comparisons`, and adds the manifest's own columns to `runs`.
+  /// Fills `points` and `comparisons`, adds the manifest's own columns to `runs`, and the runs' notes to `warnings`.
   void summarise();
 
   bool has_samples() const;
+  /// Whether any of its runs failed or truncated requests, and so did less work than its rivals.
+  bool left_work_undone(std::size_t point) const;
+  /// Whether the seeds of any point gave different runs. On a replayed trace they may draw nothing that matters.
+  bool seeds_differ() const;
+  /// Whether a rate of arrivals counts conversations or agent jobs, and not requests.
+  bool counts_jobs() const;
   /// A run, with its point's row behind it. It is valid while this object is, and stays where it is.
   Scope scope_of_run(std::size_t point, std::size_t row) const;
   Scope scope_of_part() const { return {.table = &points, .points = &points, .incomplete = !failures.empty()}; }
@@ -49,10 +57,18 @@ struct PartResults {
   /// What anybody who quotes these points has to say with them, such as "simulated on a10g-vllm".
   std::string caveats(const std::vector<std::size_t>& of_points) const;
   std::string caveats() const;
+  /// The different notes of these points' runs.
+  std::vector<std::string> notes(const std::vector<std::size_t>& of_points) const;
 
  private:
   void average(const std::string& column);
   void compare();
+  void warn_of_notes();
+  /// The different parts of a column of text, in these points' runs.
+  std::vector<std::string> parts_of(const std::string& column, char separator,
+                                    const std::vector<std::size_t>& of_points) const;
+  std::vector<std::size_t> all_points() const;
+  bool any_counts(std::size_t point, const std::string& column) const;
 
   std::vector<Scope> point_scopes_;
 };

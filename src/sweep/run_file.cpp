@@ -1,10 +1,13 @@
 #include "src/sweep/run_file.hpp"
 
+#include <map>
+
 #include <fmt/format.h>
 
 #include "src/core/files.hpp"
 #include "src/core/format_versions.hpp"
 #include "src/core/json.hpp"
+#include "src/core/words.hpp"
 #include "src/study/bench.hpp"
 #include "src/study/eval.hpp"
 #include "src/sweep/setting.hpp"
@@ -20,10 +23,15 @@ Value value_in(const RunJson& json) {
   return json.is_string() ? Value(json.get<std::string>()) : Value{};
 }
 
-/// Arrays are left out: they are details.
+/// Arrays are left out: they are details. Keys that would share a column, as the tenants Alice and alice, keep their
+/// spelling.
 void flatten(const RunJson& object, const std::string& prefix, Record& record) {
+  std::map<std::string, int> uses;
   for (const auto& [key, value] : object.items()) {
-    const std::string column = prefix + column_name(key);
+    ++uses[column_name(key)];
+  }
+  for (const auto& [key, value] : object.items()) {
+    const std::string column = prefix + (uses[column_name(key)] > 1 ? key : column_name(key));
     if (value.is_object()) flatten(value, column + ".", record);
     if (value.is_primitive()) record.emplace_back(column, value_in(value));
   }
@@ -60,6 +68,7 @@ Record record_of(RunJson json) {
   for (const char* key : {"provenance", "format_version", "date", "model_id", "request_rate", "burstiness"}) {
     json.erase(key);
   }
+  json["has_turns"] = json.value("jobs", json.at("num_prompts")) != json.at("num_prompts");
   // The result's own count includes injections and later turns, and would hide the setting.
   if (settings.contains("num-prompts")) json.erase("num_prompts");
   Record record;
@@ -82,6 +91,13 @@ Record record_of(RunJson json) {
     caveats = fmt::format("measured on {}{}{}", hardware, caveats.empty() ? "" : "; ", caveats);
   }
   record.emplace_back("caveats", caveats);
+
+  // A figure shows the notes too, and has no use for the folder that a trace was in.
+  std::string notes =
+      joined_texts(json.value("notes", RunJson::array()), std::string{' ', note_separator, ' '}.c_str());
+  const std::filesystem::path trace = settings.value("trace", "");
+  if (trace.has_parent_path()) notes = replace_all(notes, trace.string(), trace.filename().string());
+  record.emplace_back("notes", value_from(notes));
   return record;
 }
 
@@ -213,8 +229,11 @@ bool is_grouping(const std::string& name) {
 }
 
 Table read_details(const std::filesystem::path& file, const std::string& name) {
-  return from_run_text(read_text(file, max_run_size), file,
-                       [&](const RunJson& json) { return details_of(json, name); });
+  return from_run_text(read_text(file, max_run_size), file, [&](const RunJson& json) {
+    Table table = details_of(json, name);
+    table.tell_spellings_apart(is_grouping(name) ? name : "tenant");
+    return table;
+  });
 }
 
 }  // namespace serve::detail::studies

@@ -19,6 +19,8 @@ struct EvalSettings;
 namespace serve::detail::studies {
 
 inline constexpr Bytes max_run_size = Bytes{4} << 30;
+/// Between the notes in the column of that name.
+inline constexpr char note_separator = '|';
 
 /// Runs one benchmark, and returns the result file that `servelab bench` would write.
 /// Throws if the run fails, or if no request completes: its latencies would all read 0.

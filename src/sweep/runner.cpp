@@ -25,12 +25,13 @@ Runner::Runner(const Catalogue& policies, RunnerOptions options)
 void Runner::check(const Settings& settings) {
   const BenchSettings bench = bench_settings(settings);
   const PolicyNames& names = bench.engine.policies;
+  const std::map<std::string, std::string> unread = unread_settings(settings);
   const std::optional<EvalSettings> quality = quality_settings(settings);
   for (const auto& entry : settings) {
     const Setting& setting = entry.second;
     const std::string& key = setting.key;
     const bool sets_parameter = key == "set" || bench.engine.options.settings.contains(setting.parameter());
-    if (setting.texts.empty() || sets_parameter) continue;
+    if (setting.texts.empty() || sets_parameter || unread.contains(key)) continue;
     setting.origin.blame([&] {
       if (key == "scheduler") policies_.scheduler(names.scheduler);
       if (key == "cache") policies_.cache(names.cache);
@@ -76,11 +77,12 @@ void Runner::check_parameter(const Setting& setting, const PolicyNames& names) c
                                   {"drafter", names.drafter}}) {
     alone[key] = {key, {name}};
   }
-  const EngineSettings engine = bench_settings(alone).engine;
+  EngineSettings engine = bench_settings(alone).engine;
+  engine.options.draft_rate = 0;
   const Model model = open_model(engine.model);
   const EngineMaker make_engine = policies_.maker(names);
   try {
-    make_engine(model, {.backend = "sim"});
+    make_engine(model, {.backend = "sim", .draft_rate = 0});
   } catch (const std::exception&) {
     return;
   }

@@ -64,6 +64,7 @@ class Runner {
   void drain();
 
   std::filesystem::path file_of(const std::string& key) const { return options_.folder / (key + ".json"); }
+  const Catalogue& policies() const { return policies_; }
   const Counts& counts() const { return counts_; }
 
  private:

@@ -1,6 +1,7 @@
 #include "src/sweep/setting.hpp"
 
 #include <algorithm>
+#include <memory>
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -26,9 +27,9 @@ struct FlaggedSettings {
   FlaggedSettings(const FlaggedSettings&) = delete;
   FlaggedSettings& operator=(const FlaggedSettings&) = delete;
 
-  void apply(const Settings& settings) const {
+  void apply(const Settings& settings, const std::map<std::string, std::string>& left_out = {}) const {
     for (const auto& [key, setting] : settings) {
-      if (setting.is_parameter()) continue;
+      if (setting.is_parameter() || left_out.contains(key)) continue;
       for (const std::string& text : setting.texts) {
         flags.set(key, text);
       }
@@ -50,6 +51,31 @@ bool is_parameter_of(const PolicyNames& policies, const std::string& key) {
       split(fmt::format("{}+{}+{}+{}", policies.scheduler, policies.cache, policies.quant, policies.drafter), '+');
   return std::ranges::any_of(names,
                              [&](const std::string& name) { return key.starts_with(canonical_name(name) + "."); });
+}
+
+/// Of `settings`, which `run` has taken.
+std::map<std::string, std::string> unread_in(const FlaggedSettings& run, const Settings& settings) {
+  std::map<std::string, std::string> unread;
+  for (const Flag& flag : run.flags.all()) {
+    if (!settings.contains(flag.name)) continue;
+    if (std::string why = flag.why_unread(); !why.empty()) unread[flag.name] = std::move(why);
+  }
+  return unread;
+}
+
+/// With the flags that nothing in this run reads at their defaults, since they may be meant for other points.
+std::unique_ptr<FlaggedSettings> as_read(const Settings& settings) {
+  auto run = std::make_unique<FlaggedSettings>();
+  run->apply(settings);
+  const std::map<std::string, std::string> unread = unread_in(*run, settings);
+  if (unread.empty()) return run;
+  run = std::make_unique<FlaggedSettings>();
+  run->apply(settings, unread);
+  return run;
+}
+
+bool measures_quality(const Settings& settings) {
+  return std::ranges::any_of(settings, [](const auto& entry) { return entry.second.is_quality(); });
 }
 
 }  // namespace
@@ -81,7 +107,8 @@ Setting make_setting(const std::string& key, const std::vector<std::string>& tex
     }
   }
   setting.texts = flag->get();
-  if (setting.texts.empty() && !default_flags().find(key).get().empty()) origin.refuse(setting.key + " is empty");
+  if (setting.texts.empty() && (names_policy || !default_flags().find(key).get().empty()))
+    origin.refuse(setting.key + " is empty");
   return setting;
 }
 
@@ -115,34 +142,46 @@ bool has_value(const Settings& settings, const Setting& setting) {
   return !setting.is_parameter() && default_flags().find(setting.key).get() == setting.texts;
 }
 
-BenchSettings bench_settings(const Settings& settings) {
+std::map<std::string, std::string> unread_settings(const Settings& settings) {
   FlaggedSettings run;
   run.apply(settings);
+  std::map<std::string, std::string> unread = unread_in(run, settings);
+  if (measures_quality(settings)) {
+    unread.erase("threads");
+    if (run.quality.engine.options.backend == "cpu") unread.erase("instruction-set");
+  }
+  return unread;
+}
+
+BenchSettings bench_settings(const Settings& settings) {
+  BenchSettings values = as_read(settings)->values;
   for (const auto& [key, setting] : settings) {
-    if (setting.is_parameter() && (setting.parameter() != key || is_parameter_of(run.values.engine.policies, key))) {
-      run.values.engine.options.settings[setting.parameter()] = setting.text();
+    if (setting.is_parameter() && (setting.parameter() != key || is_parameter_of(values.engine.policies, key))) {
+      values.engine.options.settings[setting.parameter()] = setting.text();
     }
   }
-  return run.values;
+  return values;
 }
 
 std::optional<EvalSettings> quality_settings(const Settings& settings) {
-  if (std::ranges::none_of(settings, [](const auto& entry) { return entry.second.is_quality(); })) return std::nullopt;
-  FlaggedSettings run;
-  run.apply(settings);
+  if (!measures_quality(settings)) return std::nullopt;
+  FlaggedSettings given;
+  given.apply(settings);
   const EngineSettings timed = bench_settings(settings).engine;
-  EngineSettings& engine = run.quality.engine;
+
+  EvalSettings quality = as_read(settings)->quality;
+  EngineSettings& engine = quality.engine;
   engine.model = timed.model;
   engine.policies = {.cache = timed.policies.cache, .quant = timed.policies.quant};
-  engine.options.threads = timed.options.threads;
-  engine.options.instruction_set = timed.options.instruction_set;
+  engine.options.threads = given.values.engine.options.threads;
+  if (engine.options.backend == "cpu") engine.options.instruction_set = given.values.engine.options.instruction_set;
   for (const auto& [key, value] : timed.options.settings) {
     // A parameter that `set` gives by its name alone may be the scheduler's or the drafter's.
     if (key.find('.') == std::string::npos) engine.policies = timed.policies;
     const std::string policy = canonical_name(key.substr(0, key.find('.')));
     if (policy != timed.policies.scheduler && policy != timed.policies.drafter) engine.options.settings[key] = value;
   }
-  return run.quality;
+  return quality;
 }
 
 }  // namespace serve::detail::studies

@@ -50,8 +50,11 @@ bool takes_whole_numbers(const std::string& flag);
 /// Whether a run with these settings has that value, be it by default.
 bool has_value(const Settings& settings, const Setting& setting);
 
+/// By key, why nothing in a run with these settings reads that one.
+std::map<std::string, std::string> unread_settings(const Settings& settings);
+
 /// A study differs from `servelab bench` in two defaults: it runs on `sim`, and records more percentiles.
-/// The parameters of policies that are not in this run are left out, so a sweep can mix policies.
+/// What nothing in this run reads is left out, such as another policy's parameters, so a sweep can mix them.
 BenchSettings bench_settings(const Settings& settings);
 
 /// None unless a setting begins with `quality.`. Of the others it takes only what can change a model's output, so

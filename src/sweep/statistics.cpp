@@ -37,8 +37,7 @@ double student_t95(std::size_t degrees_of_freedom) {
 }
 
 Estimate estimate(std::span<const double> samples) {
-  if (samples.size() == 1) return {samples.front()};
-  if (std::ranges::count(samples, samples.front()) == std::ssize(samples)) return {samples.front(), 0};
+  if (std::ranges::count(samples, samples.front()) == std::ssize(samples)) return {samples.front()};
   const auto count = static_cast<double>(samples.size());
   const double mean = std::accumulate(samples.begin(), samples.end(), 0.0) / count;
   if (!std::isfinite(mean)) return {mean};

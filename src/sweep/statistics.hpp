@@ -13,7 +13,8 @@ struct Estimate {
   std::optional<double> margin;
 };
 
-/// `samples` must not be empty. Equal samples give exactly their value, infinite ones too.
+/// `samples` must not be empty. Equal ones are copies of one sample, as when the seed draws nothing that matters: they
+/// give exactly their value, infinite ones too, and no interval.
 Estimate estimate(std::span<const double> samples);
 
 /// The t for which Student's distribution has 95% of its mass between -t and t.

@@ -4,6 +4,7 @@
 
 #include "src/core/words.hpp"
 #include "src/sweep/experiment.hpp"
+#include "src/sweep/unread.hpp"
 
 namespace serve::detail::studies {
 namespace {
@@ -29,6 +30,7 @@ Experiments plan_experiments(const Manifest& manifest, const StudyOptions& optio
     throw InputError(options.only_simulated ? "none of the chosen parts is simulated"
                                             : "every part of this study is optional; name some with --part");
   }
+  refuse_unread_settings(manifest, options.overrides, runner.policies());
   // A parameter of --with is for whichever parts have its policy.
   for (const auto& [key, setting] : options.overrides) {
     const auto uses_it = [&parameter = key](const auto& entry) { return entry.second->uses(parameter); };

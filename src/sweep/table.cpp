@@ -69,4 +69,12 @@ void Table::set(std::size_t row, const std::string& column, Value value) {
   cells[place->second] = std::move(value);
 }
 
+void Table::tell_spellings_apart(const std::string& column) {
+  std::unordered_map<std::string, std::string> spellings;
+  for (std::size_t row = 0; row < size(); ++row) {
+    const std::string text = text_of(at(row, column));
+    if (spellings.try_emplace(canonical_name(text), text).first->second != text) spelt_exactly_.insert(column);
+  }
+}
+
 }  // namespace serve::detail::studies

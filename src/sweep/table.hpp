@@ -2,6 +2,7 @@
 // Rows of values under named columns: a study's runs, its points, and published figures.
 
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <unordered_map>
@@ -43,8 +44,13 @@ class Table {
   std::size_t add_row(const Record& record = {});
   void set(std::size_t row, const std::string& column, Value value);
 
+  /// Text is compared whatever its letter case. This ends that for a column in which it would join two values.
+  void tell_spellings_apart(const std::string& column);
+  bool spelling_matters(const std::string& column) const { return spelt_exactly_.contains(column); }
+
  private:
   std::vector<std::string> columns_;
+  std::set<std::string> spelt_exactly_;
   std::unordered_map<std::string, std::size_t> places_;
   std::vector<std::vector<Value>> rows_;  ///< A row may end before the last column.
 };

@@ -71,6 +71,7 @@ struct Finding {
   std::string fault;
   bool served = false;    ///< Whether any request completed.
   bool selected = false;  ///< Whether a retention policy had to choose.
+  bool needs_prefix_cache = false;
 };
 
 Finding examine(const Subject& subject, const testing::ConformanceOptions& options, const Trial& trial) {
@@ -89,6 +90,8 @@ Finding examine(const Subject& subject, const testing::ConformanceOptions& optio
     }
     const auto completed = [](const std::vector<Outcome>& outcomes) { return outcomes.front().completed(); };
     return {.served = std::ranges::any_of(simulated.outcomes, completed), .selected = selected};
+  } catch (const NeedsPrefixCache& error) {
+    return {.fault = error.what(), .needs_prefix_cache = true};
   } catch (const Error& error) {
     return {.fault = error.what()};
   } catch (const std::exception& error) {
@@ -137,7 +140,11 @@ testing::Verdict check_subject(const Subject& subject, const testing::Conformanc
   for (int index = 0; index < trials; ++index) {
     Trial trial = draw_trial(random_bits(options.seed, index), index >= options.simulated_trials);
     if (trial.real) trial.hybrid = index % 2 == 0;  // They are too few to leave that to chance.
-    const Finding finding = examine(subject, options, trial);
+    Finding finding = examine(subject, options, trial);
+    if (finding.needs_prefix_cache) {
+      trial.reuses_prefixes = true;
+      finding = examine(subject, options, trial);
+    }
     if (!finding.fault.empty()) return shrunk_verdict(subject, options, trial, finding.fault);
     served = served || finding.served;
     selected = selected || finding.selected;

@@ -42,6 +42,7 @@ std::shared_ptr<const DeviceProfile> slow_device() {
   constexpr double operations_a_second = 5e8;
   auto& rates = profile.arithmetic;
   rates.fp32 = rates.bf16 = rates.int8 = rates.int4 = rates.generic = operations_a_second;
+  rates.attention = rates.recurrence = profile.bandwidth.weights = DeviceProfile::unlimited;
   return std::make_shared<const DeviceProfile>(std::move(profile));
 }
 
@@ -169,6 +170,7 @@ bool Rig::exceeds_pool(Tokens tokens) const {
 
 Playback Rig::simulate() const {
   EngineOptions simulated = options("sim");
+  if (!trial_.speculates) return play(simulated);
   simulated.draft_rate = 0.7;
   for (Tokens position = 1; position <= trial_.draft_tokens; ++position) {
     simulated.acceptance.push_back(std::pow(0.8, position));

@@ -49,11 +49,18 @@ Labeller::Labeller(Overlay overlay, std::uint64_t seed) : overlay_(std::move(ove
   std::partial_sum(tier_shares_.begin(), tier_shares_.end(), tier_shares_.begin());
 }
 
-Submission Labeller::request(std::uint64_t client, Tokens output_length) const {
-  Submission request{.max_tokens = overlay_.max_tokens.value_or(output_length), .ignore_eos = true};
-  if (overlay_.max_tokens) request.output_length = std::min(output_length, request.max_tokens);
+Submission Labeller::request(std::uint64_t client, std::uint64_t turn, Tokens output_length) const {
+  Submission request{.max_tokens = overlay_.exact_limits ? output_length : overlay_.max_tokens.value_or(shared_limit),
+                     .output_length = output_length,
+                     .ignore_eos = true,
+                     .limit_is_exact = overlay_.exact_limits};
 
   Labels& labels = request.labels;
+  if (overlay_.length_hints) {
+    const double error = random_normal(random_bits(random_bits(stream_of(seed_, Draw::length_hint), client), turn));
+    const double hint = static_cast<double>(output_length) * std::exp(*overlay_.length_hints * error);
+    labels.length_hint = std::llround(std::clamp<double>(hint, 1, max_workload_tokens));
+  }
   if (!tenant_shares_.empty()) {
     const std::size_t tenant = choose(tenant_shares_, random_unit(stream_of(seed_, Draw::tenant), client));
     labels.tenant = "tenant-" + std::to_string(tenant);

@@ -26,6 +26,8 @@ enum class Draw {
   tier,
   input_tail,
   output_tail,
+  length_hint,
+  lap,
 };
 
 constexpr std::uint64_t stream_of(std::uint64_t seed, Draw use) {
@@ -36,13 +38,17 @@ constexpr std::uint64_t stream_of(std::uint64_t seed, Draw use) {
 /// at count / rate.
 std::vector<Duration> draw_arrival_times(const WorkloadOptions& options, std::int64_t count);
 
+/// Stands for the workload's longest output until that is known.
+inline constexpr Tokens shared_limit = all_tokens;
+
 /// Puts an Overlay on requests.
 class Labeller {
  public:
   Labeller(Overlay overlay, std::uint64_t seed);
 
-  /// A request that generates `output_length` tokens, with the labels that fall to `client`, and no prompt yet.
-  Submission request(std::uint64_t client, Tokens output_length) const;
+  /// A request that generates `output_length` tokens, with the labels that fall to `client`, and no prompt yet. `turn`
+  /// tells the client's requests apart. Its limit is `shared_limit` unless the overlay has one.
+  Submission request(std::uint64_t client, std::uint64_t turn, Tokens output_length) const;
 
  private:
   Overlay overlay_;

@@ -7,6 +7,7 @@
 
 #include <serve/core/error.hpp>
 
+#include "src/core/words.hpp"
 #include "src/workload/specs.hpp"
 
 namespace serve::detail {
@@ -39,51 +40,86 @@ void add_arrival_flags(Flags& flags, WorkloadOptions& options) {
             "requests to send, or conversations to start (1000, or the whole trace)");
   flags.add("request-rate", options.request_rate, {1e-9},
             "prompts a second; inf sends all at once (inf, or the trace's own times)");
-  flags.add("burstiness", options.burstiness, {1e-9}, "gamma shape of the gaps: 1 is Poisson, less is burstier");
+  flags.add("burstiness", options.burstiness, {1e-9}, "gamma shape of the gaps: 1 is Poisson, less is burstier")
+      .only_if({[&] { return options.request_rate.has_value(); }, "needs --request-rate"});
   flags.add("max-concurrency", options.max_concurrency, {0}, "most requests in flight; 0 is no limit");
   flags.add(list_of("inject", options.injections, parse_injection,
                     "adds requests at one moment: at=3,count=12,input-len=5408,output-len=32,group=long"));
 }
 
-void add_synthetic_flags(Flags& flags, WorkloadOptions& options) {
+void add_length_flags(Flags& flags, WorkloadOptions& options) {
   flags.add("input-len", options.input_len, a_length_or_none, "mean tokens in a prompt").aliases = {"random-input-len"};
   flags.add("output-len", options.output_len, a_length, "mean tokens in an output").aliases = {"random-output-len"};
   flags.add("range-ratio", options.range_ratio, {0, 1}, "lengths are uniform within this share of their mean")
+      .only_if({[&] { return options.input_spread == 0 || options.output_spread == 0; },
+                "has no length to act on beside --input-spread and --output-spread"})
       .aliases = {"random-range-ratio"};
   flags.add("input-spread", options.input_spread, {0, 100}, "draws prompts' lengths with a tail: 1 is exponential");
   flags.add("output-spread", options.output_spread, {0, 100}, "the same for outputs");
   flags.add("max-input-len", options.max_input_len, a_length, "cuts a longer draw");
+  flags.add("max-output-len", options.max_output_len, a_length, "the same for outputs");
   flags.add("prefix-len", options.prefix_len, a_length_or_none, "shared tokens put before each prompt").aliases = {
       "random-prefix-len"};
-  flags.add("prefix-groups", options.prefix_groups, {1, most_labels}, "how many different prefixes there are");
+  flags.add("prefix-groups", options.prefix_groups, {1, most_labels}, "how many different prefixes there are")
+      .only_if({[&] { return options.prefix_len > 0; }, "needs --prefix-len"});
+}
+
+void add_conversation_flags(Flags& flags, WorkloadOptions& options) {
+  const Condition has_turns{[&] { return options.max_turns.value_or(options.turns) > 1; }, "needs --turns above 1"};
+  const Condition has_pauses{[&, has_turns] { return has_turns.holds() || options.streams > 0; },
+                             "needs --turns above 1, or --streams"};
   flags.add("streams", options.streams, {0}, "closed loops, each sending a prompt when its last has been answered");
   flags.add("turns", options.turns, some_turns, "requests in a conversation or an agent job");
   flags.add("max-turns", options.max_turns, some_turns, "draws the number of turns, from --turns to this");
-  flags.add("turn-len", options.turn_len, a_length, "mean new tokens in a later turn's prompt (--input-len)");
-  flags.add("think-seconds", options.think_seconds, some_seconds, "mean pause before a later turn, or in a stream");
-  flags.add("tool-seconds", options.tool_seconds, some_seconds, "mean tool call between turns, which policies see");
-  flags.add("delay-spread", options.delay_spread, {0, 100}, "of pauses and tool calls: 0 is fixed, 1 exponential");
+  flags.add("turn-len", options.turn_len, a_length, "mean new tokens in a later turn's prompt (--input-len)")
+      .only_if(has_turns);
+  flags.add("think-seconds", options.think_seconds, some_seconds, "mean pause before a later turn, or in a stream")
+      .only_if(has_pauses);
+  flags.add("tool-seconds", options.tool_seconds, some_seconds, "mean tool call between turns").only_if(has_turns);
+  flags.add("delay-spread", options.delay_spread, {0, 100}, "of pauses and tool calls: 0 is fixed, 1 exponential")
+      .only_if(has_pauses)
+      .only_if({[&] { return options.think_seconds + options.tool_seconds > 0; },
+                "needs --think-seconds or --tool-seconds"});
 }
 
 void add_trace_flags(Flags& flags, TraceOptions& trace) {
-  flags.add("trace", trace.source, "FILE|NAME", "replays a file, or a published trace such as azure-conversation");
   flags.add("trace-start", trace.start, some_seconds, "second of the trace at which to begin");
   flags.add("trace-end", trace.end, some_seconds, "second of the trace before which to stop");
-  flags.add("time-scale", trace.time_scale, {0, 1e9}, "multiplies the trace's times: 0.5 doubles the load");
+  flags.add("time-scale", trace.time_scale, {0, 1e9}, "multiplies the times of arrival: 0.5 doubles the load");
+  flags.add("delay-scale", trace.delay_scale, {0, 1e9}, "multiplies the pauses and tool calls within a job");
+  flags.toggle("repeat-trace", trace.repeat, "plays the window again until there are --num-prompts requests");
   flags.add("trace-tokenizer", trace.tokenizer, "PATH", "counts the tokens of a trace of text (4 bytes a token)");
+}
+
+Flag output_limit_flag(Overlay& overlay) {
+  const auto set = [&overlay](const std::string& text) {
+    overlay.exact_limits = canonical_name(text) == "exact";
+    overlay.max_tokens = overlay.exact_limits ? std::nullopt : std::optional(to_whole(text, a_length));
+  };
+  const auto get = [&overlay]() -> std::vector<std::string> {
+    if (overlay.exact_limits) return {"exact"};
+    if (overlay.max_tokens) return {std::to_string(*overlay.max_tokens)};
+    return {};
+  };
+  return {
+      "max-tokens",      "N", "the output limit that policies see, or exact for each true length (the longest output)",
+      Flag::Kind::value, set, get};
 }
 
 void add_overlay_flags(Flags& flags, Overlay& overlay) {
   flags.add("tenants", overlay.tenants, {0, most_labels}, "shares the requests among this many tenants");
-  flags.add("tenant-skew", overlay.tenant_skew, {0, 100}, "tenant k's share goes as 1 / (k + 1)^X");
+  flags.add("tenant-skew", overlay.tenant_skew, {0, 100}, "tenant k's share goes as 1 / (k + 1)^X")
+      .only_if({[&] { return overlay.tenants > 0; }, "needs --tenants"});
   flags.add("priorities", overlay.priorities, {0, most_labels}, "draws priorities from 0 (most urgent) to N - 1");
   flags.add(list_of("slo-tier", overlay.slo_tiers, parse_slo_tier,
                     "adds a class of service: name=chat,share=3,ttft-ms=500,tpot-ms=50,e2el-ms=9000,priority=0"));
-  flags.add("max-tokens", overlay.max_tokens, a_length, "one output limit for all, which hides the true lengths");
+  flags.add(output_limit_flag(overlay));
+  flags.add("length-hints", overlay.length_hints, {0, 10},
+            "predicts lengths; the logarithm errs by X, and 0 is an oracle's");
 }
 
-/// Options that a program set have not been through their flags' bounds yet.
-void check_bounds(WorkloadOptions options) {
+/// Options that a program set have not been through their flags' bounds and conditions yet.
+void check_as_flags(WorkloadOptions options) {
   WorkloadOptions copy;
   Flags given;
   Flags checked;
@@ -94,18 +130,7 @@ void check_bounds(WorkloadOptions options) {
       checked.set(flag.name, text);
     }
   }
-}
-
-/// Refuses the first of the flags that `add` makes whose value is not the default.
-void refuse_changes(WorkloadOptions options, void (*add)(Flags&, WorkloadOptions&), const char* cause) {
-  WorkloadOptions defaults;
-  Flags given;
-  Flags unchanged;
-  add(given, options);
-  add(unchanged, defaults);
-  for (const Flag& flag : given.all()) {
-    if (flag.get() != unchanged.find(flag.name).get()) throw InputError(fmt::format("--{} {}", flag.name, cause));
-  }
+  checked.refuse_unread();
 }
 
 }  // namespace
@@ -113,23 +138,25 @@ void refuse_changes(WorkloadOptions options, void (*add)(Flags&, WorkloadOptions
 void add_workload_flags(Flags& flags, WorkloadOptions& options) {
   flags.begin_group("Arrivals");
   add_arrival_flags(flags, options);
-  flags.begin_group("Made-up requests");
-  add_synthetic_flags(flags, options);
+  const auto has_trace = [&options] { return !options.trace.source.empty(); };
+  flags.begin_group("Made-up requests",
+                    {{std::not_fn(has_trace), "describes made-up requests, and cannot go with --trace"}});
+  add_length_flags(flags, options);
+  add_conversation_flags(flags, options);
   flags.begin_group("Traces");
+  flags.add("trace", options.trace.source, "FILE|NAME",
+            "replays a file, or a published trace such as azure-conversation");
+  flags.begin_group("Traces", {{has_trace, "needs --trace"}});
   add_trace_flags(flags, options.trace);
   flags.begin_group("Labels");
   add_overlay_flags(flags, options.overlay);
 }
 
 void check_workload_options(const WorkloadOptions& options) {
-  check_bounds(options);
-  if (options.trace.source.empty()) {
-    const auto add = [](Flags& flags, WorkloadOptions& all) { add_trace_flags(flags, all.trace); };
-    refuse_changes(options, add, "needs --trace");
-  } else {
-    refuse_changes(options, add_synthetic_flags, "describes made-up requests, and cannot go with --trace");
-  }
-
+  check_as_flags(options);
+  if (options.overlay.exact_limits && options.overlay.max_tokens)
+    throw InputError("--max-tokens is a number or exact, not both");
+  if (options.trace.repeat && !options.num_prompts) throw InputError("--repeat-trace needs --num-prompts");
   if (options.range_ratio >= 1) throw InputError("--range-ratio must be below 1");
   if (options.max_turns && *options.max_turns < options.turns) throw InputError("--max-turns is below --turns");
   if (options.trace.end && *options.trace.end <= options.trace.start) {

@@ -57,7 +57,7 @@ class Synthesizer {
       : options_(options),
         labeller_(options.overlay, options.seed),
         inputs_(options.input_len, options.range_ratio, options.input_spread, 0, options.max_input_len),
-        outputs_(options.output_len, options.range_ratio, options.output_spread, 1),
+        outputs_(options.output_len, options.range_ratio, options.output_spread, 1, options.max_output_len),
         later_inputs_(options.turn_len.value_or(options.input_len), options.range_ratio, options.input_spread, 1,
                       options.max_input_len),
         input_tails_(stream(Draw::input_tail)),
@@ -139,15 +139,16 @@ class Synthesizer {
       const Tokens input = turn == 0 ? opening.input : later_inputs_.draw(later_lengths_, input_tails_);
       const Tokens output = turn == 0 ? opening.output : outputs_.draw(later_lengths_, output_tails_);
       history.append_made_up(random_bits(prompt_seeds, turn), input);
-      Arrival arrival{.request = labeller_.request(number, output), .at = start};
+      Arrival arrival{.request = labeller_.request(number, turn, output), .at = start};
       Submission& request = arrival.request;
       request.prompt = history;
       if (options_.prefix_groups > 1) request.labels.attributes.set("prefix_group", group);
       if (has_turns) {
         request.labels.conversation = number;
         request.labels.turn = turn;
+        if (options_.tool_seconds > 0) request.labels.attributes.set("expected_tool_seconds", options_.tool_seconds);
         // The last turn is forced too, so that nothing but `tool_seconds` tells that a conversation goes on.
-        const Tokens generated = request.output_length.value_or(request.max_tokens);
+        const Tokens generated = std::min(output, request.max_tokens);
         request.forced_output = Prompt::made_up(random_bits(output_seeds, turn), generated);
         history.append_made_up(random_bits(output_seeds, turn), generated);
       }
@@ -159,7 +160,9 @@ class Synthesizer {
   void follow_last_turn(Arrival& arrival) {
     const Duration tool_call = draw_delay(options_.tool_seconds);
     if (options_.tool_seconds > 0) {
-      workload_.arrivals.back().request.labels.attributes.set("tool_seconds", seconds(tool_call));
+      Attributes& attributes = workload_.arrivals.back().request.labels.attributes;
+      attributes.set("tool_seconds", seconds(tool_call));
+      attributes.mark_as_hindsight("tool_seconds");
     }
     arrival.after = std::ssize(workload_.arrivals) - 1;
     arrival.delay = tool_call + draw_delay(options_.think_seconds);

@@ -1,3 +1,5 @@
+#include <algorithm>
+#include <set>
 #include <utility>
 
 #include <fmt/format.h>
@@ -51,12 +53,37 @@ void inject(Workload& workload, const WorkloadOptions& options) {
     const Tokens input = injection.input_len.value_or(options.input_len);
     if (input == 0) throw InputError("--inject needs an input-len of its own when --input-len is 0");
     for (std::int64_t i = 0; i < injection.count; ++i, ++number) {
-      Submission request = labeller.request(number, injection.output_len.value_or(options.output_len));
+      Submission request = labeller.request(number, 0, injection.output_len.value_or(options.output_len));
       request.prompt = Prompt::made_up(random_bits(scramble(seed), number), input);
       request.labels.attributes.set("group", injection.group);
       workload.add(std::move(request), injection.at);
     }
   }
+}
+
+Tokens true_length(const Arrival& arrival) { return arrival.request.output_length.value_or(0); }
+
+/// One limit for all tells a policy nothing about any one output, and the longest cuts none.
+void share_limit(Workload& workload) {
+  const Tokens longest = true_length(*std::ranges::max_element(workload.arrivals, {}, true_length));
+  for (Arrival& arrival : workload.arrivals) {
+    if (arrival.request.max_tokens == detail::shared_limit) arrival.request.max_tokens = longest;
+  }
+}
+
+/// What the requests tell of their lengths, be it by the options or by a trace's own columns.
+void judge_predictions(Workload& workload, const Overlay& overlay) {
+  std::set<Tokens> limits;  // Of those that have no hint.
+  bool all_exact = true;
+  bool lengths_differ = false;
+  for (const Arrival& arrival : workload.arrivals) {
+    const Submission& request = arrival.request;
+    if (!request.labels.length_hint && !request.limit_is_exact) limits.insert(request.max_tokens);
+    all_exact = all_exact && request.labels.length_hint == true_length(arrival);
+    lengths_differ = lengths_differ || true_length(arrival) != true_length(workload.arrivals.front());
+  }
+  workload.lacks_predictions = limits.size() == 1;
+  workload.hints_are_exact = overlay.length_hints == 0 || (all_exact && lengths_differ && !overlay.length_hints);
 }
 
 }  // namespace
@@ -66,6 +93,9 @@ Workload make_workload(const WorkloadOptions& options, const Progress& progress)
   Workload workload =
       options.trace.source.empty() ? detail::make_synthetic(options, progress) : load_trace(options, progress);
   inject(workload, options);
+  share_limit(workload);
+  judge_predictions(workload, options.overlay);
+  workload.must_fit = options.trace.source.empty();
   workload.max_concurrency = options.max_concurrency;
   return workload;
 }

@@ -43,7 +43,7 @@ BOOST_AUTO_TEST_CASE(list_has_every_policy_and_profile_of_the_checkout) {
 
 /// The tiny model has 6 layers, 2 of them with attention, and the sizes of its config.json.
 BOOST_AUTO_TEST_CASE(a_profile_counts_the_work_of_each_family_and_shares_out_all_the_time) {
-  const ProgramRun run = small_bench({"--profile", "--result-filename", "-"});
+  const ProgramRun run = small_bench({"--profile", "--cache", "none", "--result-filename", "-"});
   BOOST_TEST_REQUIRE(succeeded(run));
   BOOST_TEST(contains(run.errors, "% of bandwidth"));
   const detail::Json families = detail::Json::parse(run.output).at("profile").at("families");
@@ -57,7 +57,7 @@ BOOST_AUTO_TEST_CASE(a_profile_counts_the_work_of_each_family_and_shares_out_all
   for (const char* family : {"projections", "mlp", "head", "attention", "delta_net", "rows", "sampling", "engine"}) {
     BOOST_TEST(families.at(family).at("seconds") > 0, family);
   }
-  BOOST_TEST(refused(small_bench({"--profile", "--backend", "sim"}), "not of the back end 'sim'"));
+  BOOST_TEST(refused(run_servelab({"bench", "--profile", "--backend", "sim"}), "not of the back end 'sim'"));
 }
 
 BOOST_AUTO_TEST_CASE(bench_prints_a_table_unless_the_result_takes_its_place) {
@@ -92,10 +92,13 @@ BOOST_AUTO_TEST_CASE(no_output_replaces_an_input_or_another_output_however_it_is
 }
 
 BOOST_AUTO_TEST_CASE(a_refused_request_fails_alone) {
-  const ProgramRun run = small_bench({"--max-model-len", "20", "--result-filename", "-"});
+  const ProgramRun run = run_servelab(
+      {"bench", "--model", tiny_folder(), "--trace", "-", "--max-model-len", "20", "--result-filename", "-"},
+      {"timestamp,input_length,output_length\n0,20,3\n0,10,3\n"});
   BOOST_TEST(succeeded(run));
-  BOOST_TEST(contains(run.errors, "request 0 was refused"));
-  BOOST_TEST(detail::Json::parse(run.output).at("failed").get<int>() == 3);
+  BOOST_TEST(contains(run.errors, "Request 0 was refused"));
+  const detail::Json result = detail::Json::parse(run.output);
+  BOOST_TEST((result.at("failed") == 1 && result.at("completed") == 1));
 }
 
 BOOST_AUTO_TEST_CASE(an_unknown_name_comes_with_the_nearest) {

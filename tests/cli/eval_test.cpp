@@ -69,7 +69,8 @@ BOOST_AUTO_TEST_CASE(a_smaller_budget_loses_more_in_less_memory) {
   };
   const detail::Json small = with_budget("4");
   const detail::Json large = with_budget("24");
-  BOOST_TEST((small.at("kl") > large.at("kl") && large.at("kl") > 0 && with_budget("44").at("kl") == 0));
+  BOOST_TEST((small.at("kl") > large.at("kl") && large.at("kl") > 0));
+  BOOST_TEST(refused(run_eval({"--cache", "tova", "--set", "budget=128"}), "drops none"));
   BOOST_TEST((small.at("cache_bytes") < large.at("cache_bytes")));
 }
 
@@ -107,7 +108,7 @@ BOOST_AUTO_TEST_CASE(fault_12_a_live_state_codec_shows_its_loss_over_2000_single
 
 BOOST_AUTO_TEST_CASE(a_codec_of_saved_states_loses_only_on_a_prefix_hit) {
   const Words flags = {"--quant", "state-int8", "--set", "of=saved", "--cache", "lru"};
-  BOOST_TEST(briefly(flags).at("kl") == 0);
+  BOOST_TEST(refused(run_eval(flags), "only --cached-context reads"));
   BOOST_TEST(briefly(joined(flags, {"--cached-context"})).at("kl") > 0);
 }
 
@@ -184,9 +185,15 @@ BOOST_AUTO_TEST_CASE(every_question_has_its_length_and_can_be_solved_from_its_te
   }
 }
 
+ProgramRun run_needles(const Words& flags) {
+  return run_servelab(joined({"eval", "--model", tiny_folder(), "--threads", "1", "--windows", "0", "--tasks", "needle",
+                              "--result-filename", "-"},
+                             flags));
+}
+
 BOOST_AUTO_TEST_CASE(tasks_alone_give_a_score_for_each_question) {
   const detail::Json result =
-      evaluated({"--windows", "0", "--tasks", "needle", "--task-lengths", "200,160", "--task-samples", "2"});
+      detail::Json::parse(run_needles({"--task-lengths", "200,160", "--task-samples", "2"}).output);
   BOOST_TEST(!result.contains("perplexity"));
   for (const char* length : {"160", "200"}) {
     BOOST_TEST(result.at("tasks").at("needle").at(length).at("scores").size() == 2);
@@ -195,9 +202,8 @@ BOOST_AUTO_TEST_CASE(tasks_alone_give_a_score_for_each_question) {
 
 BOOST_AUTO_TEST_CASE(the_pool_has_room_for_the_signals_of_token_retention) {
   // The queries of this window take about as much as the prompt's keys and values.
-  BOOST_TEST(
-      succeeded(run_eval({"--windows", "0", "--tasks", "needle", "--task-lengths", "1024", "--task-samples", "1",
-                          "--baseline", "none", "--cache", "snapkv", "--set", "window=500", "--set", "budget=600"})));
+  BOOST_TEST(succeeded(run_needles({"--task-lengths", "1024", "--task-samples", "1", "--baseline", "none", "--cache",
+                                    "snapkv", "--set", "window=500", "--set", "budget=600"})));
 }
 
 BOOST_AUTO_TEST_CASE(bad_settings_are_refused) {
@@ -215,7 +221,7 @@ BOOST_AUTO_TEST_CASE(bad_settings_are_refused) {
   BOOST_TEST(refused(run_eval({"--baseline", "bf61"}), "bf61"));
   BOOST_TEST(refused(run_eval({"--baseline-model", "qwen3.5-0.8b"}), "has a vocabulary of"));
   BOOST_TEST(refused(run_eval({"--model", source_path("tests/data/quantized/awq")}), "is quantized already"));
-  BOOST_TEST(refused(run_eval({"--cached-context"}), "needs a prefix cache"));
+  BOOST_TEST(refused(run_eval({"--cached-context", "--cache", "none"}), "needs a prefix cache"));
   BOOST_TEST(refused(run_eval({"--model", "qwen3.5-0.8b"}), "has no tokenizer"));
 }
 

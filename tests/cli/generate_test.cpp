@@ -113,7 +113,7 @@ BOOST_AUTO_TEST_CASE(bad_requests_are_refused) {
   BOOST_TEST(refused(with({"--stop-token-ids", "end"}), "--stop-token-ids"));
   BOOST_TEST(refused(with({"--stop-token-ids", "768"}), "token id 768 in the stop tokens is out of range"));
   BOOST_TEST(refused(with({"--max-model-len", "5"}), "its prompt of 5 tokens leaves no room"));
-  BOOST_TEST(refused(with({"--backend", "sim"}), "generate does not work on the sim back end"));
+  BOOST_TEST(refused(with({"--backend", "sim", "--threads", "0"}), "generate does not work on the sim back end"));
   BOOST_TEST(refused(with({"--model", "qwen3.5-4b"}), "a built-in shape, which has no tokenizer"));
 }
 

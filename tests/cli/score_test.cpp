@@ -82,7 +82,7 @@ BOOST_AUTO_TEST_CASE(a_bad_line_is_named_and_leaves_no_output) {
   BOOST_TEST(refused(second(R"({"prompt":[1,2,3]})", {"--no-enable-chunked-prefill", "--max-num-batched-tokens", "2"}),
                      ":2: its prompt of 3 tokens"));
   BOOST_TEST(refused(second("", {"--top", "769"}), "--top 769: the model has only 768 tokens"));
-  BOOST_TEST(refused(second("", {"--backend", "sim"}), "score does not work on the sim back end"));
+  BOOST_TEST(refused(second("", {"--backend", "sim", "--threads", "0"}), "score does not work on the sim back end"));
 }
 
 BOOST_AUTO_TEST_SUITE_END()

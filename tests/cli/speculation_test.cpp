@@ -6,9 +6,9 @@ namespace serve::test {
 BOOST_FIXTURE_TEST_SUITE(speculation, ScratchFolder)
 
 detail::Json result_of(const Words& flags) {
-  const Words start = {
-      "bench", "--model",       tiny_folder(), "--threads",      "1",     "--input-len",       "20", "--output-len",
-      "150",   "--num-prompts", "12",          "--cache-memory", "64MiB", "--result-filename", "-"};
+  const Words start = {"bench", "--model",       tiny_folder(), "--input-len",    "20",    "--output-len",
+                       "150",   "--num-prompts", "12",          "--cache-memory", "64MiB", "--result-filename",
+                       "-"};
   const ProgramRun run = run_servelab(joined(start, flags));
   BOOST_TEST_REQUIRE(succeeded(run));
   return detail::Json::parse(run.output);
@@ -17,8 +17,8 @@ detail::Json result_of(const Words& flags) {
 BOOST_AUTO_TEST_CASE(a_real_run_can_be_replayed_or_lend_its_rates) {
   const std::string log = path() / "steps.jsonl";
   const Words drafting = {"--drafter", "ngram", "--draft-tokens", "4", "--scheduler", "smartspec"};
-  const detail::Json real = result_of(joined(drafting, {"--step-log", log}));
-  BOOST_TEST(real["output_digest"] == result_of({})["output_digest"]);
+  const detail::Json real = result_of(joined(drafting, {"--threads", "1", "--step-log", log}));
+  BOOST_TEST(real["output_digest"] == result_of({"--threads", "1"})["output_digest"]);
   BOOST_TEST(real["spec_decode_accepted_tokens"] > 100);
   BOOST_TEST(real["provenance"]["drafter"] == "ngram");
 
@@ -59,8 +59,8 @@ BOOST_AUTO_TEST_CASE(generate_gives_the_same_text_and_tells_the_rates) {
 BOOST_AUTO_TEST_CASE(mistakes_are_named) {
   BOOST_TEST(refused(run_servelab({"bench", "--drafter", "ngrams"}), "did you mean 'ngram'"));
   BOOST_TEST(refused(run_servelab({"bench", "--drafter", "ngram", "--draft-tokens", "65"}), "--draft-tokens"));
-  BOOST_TEST(contains(run_servelab({"bench", "--backend", "sim", "--num-prompts", "1", "--drafter", "mtp"}).output,
-                      "for want of --acceptance"));
+  BOOST_TEST(refused(run_servelab({"bench", "--backend", "sim", "--num-prompts", "1", "--drafter", "mtp"}),
+                     "give --acceptance"));
 }
 
 BOOST_AUTO_TEST_SUITE_END()

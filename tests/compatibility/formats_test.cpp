@@ -61,9 +61,22 @@ BOOST_AUTO_TEST_CASE(a_result_a_step_log_and_a_timeline) {
   for (const char* name : {"result.json", "steps.jsonl", "timeline.json"}) {
     check_no_key_is_lost(sample(name), folder.path() / name);
   }
-  const ProgramRun replay = bench_as_then(folder, {"--replay-steps", sample("steps.jsonl"), "--result-filename=-"});
+  const ProgramRun replay =
+      bench_as_then(folder, {"--replay-steps", sample("steps.jsonl"), "--cache=none", "--result-filename=-"});
   BOOST_TEST_REQUIRE(succeeded(replay));
   BOOST_TEST(Json::parse(replay.output).at("duration") == 6);
+}
+
+/// Each was made under a default that has changed since, and is named for it.
+BOOST_AUTO_TEST_CASE(results_under_the_defaults_of_their_day) {
+  int count = 0;
+  for (const fs::directory_entry& file : fs::directory_iterator(sample("defaults"))) {
+    if (file.path().extension() != ".json") continue;
+    BOOST_TEST(succeeded(run_servelab({"reproduce", file.path()}, {.folder = sample("defaults")})),
+               file.path().filename());
+    ++count;
+  }
+  BOOST_TEST(count == 12);
 }
 
 BOOST_AUTO_TEST_CASE(a_quality_result) {

@@ -99,9 +99,6 @@ BOOST_AUTO_TEST_CASE(a_pool_that_cannot_hold_a_kv_window_is_refused) {
   rig.policies.quant = "kivi";
   rig.options.block_size = 48;
   BOOST_TEST(refuses([&] { rig.make(); }, "--block-size 48 is no multiple of the 32 tokens"));
-  rig.options.block_size.reset();
-  rig.options.pool_layout = PoolLayout::vllm;
-  BOOST_TEST(refuses([&] { rig.make(); }, "no room for the KV window of kivi"));
 }
 
 /// The mean of 31 values of a state after updates that add up to 5. The 32nd stays at 10, so a step of 8 bits is 0.08.

@@ -43,7 +43,7 @@ BOOST_AUTO_TEST_CASE(news_alone_is_no_step) {
   const StepReport& report = engine->step();
   BOOST_TEST((!report.ran && engine->now() == at_second(0) && !engine->busy()));
   BOOST_TEST((report.ended.at(0).ending == Ending::cancelled));
-  BOOST_TEST(contains(report.ended.at(1).reason, "leaves no room for output within --max-model-len 32768"));
+  BOOST_TEST(contains(report.ended.at(1).reason, "leaves no room for output within the model length of 32768"));
 }
 
 BOOST_AUTO_TEST_CASE(a_malformed_request_is_thrown_back_and_the_engine_goes_on) {

@@ -91,6 +91,7 @@ BOOST_AUTO_TEST_CASE(adakv_frees_real_pages_and_seats_more_requests) {
 
   rig.options.loaded_backend.reset();
   rig.options.backend = "sim";
+  rig.options.pool_layout = PoolLayout::native;
   BOOST_TEST(pages_after_each_step(rig.run(together(requests))) == pages_after_each_step(run));
 }
 
@@ -125,9 +126,6 @@ BOOST_AUTO_TEST_CASE(what_cannot_work_is_refused_by_name) {
   BOOST_TEST(refused(rig, "two retention policies, adakv and knorm"));
   rig.policies = {.cache = "tova", .quant = "kivi"};
   BOOST_TEST(refused(rig, "tova cannot drop tokens under kivi"));
-  rig.policies.quant = "bf16";
-  rig.options.pool_layout = PoolLayout::vllm;
-  BOOST_TEST(refused(rig, "only the caches none and lru, not tova"));
   BOOST_TEST(refused(retaining(plain_on_paper(), "h2o", 0), "h2o.budget"));
 
   struct Uneditable final : Backend {

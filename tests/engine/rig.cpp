@@ -62,7 +62,7 @@ std::unique_ptr<AnyEngine> Rig::make() const {
   AnyScheduler scheduler = script ? AnyScheduler(Scripted{script}) : catalogue().scheduler(policies.scheduler);
   AnyQuant quant = catalogue().quant(policies.quant);
   if (table) quant.add(Tabled{*table});
-  AnyCache cache = catalogue().cache(policies.cache);
+  AnyCache cache = catalogue().cache(policies.cache.empty() ? "none" : policies.cache);
   if (add_to_cache) add_to_cache(cache);
   EngineOptions with_drafter = options;
   if (policies.drafter != "none") with_drafter.drafter = catalogue().drafter(policies.drafter);
@@ -144,7 +144,10 @@ Script erratic(std::uint64_t seed, Duration longest_pin) {
       return static_cast<Tokens>(1 + bits % (draw() % 2 == 0 ? 4 : 90));
     };
     for (const Request& resident : step.resident().sorted_by(shuffled)) {
-      if (draw() % 20 == 0) step.pin(resident, step.now() + longest_pin * (draw() % 30) / 30);
+      if (draw() % 20 == 0) {
+        const Time until = step.now() + longest_pin * (draw() % 30) / 30;
+        if (step.reuses_prefixes()) step.pin(resident, until);
+      }
       if (draw() % 4 != 0) step.run_or_preempt(resident, size(), anybody);
     }
     const auto disturb = [&] {

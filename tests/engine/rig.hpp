@@ -31,7 +31,7 @@ struct Run {
 struct Rig {
   Model model;
   EngineOptions options;
-  PolicyNames policies;
+  PolicyNames policies;                         ///< With no cache unless one is named.
   Script script;                                ///< If set, it is the scheduler.
   std::optional<CodecTable> table;              ///< If set, it is the quantization scheme.
   std::function<void(AnyCache&)> add_to_cache;  ///< If set, it adds parts to those that are named.

@@ -190,7 +190,6 @@ BOOST_AUTO_TEST_CASE(what_cannot_work_is_refused_by_name_before_the_run) {
     rig.policies.cache = "lru";
   };
   BOOST_TEST(refusal(cpu, vllm_layout, "--pool-layout vllm: it runs only on the sim back end"));
-  BOOST_TEST(refusal(sim, vllm_layout, "it reuses prefixes only of plain-attention models"));
   BOOST_TEST(refusal(cpu, [](Rig& rig) { rig.options.weight_memory = 1; }, "works only on the sim back end"));
   BOOST_TEST(refusal(cpu, [](Rig& rig) { rig.options.backend = "simm"; }, "'sim'"));
   BOOST_TEST(refusal(cpu, [](Rig& rig) { rig.options.instruction_set = "neon"; }, "'neon'"));

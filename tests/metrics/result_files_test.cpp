@@ -30,7 +30,7 @@ constexpr const char* paper_trace = R"(
 
 ProgramRun on_paper(Words flags) {
   flags.insert(flags.begin(), {"bench", "--backend=sim", "--device=unit", "--model=qwen2.5-7b", "--trace=-"});
-  flags.emplace_back("--num-blocks=4");
+  flags.insert(flags.end(), {"--num-blocks=4", "--cache=none"});
   return run_servelab(flags, {.input = paper_trace});
 }
 
@@ -125,19 +125,18 @@ BOOST_AUTO_TEST_CASE(the_recorded_settings_give_the_same_result_again) {
 
 BOOST_AUTO_TEST_CASE(the_bottleneck_is_the_limit_that_was_set) {
   const auto sentence = [](const Words& flags) { return simulate(flags)["bottleneck"].get<std::string>(); };
-  BOOST_TEST(contains(sentence({"--max-num-seqs=4"}), "The bottleneck is --max-num-seqs 4"));
+  BOOST_TEST(contains(sentence({"--max-num-seqs=4"}), "The bottleneck is --max-num-seqs:"));
   BOOST_TEST(contains(sentence({"--cache-memory=256MiB"}), "cache memory, which seated at most 3 requests"));
-  BOOST_TEST(contains(sentence({"--output-len=2"}), "prefill, at 2048 tokens a step"));
+  BOOST_TEST(contains(sentence({"--output-len=2"}), "the budget of 2048 tokens a step"));
   BOOST_TEST(contains(sentence({"--output-len=2"}), "went to matrix arithmetic"));
   BOOST_TEST(contains(sentence({"--scheduler=static-batch", "--request-rate=1"}), "admission rule of static-batch"));
   BOOST_TEST(contains(sentence({"--request-rate=0.1"}), "Requests hardly queued"));
   BOOST_TEST(contains(sentence({"--request-rate=0.1"}), "went to streaming the weights"));
-  BOOST_TEST(sentence({"--max-model-len=100"}) == "No request completed.");
 }
 
 BOOST_AUTO_TEST_CASE(a_long_run_keeps_evenly_spaced_snapshots) {
-  const Json result = json_of(run_servelab(
-      {"bench", "--backend=sim", "--device=unit", "--result-filename=-", "--num-prompts=1", "--output-len=3000"}));
+  const Json result = json_of(run_servelab({"bench", "--backend=sim", "--device=unit", "--result-filename=-",
+                                            "--cache=none", "--num-prompts=1", "--output-len=3000"}));
   const Json& times = result["over_time"]["time"];
   BOOST_TEST(times.size() == 375);
   BOOST_TEST(std::ranges::all_of(times, [step = -7](double time) mutable { return time == (step += 8); }));
@@ -215,7 +214,7 @@ BOOST_AUTO_TEST_CASE(the_table_and_the_explanation_tell_the_same_run) {
         "is admitted with 0 tokens cached, and computes 33", "6.000 s", "simulated on unit"}) {
     BOOST_TEST(contains(run.output, part));
   }
-  BOOST_TEST(contains(run.errors, "request 2 was refused"));
+  BOOST_TEST(contains(run.errors, "Request 2 was refused"));
 }
 
 BOOST_AUTO_TEST_CASE(a_run_that_fails_leaves_earlier_files_as_they_were) {

@@ -192,15 +192,15 @@ struct SlippedWeights : Int4::Weights {
     expand(block, tile);
     if (Kind == Slip::decode) tile[3] *= 0.99F;
   }
-  Int4Group lower(const Block& block, int /*group*/) const
-    requires(Kind == Slip::lower)
-  {
-    return {.scale = block.scale};
-  }
   float set_nearest(Block& block, int i, float value) const {
     const float rounded = Int4::Weights::set_nearest(block, i, value);
     return Kind == Slip::set_nearest ? value : rounded;
   }
+};
+
+template <>
+struct SlippedWeights<Slip::lower> : Int4::Weights {
+  Int4Group lower(const Block& block, int /*group*/) const { return {.scale = block.scale}; }
 };
 
 std::string fault_of(const CodecTable& chosen, std::optional<double> largest_error = {}) {

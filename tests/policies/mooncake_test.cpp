@@ -18,9 +18,9 @@ BOOST_AUTO_TEST_CASE(hit_rates_in_an_unbounded_cache_with_requests_in_turn) {
   Workload workload = make_workload({.trace = {.source = *trace}});
   workload.max_concurrency = 1;
   for (Arrival& arrival : workload.arrivals) {
-    arrival.request.max_tokens = 1;
+    arrival.request.output_length = 1;
   }
-  EngineOptions options{.backend = "sim", .device = "h100"};
+  EngineOptions options{.backend = "sim", .device = "unit"};
   options.block_size = 512;
   options.cache_memory = Bytes{1} << 44;
   options.max_num_batched_tokens = 1 << 17;

@@ -307,7 +307,7 @@ BOOST_AUTO_TEST_CASE(every_scheduler_gives_the_same_digest_on_cpu) {
                                            .output_len = 16,
                                            .range_ratio = 0.9,
                                            .prefix_len = 20,
-                                           .overlay = {.tenants = 3, .priorities = 3}});
+                                           .overlay = {.tenants = 3, .priorities = 3, .length_hints = 0.5}});
   std::set<std::uint64_t> digests;
   std::set<std::size_t> step_counts;
   for (const auto& scheduler : all_policies().schedulers()) {

@@ -25,7 +25,7 @@ struct Desk : test::ScratchFolder {
 
   /// Arrivals, chunks and preemptions all shape its batches.
   const std::string bench =
-      "bench --model tiny --quant int8 --threads 1 --num-prompts 24 --input-len 60 --output-len 30 --range-ratio 0.5 "
+      "bench --model tiny --quant int8 --num-prompts 24 --input-len 60 --output-len 30 --range-ratio 0.5 "
       "--request-rate 2000 --max-num-batched-tokens 48 --num-blocks 40";
 };
 
@@ -54,7 +54,7 @@ BOOST_FIXTURE_TEST_CASE(a_data_sheet_profile_is_marked_in_every_result, Desk) {
 }
 
 BOOST_FIXTURE_TEST_CASE(step_logs_say_what_they_are_of, Desk) {
-  BOOST_REQUIRE(succeeded(run(bench + " --step-log real")));
+  BOOST_REQUIRE(succeeded(run(bench + " --threads 1 --step-log real")));
   BOOST_REQUIRE(succeeded(run("calibrate --step-log real --out real.toml --residuals steps.csv")));
   BOOST_TEST(std::ranges::count(read("steps.csv"), '\n') == 1 + std::ranges::count(read("real"), '\n'));
   BOOST_TEST(profile("real.toml").calibrated);
@@ -89,8 +89,8 @@ BOOST_FIXTURE_TEST_CASE(a_failure_leaves_the_old_profile, Desk) {
 }
 
 BOOST_FIXTURE_TEST_CASE(a_replayed_log_gives_the_real_runs_metrics, Desk) {
-  const test::ProgramRun real = run(bench + " --step-log log --result-filename -");
-  const test::ProgramRun replayed = run(bench + " --backend sim --replay-steps log --result-filename -");
+  const test::ProgramRun real = run(bench + " --threads 1 --step-log log --result-filename -");
+  const test::ProgramRun replayed = run(bench + " --threads 1 --backend sim --replay-steps log --result-filename -");
   BOOST_REQUIRE(succeeded(real));
   BOOST_REQUIRE(succeeded(replayed));
   const detail::Json expected = detail::parse_json(real.output, "real");

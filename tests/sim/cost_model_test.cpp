@@ -29,9 +29,20 @@ StepLoad step_of(int sequences, Tokens start, Tokens count, bool samples = true)
   return load;
 }
 
+/// A device on which only the work that `device` has a rate for takes time.
+DeviceProfile only(DeviceProfile device) {
+  auto& [weights, kv, state, activations] = device.bandwidth;
+  DeviceProfile::Arithmetic& rates = device.arithmetic;
+  for (double* rate : {&weights, &kv, &state, &activations, &rates.fp32, &rates.bf16, &rates.int8, &rates.int4,
+                       &rates.generic, &rates.attention, &rates.recurrence}) {
+    if (*rate == DeviceProfile::unstated) *rate = DeviceProfile::unlimited;
+  }
+  return device;
+}
+
 double time_of(const DeviceProfile& profile, const std::string& model, const StepLoad& load, Cause cause,
                const CodecTable& codecs = {}) {
-  return seconds(CostModel(profile, shape_of(model), codecs).cost(load)[cause]);
+  return seconds(CostModel(only(profile), shape_of(model), codecs).cost(load)[cause]);
 }
 
 }  // namespace
@@ -59,7 +70,7 @@ BOOST_AUTO_TEST_CASE(arithmetic_goes_by_the_form_of_the_weights) {
 BOOST_AUTO_TEST_CASE(overlap_runs_from_the_sum_to_the_roofline) {
   for (const auto& [overlap, expected] : {std::pair{0.0, 7.14 * 4}, {0.5, 7.14 * 3.5}, {1.0, 7.14 * 3}}) {
     const DeviceProfile device{.bandwidth = {.weights = 1e9}, .arithmetic = {.bf16 = 1e9, .overlap = overlap}};
-    const StepCost cost = CostModel(device, shape_of("qwen3.5-4b"), {}).cost(step_of(1, 0, 3, false));
+    const StepCost cost = CostModel(only(device), shape_of("qwen3.5-4b"), {}).cost(step_of(1, 0, 3, false));
     BOOST_TEST(seconds(cost.total()) == expected, tolerance(0.001));
     BOOST_TEST(seconds(cost[Cause::arithmetic]) == 7.14 * 3, tolerance(0.001));
   }
@@ -113,7 +124,8 @@ BOOST_AUTO_TEST_CASE(smaller_weights_leave_a_larger_pool) {
 }
 
 BOOST_AUTO_TEST_CASE(a_checkpoints_size_goes_to_its_layers) {
-  const DeviceProfile device{.memory = {.usable = 20 * gib, .vision_weights = gib}, .bandwidth = {.weights = 1}};
+  const DeviceProfile device =
+      only({.memory = {.usable = 20 * gib, .vision_weights = gib}, .bandwidth = {.weights = 1}});
   const ModelShape shape = shape_of("qwen3.5-9b");
   const CostModel costs(device, shape, int4(), Bytes{11} << 30);
   BOOST_TEST(costs.cache_memory() == Bytes{9} << 30);

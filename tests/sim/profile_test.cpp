@@ -22,7 +22,8 @@ auto reading(const std::string& text) {
 BOOST_AUTO_TEST_SUITE(profile)
 
 BOOST_AUTO_TEST_CASE(only_the_fitted_profile_is_marked_calibrated) {
-  const std::vector<std::string> expected{"a100", "a10g-vllm", "a10g", "cpu", "h100", "h200", "rtx4090", "unit"};
+  const std::vector<std::string> expected{"a100", "a10g-vllm", "a10g",    "cpu", "h100-imagined",
+                                          "h100", "h200",      "rtx4090", "unit"};
   BOOST_TEST(profile_names() == expected, boost::test_tools::per_element());
   for (const std::string& name : profile_names()) {
     const DeviceProfile profile = load_profile(name);
@@ -30,7 +31,7 @@ BOOST_AUTO_TEST_CASE(only_the_fitted_profile_is_marked_calibrated) {
     BOOST_TEST(profile.calibrated == (name == "a10g-vllm"));
     BOOST_TEST(profile.vllm_layout == (name == "a10g-vllm"));
   }
-  BOOST_TEST(load_profile("A10G_vllm").max_model_len.value_or(0) == 2048);
+  BOOST_TEST(load_profile("A10G_vllm").name == "a10g-vllm");
 }
 
 BOOST_AUTO_TEST_CASE(units_become_bytes_and_seconds) {
@@ -39,7 +40,7 @@ BOOST_AUTO_TEST_CASE(units_become_bytes_and_seconds) {
   BOOST_TEST(profile.memory.usable == 2147483648.0);
   BOOST_TEST(profile.bandwidth.weights == 1e10);
   BOOST_TEST(profile.host.step == 0.00025, boost::test_tools::tolerance(1e-12));
-  BOOST_TEST(profile.bandwidth.kv == DeviceProfile::unlimited);
+  BOOST_TEST(profile.bandwidth.kv == 1e10);
   BOOST_TEST(seconds(load_profile("unit").fixed_step.value_or(Duration{})) == 1.0);
 }
 

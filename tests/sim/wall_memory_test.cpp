@@ -44,7 +44,10 @@ BOOST_AUTO_TEST_CASE(every_start_up_log_comes_out) {
     EngineOptions options{.max_model_len = row.whole("max_model_len")};
     if (row.has("blocks_override")) options.num_blocks = row.whole("blocks_override");
     options.draft_tokens = row.whole("spec_k");
-    if (options.draft_tokens > 0) options.drafter = AnyDrafter(Ngram{});
+    if (options.draft_tokens > 0) {
+      options.drafter = AnyDrafter(Ngram{});
+      options.draft_rate = 0;
+    }
     const std::string& model = row.cells.at("model");
     const WorkloadOptions one{.num_prompts = 1, .input_len = 1, .output_len = 1};
     const EngineInfo info = wall::simulate(load_profile("a10g-vllm"), model, one, options).engine;
@@ -82,7 +85,7 @@ BOOST_AUTO_TEST_CASE(long_requests_run_108_and_then_97_after_17_preemptions) {
 
 BOOST_AUTO_TEST_CASE(five_draft_tokens_leave_28_seats) {
   const WorkloadOptions requests{.num_prompts = 200, .input_len = 256, .output_len = 128};
-  const EngineOptions options{.drafter = AnyDrafter(Ngram{}), .draft_tokens = 5};
+  const EngineOptions options{.drafter = AnyDrafter(Ngram{}), .draft_tokens = 5, .draft_rate = 0};
   BOOST_TEST(wall::simulate(load_profile("a10g-vllm"), the_4b, requests, options).totals.peak_running == 28);
 }
 

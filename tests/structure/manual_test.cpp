@@ -39,7 +39,7 @@ BOOST_AUTO_TEST_CASE(the_code_of_tutorials_and_contracts_is_quoted_from_the_exam
 
 BOOST_AUTO_TEST_CASE(links_lead_to_files) {
   std::vector<std::string> pages = files_below("docs", ".md");
-  pages.insert(pages.end(), {"README.md", "CONTRIBUTING.md"});
+  pages.insert(pages.end(), {"README.md", "CONTRIBUTING.md", "CHANGELOG.md"});
   for (const std::string& page : pages) {
     for (const std::string& link : stretches(source_text(page), "](", ")")) {
       if (link.empty() || link.find(' ') != std::string::npos) continue;  // A lambda's parameters.

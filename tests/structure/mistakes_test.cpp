@@ -11,6 +11,7 @@ using namespace serve::test;
 std::vector<std::string> errors_of(const std::string& code, const std::string& arguments) {
   const ProgramRun run = compile(R"(
     #include <serve/policies/cache/lru.hpp>
+    #include <serve/policies/cache/streaming_llm.hpp>
     #include <serve/policies/quant/bf16.hpp>
     #include <serve/policies/scheduler/sarathi.hpp>
     #include <serve/study/program.hpp>
@@ -47,6 +48,40 @@ BOOST_AUTO_TEST_CASE(a_wrong_signature) {
   check_scheduler("void schedule(Step&) {} void declare(Parameters*) {}", "`void declare(serve::Parameters&)`");
   check_one_error("struct Mine { int evict(const Shortage&); };", "Sarathi, Mine, Bf16", "`serve::Eviction evict(");
   check_one_error("struct Mine { void choose(auto&); };", "Sarathi, Lru, Mine", "`void choose(auto& table) const`");
+}
+
+BOOST_AUTO_TEST_CASE(a_wrong_hook_beside_a_right_one) {
+  const auto check_cache = [](const char* base, const std::string& members, std::string_view advice) {
+    check_one_error("struct Mine : " + std::string(base) + " {" + members + "};", "Sarathi, Mine, Bf16", advice);
+  };
+  check_cache("StreamingLlm", "Eviction evict(Shortage&);", "`serve::Eviction evict(const serve::Shortage&)`");
+  check_cache("Lru", "void place(Placement&, int); void place();", "`void place(serve::Placement&)`");
+  check_cache("Lru", "private: void place(Placement&);", "`void place(serve::Placement&)`");
+  check_cache("Lru", "Tokens budget(int); void select(Selection&);", "`serve::Budget budget(int)`");
+  check_cache("StreamingLlm", "int signals() const;", "`serve::Signals signals() const`");
+  check_one_error("struct Order2 : order::Priority { int queue(Step&); }; struct Mine : Sarathi::WithOrder<Order2> {};",
+                  "Mine, Lru, Bf16", "An order needs");
+  check_one_error(
+      "struct Codec2 : Bf16Codec { void lower(Block&); };"
+      "struct Mine { void choose(auto& table) const { table.set_weights(Codec2{}); } };",
+      "Sarathi, Lru, Mine", "`lower(const Block&, int) const`");
+}
+
+BOOST_AUTO_TEST_CASE(a_hook_that_would_be_called_in_vain_or_not_at_all) {
+  const std::string schedule = "void schedule(Step&) {} ";
+  check_scheduler(schedule + "void declare(Parameters) {}", "`void declare(serve::Parameters&)`");
+  check_scheduler(schedule + "private: void start(Setup&) {}", "`void start(serve::Setup&)`");
+  check_scheduler(schedule + "Lru part; auto parts() { return std::tuple(part); }", "`std::tie`");
+  check_scheduler(schedule + "void on(Finished&) {}", "that it does not list");
+  check_one_error("struct Mine { void choose(auto) const {} };", "Sarathi, Lru, Mine",
+                  "`void choose(auto& table) const`");
+}
+
+BOOST_AUTO_TEST_CASE(another_kinds_names_are_free_for_a_policys_own_use) {
+  BOOST_TEST(errors_of("struct Mine { void schedule(Step&) {} private: int budget; void evict(Step&); };"
+                       "struct Other final : Lru { double budget = 1; };",
+                       "Mine, Other, Bf16")
+                 .empty());
 }
 
 BOOST_AUTO_TEST_CASE(an_event_without_its_handler_and_the_reverse) {

@@ -28,10 +28,10 @@ struct Results : StudyFolder {
 };
 
 BOOST_FIXTURE_TEST_CASE(a_simulated_result_comes_back_whole_and_any_changed_figure_is_found, Results) {
-  const std::string file =
-      made("a.json", {"bench", "--backend=sim", "--num-prompts=30", "--request-rate=7", "--scheduler=sjf", "--seed=3",
-                      "--set=sjf.noise=2", "--output-spread=1", "--output-len=20", "--max-num-seqs=2", "--tenants=2",
-                      "--slo-tier=ttft-ms=900", "--goodput", "tpot:40", "--save-detailed"});
+  const std::string file = made(
+      "a.json", {"bench", "--backend=sim", "--num-prompts=30", "--request-rate=7", "--scheduler=sjf", "--seed=3",
+                 "--set=sjf.noise=2", "--length-hints=0.5", "--output-spread=1", "--output-len=20", "--max-num-seqs=2",
+                 "--tenants=2", "--slo-tier=ttft-ms=900", "--goodput", "tpot:40", "--save-detailed"});
   const ProgramRun again = run_servelab({"reproduce", file});
   BOOST_TEST(succeeded(again));
   BOOST_TEST(again.output.starts_with("It matches"));

@@ -62,7 +62,7 @@ BOOST_AUTO_TEST_CASE(each_seed_is_a_sample_and_an_interval_that_holds_the_neutra
   BOOST_TEST((folder.cells("case", "claims.csv") == std::vector<std::string>{"orca", "sarathi", ""}));
   // Paired with its own seed, the last effect is always 2.
   BOOST_TEST((folder.cells("verdict", "claims.csv") ==
-              std::vector<std::string>{"not reproduced", "not reproduced", "reproduced"}));
+              std::vector<std::string>{"inconclusive", "inconclusive", "reproduced"}));
 }
 
 BOOST_AUTO_TEST_CASE(a_failed_run_leaves_a_claim_undecided) {

@@ -30,11 +30,15 @@ BOOST_AUTO_TEST_CASE(an_interval_covers_the_true_mean_95_times_in_100) {
   BOOST_TEST(std::abs(covered - 9500) < 70);  // Three standard deviations.
   BOOST_TEST(!estimate(std::vector{1.0}).margin);
   BOOST_TEST(estimate(std::vector{0.1, 0.1, 0.1}).mean == 0.1);
+  BOOST_TEST(!estimate(std::vector{0.1, 0.1, 0.1}).margin);
 }
 
-CapacitySearch searched(CapacitySearch search, const std::function<bool(double)>& meets) {
+Bisection searched(const SearchRange& range, const std::function<bool(double)>& meets,
+                   std::optional<double> guess = {}) {
+  Bisection search(range, guess);
+  const int most_probes = (guess ? 2 : 1) * (CapacitySearch(range, {}).expected_probes() + 2);
   for (int probes = 1; const std::optional<double> value = search.next(); ++probes) {
-    BOOST_REQUIRE(probes <= search.expected_probes() + 2);
+    BOOST_REQUIRE(probes <= most_probes);
     search.record(*value, meets(*value));
   }
   return search;
@@ -51,13 +55,29 @@ BOOST_AUTO_TEST_CASE(a_search_ends_just_on_the_safe_side_of_any_threshold) {
     const double falling = searched({1000, 1, tolerance, false}, std::not_fn(below)).capacity().value_or(0);
     BOOST_TEST((falling > limit && falling <= limit * (1 + tolerance)));
     BOOST_TEST(searched({1, 1000, 1e-6, true}, below).capacity().value_or(0) == std::floor(limit));
+    const double guess = std::round(std::pow(10, std::uniform_real_distribution<double>(0, 3)(random)));
+    const double guessed = searched({1, 1000, tolerance, false}, below, guess).capacity().value_or(0);
+    BOOST_TEST((guessed <= limit && guessed * (1 + tolerance) >= limit));
+    BOOST_TEST(searched({1, 1000, 1e-6, true}, below, guess).capacity().value_or(0) == std::floor(limit));
   }
 }
 
 BOOST_AUTO_TEST_CASE(a_search_says_when_the_threshold_is_outside_its_range) {
   BOOST_TEST(!searched({1, 10, 0.01, false}, [](double) { return false; }).capacity());
-  const CapacitySearch always = searched({1, 10, 0.01, false}, [](double) { return true; });
+  const Bisection always = searched({1, 10, 0.01, false}, [](double) { return true; });
   BOOST_TEST((always.capacity() == 10 && !always.found_a_miss()));
+}
+
+/// A queue that may grow to `slack` requests lets a run of n go 1 + slack / n times as fast as the server.
+BOOST_AUTO_TEST_CASE(a_search_lengthens_its_runs_until_the_slack_no_longer_counts) {
+  for (const double slack : {0.0, 30.0, 300.0, 3000.0}) {
+    CapacitySearch search({1, 1000, 0.01, false}, 1'000'000);
+    while (const std::optional<double> rate = search.next()) {
+      const std::int64_t prompts = search.prompts().value_or(200);
+      search.record(*rate, prompts, *rate <= 20 * (1 + slack / static_cast<double>(prompts)));
+    }
+    BOOST_TEST((search.settled() && std::abs(search.answer().capacity().value_or(0) / 20 - 1) < 0.03), slack);
+  }
 }
 
 BOOST_AUTO_TEST_CASE(a_scale_holds_its_values_and_has_ticks_that_differ) {

@@ -13,8 +13,8 @@ BOOST_AUTO_TEST_CASE(every_scheduler_runs_on_both_traces) {
     if (!file) return skip("SERVE_TEST_DATA has no " + name);
     copy_file(*file, folder.path() / "traces" / name);
   }
-  BOOST_REQUIRE(succeeded(run_servelab({"study", "past-the-wall", "--part", "held-out", "--out", folder.out(),
-                                        "--seeds", "1", "--with", "num-prompts=3", "max-tokens=16"},
+  BOOST_REQUIRE(succeeded(run_servelab({"study", folder.without_searches("past-the-wall"), "--part", "held-out",
+                                        "--out", folder.out(), "--seeds", "1", "--with", "request-rate=1"},
                                        {.environment = {{"SERVE_CACHE", folder.path()}}})));
   BOOST_TEST(folder.text("report.html").find("n/a") == std::string::npos);
 }

@@ -59,7 +59,7 @@ BOOST_AUTO_TEST_CASE(a_mistake_gets_its_line_and_cause_before_anything_is_writte
       {"[settings]\ntrace = 'study.toml'", "3: /"},
       {"[settings]\nvllm-v1.chank = 3", "3: unknown parameter 'vllm-v1.chank'"},
       {"[settings]\nvlm.chunk = 3", "3: no run has the policy vlm"},
-      {"[settings]\ntrace-end = 3", "1: --trace-end needs --trace"},
+      {"[settings]\ntrace-end = 3", "3: no run reads this: --trace-end needs --trace"},
       {"[sweep]\nscheduler = [\n'vllm-v1',\n'vlm-v1']", "5: unknown scheduler 'vlm-v1'"},
       {"[sweep]\nmax-num-seqs = [1, 0]", "3: max-num-seqs: 0 is below the least value"},
       {"[sweep]\nrequest-rate = [1, 1.0]", "3: request-rate has 1 twice"},

@@ -68,8 +68,10 @@ BOOST_AUTO_TEST_CASE(those_on_weights_run_on_a_tiny_model) {
 }
 
 BOOST_AUTO_TEST_CASE(past_the_wall_fills_its_findings) {
-  short_form("past-the-wall",
-             {"--part", "search", "axes", "tuned", "costs", "--seeds", "1", "--with", "num-prompts=12"});
+  const StudyFolder folder;
+  short_form(folder.without_searches("past-the-wall"),
+             {"--part", "search", "axes", "tuned", "--seeds", "1", "--with", "request-rate=1"});
+  short_form("past-the-wall", {"--part", "costs", "--seeds", "1", "--with", "num-prompts=12"});
 }
 
 BOOST_AUTO_TEST_CASE(waves_meets_the_limits_at_a_rate_at_which_the_best_others_miss_them) {

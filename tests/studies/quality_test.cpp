@@ -58,6 +58,7 @@ num-prompts = 1
 input-len = 8
 output-len = 4
 drafter = "ngram"
+draft-rate = 0
 quality.text = "sampled"
 quality.windows = 1
 quality.window = 8
@@ -77,6 +78,7 @@ num-prompts = 1
 input-len = 8
 output-len = 4
 drafter = "ngram"
+draft-rate = 0
 set = ["longest=8"]
 quality.text = "sampled"
 quality.windows = 1
@@ -114,7 +116,7 @@ BOOST_AUTO_TEST_CASE(the_shipped_study_has_every_scheme_and_runs_on_another_mode
                                        "num-prompts=4",
                                        "quality.text=" + text,
                                        "quality.windows=1",
-                                       "quality.window=8",
+                                       "quality.window=176",  // Longer than the KV window of kivi.
                                        "gptq.text=" + text,
                                        "gptq.tokens=32",
                                        "awq.text=" + text,
@@ -137,10 +139,20 @@ BOOST_AUTO_TEST_CASE(the_shipped_study_has_every_scheme_and_runs_on_another_mode
 BOOST_AUTO_TEST_CASE(the_studies_of_retention_and_of_sinks_fill_every_number) {
   for (const auto& [study, part] : {std::pair{"retention", "quality"}, {"inference-wall", "sinks"}}) {
     const StudyFolder folder;
-    BOOST_TEST_REQUIRE(succeeded(
-        run_servelab({"study", study, "--out", folder.out(), "--part", part, "--with", "model=" + tiny_model(),
-                      "threads=1", "num-prompts=4", "quality.text=" + source_path("tests/data/stories.txt").string(),
-                      "quality.windows=2", "quality.task-samples=1"})));
+    std::vector<std::string> command{"study",
+                                     study,
+                                     "--out",
+                                     folder.out(),
+                                     "--part",
+                                     part,
+                                     "--with",
+                                     "model=" + tiny_model(),
+                                     "threads=1",
+                                     "num-prompts=4",
+                                     "quality.text=" + source_path("tests/data/stories.txt").string(),
+                                     "quality.windows=2"};
+    if (part == std::string_view("quality")) command.emplace_back("quality.task-samples=1");
+    BOOST_TEST_REQUIRE(succeeded(run_servelab(command)));
     BOOST_TEST(folder.text("report.html").find("n/a") == std::string::npos, study);
   }
 }

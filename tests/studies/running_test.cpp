@@ -128,9 +128,9 @@ BOOST_AUTO_TEST_CASE(a_damaged_result_is_made_again) {
 BOOST_AUTO_TEST_CASE(a_run_is_what_bench_gives) {
   const Folder folder;
   BOOST_REQUIRE(succeeded(folder.study("seeds = [9]\n[settings]\nnum-prompts = 30\nrequest-rate = 5\nquant = 'int4'")));
-  const auto bench =
-      serve::test::run_servelab({"bench", "--backend=sim", "--seed=9", "--num-prompts=30", "--request-rate=5",
-                                 "--quant=int4", "--metric-percentiles=90,95,99", "--result-filename=-"});
+  const auto bench = serve::test::run_servelab({"bench", "--backend=sim", "--seed=9", "--num-prompts=30",
+                                                "--request-rate=5", "--quant=int4", "--no-test-bottleneck",
+                                                "--metric-percentiles=90,95,99", "--result-filename=-"});
   auto expected = serve::detail::parse_json(bench.output, "bench");
   auto ours = serve::detail::parse_json(folder.text("runs/" + folder.cells("run").at(0) + ".json"), "study");
   BOOST_TEST(folder.numbers("p99_ttft_ms").at(0) == expected.at("p99_ttft_ms").get<double>());
@@ -184,17 +184,17 @@ BOOST_AUTO_TEST_CASE(a_simulated_study_needs_only_a_models_config) {
 
 BOOST_AUTO_TEST_CASE(failures_and_refusals_are_told_and_the_report_is_written) {
   const Folder folder;
+  folder.write("load.csv", "timestamp,input_length,output_length\n0,100,3\n0,1800,3\n");
   const auto run = folder.study(R"([settings]
-num-prompts = 20
-range-ratio = 0.5
+trace = "load.csv"
 [sweep]
-input-len = [100, 1800, 9000]
+max-model-len = [50, 1000, 9000]
 [[figure]]
 y = "median_ttft_ms")");
   BOOST_TEST(run.status == 1);
-  BOOST_TEST(contains(run.errors, "failed: input-len 9000: no request completed"));
-  BOOST_TEST(contains(run.errors, "requests were refused"));
-  BOOST_TEST(folder.numbers("x", "figures/figure-1.csv") == (std::vector{100, 1800}), each);
+  BOOST_TEST(contains(run.errors, "failed: max-model-len 50: no request completed"));
+  BOOST_TEST(contains(run.errors, "1 of 2 requests failed"));
+  BOOST_TEST(folder.numbers("x", "figures/figure-1.csv") == (std::vector{1000, 9000}), each);
   BOOST_TEST(contains(folder.text("report.html"), "1 of the runs failed"));
 }
 
@@ -214,7 +214,8 @@ part = [{ name = "first" }, { name = "same" },
   BOOST_TEST(contains(folder.text("report.html"), "<p>6 doubled"));
 
   // The other parts have no runs on this device, so they leave the report.
-  BOOST_TEST(succeeded(folder.study(body, {"--part", "slow-b", "--with", "device=unit", "--seeds", "2"})));
+  BOOST_TEST(
+      succeeded(folder.study(body, {"--part", "slow-b", "--with", "device=unit", "cache=none", "--seeds", "2"})));
   BOOST_TEST(folder.numbers("duration") == (std::vector{4, 4}), each);
   BOOST_TEST(refused(folder.study(body, {"--part", "frist"}), "did you mean 'first'?"));
 }
@@ -250,7 +251,8 @@ meets = "max_ttft_ms <= 2000"
   BOOST_TEST(rates[1] == 0.5, boost::test_tools::tolerance(0.01));
   BOOST_TEST(contains(folder.study(queue).output, "0 runs made"));
 
-  BOOST_REQUIRE(succeeded(folder.study(queue + "vary = 'max-concurrency'\nfrom = 1\nto = 50")));
+  BOOST_REQUIRE(
+      succeeded(folder.study(queue + "vary = 'max-concurrency'\nfrom = 1\nto = 50", {"--with", "burstiness=1"})));
   BOOST_TEST(folder.numbers("capacity") == (std::vector{1, 2}), each);
   const auto outside = folder.study(queue + "from = 0.3\nto = 0.4");
   BOOST_TEST(contains(outside.errors, "max-num-seqs 1: misses the SLO even at request-rate 0.3"));

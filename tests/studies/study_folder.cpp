@@ -1,5 +1,7 @@
 #include "tests/studies/study_folder.hpp"
 
+#include <regex>
+
 #include "src/core/files.hpp"
 #include "src/sweep/published_table.hpp"
 
@@ -7,6 +9,13 @@ namespace serve::test {
 
 std::filesystem::path StudyFolder::manifest(const std::string& body) const {
   return write("study.toml", "version = 1\n" + body);
+}
+
+std::filesystem::path StudyFolder::without_searches(const std::string& shipped) const {
+  const std::string whole = detail::read_text(source_path("bench/studies") / shipped / "study.toml", 1 << 20);
+  const std::regex search(R"(capacity\]\n(.*)\n(.+\n)*)");
+  return write("study.toml",
+               std::regex_replace(whole, search, "capacity]\n$1 \nvary = 'num-prompts'\nfrom = 3\nto = 4\n"));
 }
 
 ProgramRun StudyFolder::study(const std::string& body, const std::vector<std::string>& flags,

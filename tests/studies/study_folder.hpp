@@ -14,6 +14,9 @@ class StudyFolder : public ScratchFolder {
   std::filesystem::path manifest(const std::string& body) const;
   std::filesystem::path out() const { return path() / "out"; }
 
+  /// Writes study.toml as a shipped study's, with two runs of a few prompts in place of each search for a capacity.
+  std::filesystem::path without_searches(const std::string& shipped) const;
+
   /// `servelab study` on that manifest, into out().
   ProgramRun study(const std::string& body, const std::vector<std::string>& flags = {},
                    const RunOptions& options = {}) const;

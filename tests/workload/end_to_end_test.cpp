@@ -10,7 +10,8 @@ BOOST_AUTO_TEST_SUITE(end_to_end)
 struct UnitBench {
   /// `trace` is on standard input.
   detail::Json run(const std::string& flags, const std::string& trace = {}) {
-    const std::string words = "bench --backend sim --device unit --save-detailed --result-filename - " + flags;
+    const std::string words =
+        "bench --backend sim --device unit --cache none --save-detailed --result-filename - " + flags;
     const ProgramRun outcome = run_servelab(detail::split(words, ' '), {.input = trace});
     BOOST_REQUIRE(succeeded(outcome));
     errors = outcome.errors;

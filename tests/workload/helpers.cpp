@@ -42,7 +42,7 @@ std::string outline(const Workload& workload) {
   std::string text;
   for (const Arrival& arrival : workload.arrivals) {
     text += fmt::format("{}{}:{}:{}", text.empty() ? "" : " ", std::round(seconds(arrival.at) * 1e6) / 1e6,
-                        arrival.request.prompt.size(), arrival.request.max_tokens);
+                        arrival.request.prompt.size(), arrival.request.output_length.value_or(-1));
   }
   return text;
 }

@@ -20,7 +20,7 @@ Workload replay(const std::string& text, const std::string& flags = "");
 boost::test_tools::predicate_result refuses_trace(const std::string& text, const std::string& part,
                                                   const std::string& flags = "");
 
-/// "seconds:input:max_tokens" for each request, to the microsecond, with spaces between them.
+/// "seconds:input:output" for each request, to the microsecond, with spaces between them.
 std::string outline(const Workload& workload);
 
 std::vector<TokenId> tokens_of(const Prompt& prompt);

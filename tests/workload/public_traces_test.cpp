@@ -35,7 +35,7 @@ std::string spread(const Workload& workload) {
   std::vector<Tokens> outputs;
   for (const Arrival& arrival : workload.arrivals) {
     inputs.push_back(arrival.request.prompt.size());
-    outputs.push_back(arrival.request.max_tokens);
+    outputs.push_back(arrival.request.output_length.value_or(-1));
   }
   std::ranges::sort(inputs);
   std::ranges::sort(outputs);

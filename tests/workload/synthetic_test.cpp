@@ -32,7 +32,7 @@ BOOST_AUTO_TEST_CASE(a_spread_of_one_gives_exponential_lengths) {
   // An exponential exceeds k times its mean with the chance exp(-k).
   BOOST_TEST(is_plausible(count_if([](const auto& one) { return one.prompt.size() > 1000; }), count, std::exp(-1)));
   BOOST_TEST(is_plausible(count_if([](const auto& one) { return one.prompt.size() == 3000; }), count, std::exp(-3)));
-  BOOST_TEST(is_plausible(count_if([](const auto& one) { return one.max_tokens > 1000; }), count, std::exp(-2)));
+  BOOST_TEST(is_plausible(count_if([](const auto& one) { return one.output_length > 1000; }), count, std::exp(-2)));
   BOOST_TEST(count_if([](const auto& one) { return one.prompt.size() < 1 || one.prompt.size() > 3000; }) == 0);
 }
 
@@ -83,7 +83,7 @@ BOOST_AUTO_TEST_CASE(a_later_turn_holds_the_whole_conversation_and_follows_the_t
       BOOST_TEST(*arrival.after == i - 1);
       BOOST_TEST(seconds(arrival.delay) == earlier.labels.attributes.number("tool_seconds"));
       BOOST_TEST(labels.tenant == earlier.labels.tenant);
-      BOOST_TEST(earlier.forced_output.size() == earlier.output_length.value_or(-1));
+      BOOST_TEST(earlier.forced_output.size() == std::min<Tokens>(earlier.output_length.value_or(-1), 11));
       std::vector<TokenId> history = tokens_of(earlier.prompt);
       std::ranges::copy(tokens_of(earlier.forced_output), std::back_inserter(history));
       BOOST_TEST(shared_prefix(arrival, {.request = {.prompt = history}}) == std::ssize(history));
@@ -157,13 +157,13 @@ BOOST_AUTO_TEST_CASE(the_overlay_keeps_its_shares_and_changes_nothing_else) {
   }
 }
 
-BOOST_AUTO_TEST_CASE(a_common_limit_hides_true_lengths_and_cuts_longer_ones) {
-  const Workload plain = workload_from("--num-prompts 50 --range-ratio 0.5");
+BOOST_AUTO_TEST_CASE(a_limit_changes_no_true_length) {
+  const Workload exact = workload_from("--num-prompts 50 --range-ratio 0.5 --max-tokens exact");
   const Workload limited = workload_from("--num-prompts 50 --range-ratio 0.5 --max-tokens 150");
   for (std::size_t i = 0; i < 50; ++i) {
     const Submission& request = limited.arrivals[i].request;
     BOOST_TEST(request.max_tokens == 150);
-    BOOST_TEST(request.output_length.value_or(-1) == std::min<Tokens>(plain.arrivals[i].request.max_tokens, 150));
+    BOOST_TEST(request.output_length.value_or(-1) == exact.arrivals[i].request.max_tokens);
   }
 }
 

@@ -115,7 +115,7 @@ BOOST_AUTO_TEST_CASE(what_a_native_trace_states_comes_before_the_overlay) {
          {"after": 0, "delay": 1500, "input_length": 9, "output_length": 5, "conversation": 12})",
       "--tenants 1 --max-tokens 100 --slo-tier ttft-ms=9,e2el-ms=8000,priority=3");
   const Submission& stated = workload.arrivals.at(0).request;
-  BOOST_TEST(outline(workload) == "0:9:7 0:9:100");
+  BOOST_TEST((stated.max_tokens == 7 && workload.arrivals.at(1).request.max_tokens == 100));
   BOOST_TEST(stated.output_length.value_or(-1) == 5);
   BOOST_TEST(stated.cache_salt == "s");
   BOOST_TEST(stated.labels.priority == 0);
@@ -162,7 +162,8 @@ BOOST_AUTO_TEST_CASE(links_survive_windows_and_new_times) {
   const Workload window = replay(trace, "--trace-start 4 --time-scale 2");
   BOOST_TEST(outline(window) == "2:2:1 2:3:1 6:4:1");
   BOOST_TEST(window.arrivals[1].after.value_or(-1) == 0);
-  BOOST_TEST(seconds(window.arrivals[1].delay) == 0.4);
+  BOOST_TEST(seconds(window.arrivals[1].delay) == 0.2);
+  BOOST_TEST(seconds(replay(trace, "--trace-start 4 --delay-scale 2").arrivals[1].delay) == 0.4);
   BOOST_TEST(!window.arrivals[2].after);
   BOOST_TEST(outline(replay(trace, "--num-prompts 2")) == "1:1:1 5:2:1");
   BOOST_TEST(outline(replay(trace, "--request-rate 0.1 --burstiness inf")) == "10:1:1 20:2:1 20:3:1 10:4:1");

@@ -47,10 +47,10 @@ BOOST_AUTO_TEST_CASE(lengths_are_equal) {
     for (std::size_t i = 0; i < workload.arrivals.size(); ++i) {
       const Submission& request = workload.arrivals[i].request;
       inputs += static_cast<Tokens>(i + 1) * request.prompt.size();
-      outputs += static_cast<Tokens>(i + 1) * request.max_tokens;
+      outputs += static_cast<Tokens>(i + 1) * request.output_length.value_or(-1);
       if (i >= expected["first_inputs"].size()) continue;
       BOOST_TEST(request.prompt.size() == expected["first_inputs"][i].get<Tokens>());
-      BOOST_TEST(request.max_tokens == expected["first_outputs"][i].get<Tokens>());
+      BOOST_TEST(request.output_length.value_or(-1) == expected["first_outputs"][i].get<Tokens>());
     }
     BOOST_TEST(inputs == expected["weighted_inputs"].get<Tokens>());
     BOOST_TEST(outputs == expected["weighted_outputs"].get<Tokens>());

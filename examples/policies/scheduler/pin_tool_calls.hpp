@@ -24,7 +24,7 @@ struct PinToolCalls {
     }
     // Any resident may end in this step, and its pin begins then.
     for (const serve::Request& request : step.resident()) {
-      const double tool = request.attributes.number("tool_seconds");
+      const double tool = request.attributes.number("expected_tool_seconds");
       if (tool <= 0) continue;
       const serve::Time until = step.now() + serve::Duration{tool + grace};
       step.pin(request, until);

@@ -15,7 +15,8 @@ class CostModel {
   /// `weight_memory` stands for a published checkpoint of which only the loaded size is known. As in AWQ and GPTQ
   /// checkpoints, its embedding and head are taken to be in 16 bits, and the layers get what they and the profile's
   /// vision tower leave. The codecs still choose the rate of the layers' arithmetic.
-  CostModel(const DeviceProfile& profile, const ModelShape& shape, const CodecTable& codecs,
+  /// Throws InputError for a profile that states no bandwidth, or no rate of products.
+  CostModel(const DeviceProfile& stated, const ModelShape& shape, const CodecTable& codecs,
             std::optional<Bytes> weight_memory = {});
 
   StepCost cost(const StepLoad& load) const;
@@ -45,6 +46,7 @@ class CostModel {
   // The time of one of each.
   Duration activation_row_{};
   Duration context_token_{};
+  Duration compacted_token_{};
   Duration pair_{};
   Duration state_visit_{};
   Duration state_copy_{};

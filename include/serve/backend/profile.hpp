@@ -16,6 +16,8 @@ namespace serve {
 struct DeviceProfile {
   /// The rate of work that takes no time.
   static constexpr double unlimited = std::numeric_limits<double>::infinity();
+  /// A rate that a profile leaves out. See with_derived_rates.
+  static constexpr double unstated = 0;
 
   /// In bytes. The pool gets what the weights and the workspaces leave of `usable`.
   struct Memory {
@@ -30,23 +32,23 @@ struct DeviceProfile {
 
   /// In bytes a second, as the kernels achieve them.
   struct Bandwidth {
-    double weights = unlimited;
-    double kv = unlimited;
-    double state = unlimited;
-    double activations = unlimited;  ///< Norms, gates and the like, which touch each matrix's inputs and outputs.
+    double weights = unstated;
+    double kv = unstated;
+    double state = unstated;
+    double activations = unstated;  ///< Norms, gates and the like, which touch each matrix's inputs and outputs.
   };
 
   /// In operations a second, as the kernels achieve them. A multiply-add is two.
   struct Arithmetic {
     // Matrix products, by the Form of the weights, whatever precision the kernel then multiplies in.
-    double fp32 = unlimited;
-    double bf16 = unlimited;
-    double int8 = unlimited;
-    double int4 = unlimited;
-    double generic = unlimited;
+    double fp32 = unstated;
+    double bf16 = unstated;
+    double int8 = unstated;
+    double int4 = unstated;
+    double generic = unstated;
 
-    double attention = unlimited;
-    double recurrence = unlimited;  ///< DeltaNet's update of its state.
+    double attention = unstated;
+    double recurrence = unstated;  ///< DeltaNet's update of its state.
     /// The share of the shorter of streaming and multiplying that the longer one hides. 1 is the plain roofline.
     double overlap = 1;
     Tokens tile_rows = 1;  ///< A product costs as if its rows were padded to a multiple of this.
@@ -55,9 +57,10 @@ struct DeviceProfile {
   /// In seconds.
   struct Host {
     double step = 0;
-    double layer = 0;     ///< For each layer: launches and barriers.
-    double sequence = 0;  ///< For each sequence in the step.
-    double logit = 0;     ///< For each logit that is sampled from.
+    double layer = 0;       ///< For each layer: launches and barriers.
+    double sequence = 0;    ///< For each sequence in the step.
+    double logit = 0;       ///< For each logit that is sampled from.
+    double compaction = 0;  ///< For each byte of keys and values that token retention reads or writes.
   };
 
   /// What one engine pays in a step that holds prefill.
@@ -88,7 +91,13 @@ struct DeviceProfile {
   Arithmetic arithmetic;
   Host host;
   Quirks quirks;
+
+  bool has_derived_rates = false;
 };
+
+/// Fills in each unstated rate from the weights' bandwidth or the products' rate, by the rules in docs/simulator.md.
+/// Where a profile states neither, the rates stay unstated, and CostModel refuses it.
+DeviceProfile with_derived_rates(DeviceProfile profile);
 
 /// A shipped profile by name, or a file.
 DeviceProfile load_profile(const std::string& name_or_path);
@@ -96,7 +105,8 @@ DeviceProfile load_profile(const std::string& name_or_path);
 /// The names of the shipped profiles.
 std::vector<std::string> profile_names();
 
-/// Reads a profile's text. `file` is for messages, and its stem is the name if the text gives none.
+/// Reads a profile's text, and derives the rates that it leaves out. `file` is for messages, and its stem is the name
+/// if the text gives none.
 DeviceProfile parse_profile(std::string_view text, const std::string& file);
 
 /// A commented file that parse_profile reads back, to nine significant digits.
@@ -104,5 +114,7 @@ std::string to_toml(const DeviceProfile& profile);
 
 /// Every setting under its key in a file, such as {"bandwidth.weights_gb_per_s", "483"}, for a result's provenance.
 std::vector<std::pair<std::string, std::string>> settings_of(const DeviceProfile& profile);
+/// The reverse. `place` is for messages.
+DeviceProfile profile_from(const std::vector<std::pair<std::string, std::string>>& settings, const std::string& place);
 
 }  // namespace serve

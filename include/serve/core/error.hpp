@@ -23,4 +23,13 @@ class PolicyError : public Error {
   using Error::Error;
 };
 
+namespace detail {
+
+/// A scheduler used the prefix cache, and the engine has none. The conformance kit answers it by supplying one.
+class NeedsPrefixCache : public PolicyError {
+ public:
+  using PolicyError::PolicyError;
+};
+
+}  // namespace detail
 }  // namespace serve

@@ -2,7 +2,9 @@
 // Counter-based random numbers. A draw depends only on its seed and its index, never on what was drawn before, so
 // it is the same in any batch, on any thread and after any preemption.
 
+#include <cmath>
 #include <cstdint>
+#include <numbers>
 
 #include <serve/core/host_device.hpp>
 
@@ -28,6 +30,12 @@ SERVE_HOST_DEVICE constexpr double random_unit(std::uint64_t seed, std::uint64_t
 /// The same draw as a whole number in [0, bound). It is uniform to within bound / 2^32.
 SERVE_HOST_DEVICE constexpr std::uint32_t random_below(std::uint64_t seed, std::uint64_t index, std::uint32_t bound) {
   return static_cast<std::uint32_t>((random_bits(seed, index) >> 32) * bound >> 32);
+}
+
+/// A standard normal number from the stream's first two draws, by the Box-Muller transform.
+inline double random_normal(std::uint64_t seed) {
+  const double radius = std::sqrt(-2 * std::log1p(-random_unit(seed, 0)));
+  return radius * std::cos(2 * std::numbers::pi * random_unit(seed, 1));
 }
 
 }  // namespace serve

@@ -14,6 +14,7 @@ struct Sequence;
 struct Handle {
   Sequence* sequence = nullptr;
   std::uint64_t stamp = 0;  ///< Renewed at every change of stage, which is how a walk knows who has left.
+  std::size_t record = 0;   ///< A small number that no other live request has, for tables by request.
 };
 
 }  // namespace detail
@@ -35,7 +36,7 @@ struct Request : Labels {
   Time first_token = never;
   Time last_token = never;
   Tokens prompt_length = 0;
-  Tokens max_tokens = 0;  ///< Cut to what the model's length leaves.
+  OutputLimit max_tokens;  ///< Cut to what the model's length leaves.
   Tokens generated = 0;
   Tokens computed = 0;  ///< Before this step, prefix hits included.
   Tokens granted = 0;   ///< In this step, so far, with any guesses.

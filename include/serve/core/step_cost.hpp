@@ -25,6 +25,8 @@ struct StepLoad {
   std::int64_t verifications = 0;  ///< Those of the prefills that verify guesses.
   Tokens mtp_guesses = 0;
   Tokens mtp_rounds = 0;  ///< The most of those that one sequence has.
+  /// Tokens whose keys and values token retention has read or written since the last step, in the average KV head.
+  Tokens compacted_tokens = 0;
 
   void add(Tokens start, Tokens count, bool samples) {
     logit_rows += samples ? 1 : 0;

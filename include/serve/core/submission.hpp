@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include <serve/core/hindsight.hpp>
 #include <serve/core/prompt.hpp>
 #include <serve/core/sampling.hpp>
 #include <serve/core/types.hpp>
@@ -25,6 +26,11 @@ class Attributes {
   /// Text that reads as a number is a number too.
   void set(std::string name, std::string text);
   void set(std::string name, double value);
+  /// Marks an attribute as one that only hindsight has, such as a tool call's true length. A policy that reads it, or
+  /// asks whether it is there, makes the result an oracle's.
+  void mark_as_hindsight(std::string_view name);
+  /// For the engine.
+  void report_to(const detail::Witness& witness);
 
   bool has(std::string_view name) const { return find(name) != nullptr; }
   /// `otherwise` if there is no such attribute, or it is empty. Throws InputError if it is not a number.
@@ -37,11 +43,13 @@ class Attributes {
     std::string name;
     std::string text;
     std::optional<double> number;
+    bool is_hindsight = false;
   };
 
   const Entry* find(std::string_view name) const;
 
   std::vector<Entry> entries_;
+  detail::Witness witness_;
 };
 
 /// What a request says about itself. The engine ignores all of it; policies and metrics read it.
@@ -58,7 +66,7 @@ struct Labels {
 struct Submission {
   Prompt prompt;
   Tokens max_tokens = 16;  ///< The limit on the output, which policies see.
-  /// Where a replayed request really stops, if that is before its limit. Only an oracle sees it.
+  /// Where a replayed request really stops. Only an oracle sees it. A request whose limit comes first is truncated.
   std::optional<Tokens> output_length;
   Sampling sampling;
   bool ignore_eos = false;           ///< Whether to go on past the model's own stop tokens.
@@ -66,6 +74,8 @@ struct Submission {
   Prompt forced_output;              ///< Taken in place of the first sampled tokens: for scoring, or to replay a chat.
   std::string cache_salt;            ///< Only requests with the same salt share a prefix.
   Labels labels;
+  /// `max_tokens` was set to the true length in hindsight, so a policy that reads it makes the result an oracle's.
+  bool limit_is_exact = false;
 };
 
 }  // namespace serve

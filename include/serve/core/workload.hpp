@@ -28,6 +28,13 @@ struct Workload {
   /// What its user should be told, a line each: rows of a trace that were dropped, lengths that are estimates.
   std::vector<std::string> notes;
 
+  /// The run is refused if any request can never fit. Otherwise that request fails, and the others go on.
+  bool must_fit = false;
+  /// Some requests have no length hint, and one limit for all, so a scheduler that needs predictions is refused.
+  bool lacks_predictions = false;
+  /// The length hints are the true lengths, so a policy that goes by them is an oracle.
+  bool hints_are_exact = false;
+
   void add(Submission request, Duration at = {}) { arrivals.push_back({.request = std::move(request), .at = at}); }
 };
 

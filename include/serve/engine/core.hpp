@@ -34,15 +34,15 @@ class Core {
   Core& operator=(const Core&) = delete;
 
   RequestId submit(std::shared_ptr<const Submission> submission, Time arrival, std::optional<RequestId> id = {});
-  /// Shows a workload to a cache policy that is an oracle.
-  void foretell(const Workload& workload);
+  /// Throws InputError for a workload that these policies and limits cannot serve. Then shows it to an oracle.
+  void take_on(const Workload& workload);
   bool cancel(RequestId id);
   void advance_to(Time time);
   /// Makes every later submit, cancel and step an error.
   void abandon() noexcept;
 
-  /// The view for the scheduler; none if no request is waiting or resident.
-  std::optional<Step> begin_step();
+  /// The view for the scheduler, always at the same address; null if no request is waiting or resident.
+  Step* begin_step();
   /// Checks the scheduler's decisions and has the back end compute them.
   void execute();
   /// Moves the clock, appends the new tokens and ends the requests that are done.
@@ -52,6 +52,8 @@ class Core {
 
   bool busy() const;
   Time now() const;
+  /// When a scheduler that idles wants to be asked again; `never` once something has woken it.
+  Time asleep_until() const;
   PoolUse pool() const;
   const Model& model() const;
   const EngineInfo& info() const;

@@ -28,13 +28,14 @@ struct EngineOptions {
   int threads = 0;              ///< 0 means the physical cores that the process may use.
   std::string instruction_set;  ///< For `cpu`: "avx512", "avx2" or "portable". Empty means the best that runs here.
   /// A profile's name or file: `sim` takes its times from it, and Step::estimate does on every back end.
-  /// Empty means `a10g-vllm` on `sim`, the GPU's own or else `a100` on `cuda`, and `cpu` elsewhere and in a replay.
+  /// Empty means `a10g-vllm` on `sim`, the GPU's own on `cuda`, and `cpu` elsewhere and in a replay.
   std::string device;
   /// On `sim`, a step log whose times the steps take. A step that differs from the recorded one is an error.
   std::string replay_steps;
 
   std::int64_t max_num_seqs = 256;
   Tokens max_num_batched_tokens = 2048;
+  /// If it is set, a longer output is truncated there. If not, a replayed request beyond the model's length is refused.
   std::optional<Tokens> max_model_len;
   bool enable_chunked_prefill = true;
 

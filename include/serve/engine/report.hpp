@@ -41,6 +41,7 @@ struct Outcome {
   Bytes cache_bytes = 0;         ///< Of the pages, shared ones too, and the slot that it held at its end.
   std::uint64_t digest = 0;      ///< A hash of the generated ids.
   Waits waits;
+  bool truncated = false;  ///< The model length or its limit ended it before the output that it was to have.
 
   bool completed() const { return ending == Ending::length || ending == Ending::stop; }
 };

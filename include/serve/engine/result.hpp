@@ -21,7 +21,8 @@ struct EngineInfo {
   std::string cache;
   std::string quant;
   std::string stored_formats;  ///< Those of a quantized checkpoint, which `quant` leaves as they are.
-  bool oracle = false;         ///< A policy is shown true output lengths or requests to come, as no server is.
+  /// A policy is shown what no server knows. It has said so, or by the end of a run it has read a value of hindsight.
+  bool oracle = false;
   std::map<std::string, std::string> parameters;
   BackendInfo backend;
   std::shared_ptr<const DeviceProfile> profile;  ///< The source of `sim`'s times and of Step::estimate.
@@ -38,7 +39,8 @@ struct EngineInfo {
   std::uint64_t seed = 0;
   std::string drafter = "none";
   Tokens draft_tokens = 0;
-  bool simulates_drafts = false;  ///< On `sim`: it was told how many guesses there are, and how many are right.
+  bool simulates_drafts = false;    ///< On `sim`: it was told how many guesses there are, and how many are right.
+  bool reads_length_hints = false;  ///< A shipped policy does, or there is one of the user's, which may.
 };
 
 /// `count` tokens, one from each step from `first` on. Steps are counted from the start of the run. A step that

@@ -17,6 +17,9 @@ namespace serve::detail {
 struct PrefixNode;
 struct Wiring;
 
+/// One of the vllm layout's blocks that holds something reusable.
+enum class BlockId : std::int32_t {};
+
 /// What a resident holds. Empty while it waits.
 struct Holding {
   Tokens room = 0;  ///< How many tokens its pages can take.
@@ -29,6 +32,7 @@ struct Holding {
   std::optional<SavedStateId> saving;
   /// The position of its last thinning, or 0. All that follows one depends on it, and so is never shared.
   Tokens thinned_at = 0;
+  std::vector<BlockId> blocks;  ///< In the vllm layout, its copy of each shared page.
 };
 
 /// A request as a layout sees it.
@@ -36,8 +40,7 @@ struct Occupant : Request {
   std::shared_ptr<const Submission> submission;
   /// Its known tokens. Where neither the back end nor a prefix cache reads them, only the generated ones.
   std::vector<TokenId> text;
-  std::vector<std::uint64_t> block_keys;  ///< The vllm layout's hashes of `text`, as far as they were needed.
-  Tokens longest_hit = all_tokens;        ///< Token retention has to see the queries that follow.
+  Tokens longest_hit = all_tokens;  ///< Token retention has to see the queries that follow.
   Holding holding;
 };
 
@@ -48,6 +51,7 @@ class Layout {
   virtual Bytes capacity() const = 0;
   virtual Bytes page() const = 0;
   virtual Bytes slot() const = 0;
+  virtual Bytes saved_state() const = 0;
   virtual PoolUse use() const = 0;
   Bytes available() const { return capacity() - use().held(); }
 
@@ -58,6 +62,9 @@ class Layout {
   // These two are all or nothing, and change nothing if they return false.
   virtual bool admit(Occupant& waiting, const Match& match, Tokens total) = 0;
   virtual bool grow(Occupant& resident, Tokens total) = 0;
+
+  /// A resident has its grant for this step, and the room for it.
+  virtual void granted(Occupant& /*resident*/) {}
 
   /// Whether rehouse() would find room for `total` tokens.
   virtual bool can_rehouse(const Occupant& resident, Tokens total) const = 0;
@@ -91,7 +98,7 @@ struct PoolSizes {
 /// Prefixes are reused if `wiring` has an eviction policy.
 std::unique_ptr<Layout> make_native_layout(const PoolSizes& sizes, const Wiring& wiring, Moment& moment);
 
-/// `sizes.slot` is a whole number of blocks. Prefix reuse is vLLM's own LRU, for plain-attention models.
-std::unique_ptr<Layout> make_vllm_layout(const PoolSizes& sizes, bool reuses_prefixes);
+/// The same in vLLM's way. A slot and a saved state are whole numbers of pages.
+std::unique_ptr<Layout> make_vllm_layout(PoolSizes sizes, const Wiring& wiring, Moment& moment);
 
 }  // namespace serve::detail

@@ -48,6 +48,9 @@ class PrefixTree {
   /// Takes in a resident's whole pages up to `end`, and has it hold them. Where the tree has the same tokens already,
   /// the resident's pages are freed and it shares the tree's.
   void publish(Occupant& resident, Tokens end);
+  /// Has a resident let go of what it has published beyond `end`, which stays in the tree.
+  void withdraw(Occupant& resident, Tokens end);
+
   /// Takes over a saved state for the end of `node`.
   void attach_state(PrefixNode& node, SavedStateId state);
 

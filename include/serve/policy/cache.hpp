@@ -95,14 +95,15 @@ namespace detail {
 template <class... Parts>
 void accept_cache(const Cache<Parts...>&);
 
+template <class P>
+concept AsksForSignals = requires(P policy) {
+  { policy.signals() } -> std::convertible_to<Signals>;
+};
+
 template <class Policy>
 Signals signals_of(Policy& policy) {
-  if constexpr (requires { Signals{policy.signals()}; }) {
-    return policy.signals();
-  } else {
-    static_assert(!requires { &Policy::signals; }, "Expected `serve::Signals signals() const`. See docs/retention.md.");
-    return {};
-  }
+  if constexpr (AsksForSignals<Policy>) return policy.signals();
+  return {};
 }
 
 }  // namespace detail

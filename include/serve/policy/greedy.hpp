@@ -3,6 +3,7 @@
 
 #include <tuple>
 
+#include <serve/core/members.hpp>
 #include <serve/policy/blocks/grants.hpp>
 #include <serve/policy/blocks/order.hpp>
 #include <serve/policy/blocks/victim.hpp>
@@ -10,21 +11,30 @@
 namespace serve {
 namespace detail {
 
+template <class O>
+using KeyHook = decltype(&O::key);
+template <class O>
+using QueueHook = decltype(&O::queue);
+
+/// An order has one of its two methods or both, and a wrong one beside a right one would never be called.
+template <class O>
+concept SoundOrder = Order<O> && (KeyOrder<O> || !HasMethod<O, KeyHook>) && (QueueOrder<O> || !HasMethod<O, QueueHook>);
+
 /// One message for the first block that is wrong, and none for those after it.
 template <class O, class A, class C, class V = victim::Newest>
 constexpr bool blocks_fit() {
-  static_assert(Order<O>,
+  static_assert(SoundOrder<O>,
                 "An order needs a public `auto key(serve::Step&, const serve::Request&)` or "
                 "`serve::Requests queue(serve::Step&)`. See docs/schedulers.md.");
-  static_assert(!Order<O> || AdmissionTest<A>,
+  static_assert(!SoundOrder<O> || AdmissionTest<A>,
                 "An admission test needs a public `bool admits(serve::Step&, const serve::Request&)`. "
                 "See docs/schedulers.md.");
-  static_assert(!Order<O> || !AdmissionTest<A> || ChunkRule<C>,
+  static_assert(!SoundOrder<O> || !AdmissionTest<A> || ChunkRule<C>,
                 "A chunk rule needs a public `static constexpr serve::First first` and "
                 "`serve::Tokens chunk(serve::Step&, const serve::Request&)`. See docs/schedulers.md.");
-  static_assert(!Order<O> || !AdmissionTest<A> || !ChunkRule<C> || VictimRule<V>,
+  static_assert(!SoundOrder<O> || !AdmissionTest<A> || !ChunkRule<C> || VictimRule<V>,
                 "A victim rule needs a public `const serve::Request& choose(serve::Step&)`. See docs/schedulers.md.");
-  return Order<O> && AdmissionTest<A> && ChunkRule<C> && VictimRule<V>;
+  return SoundOrder<O> && AdmissionTest<A> && ChunkRule<C> && VictimRule<V>;
 }
 
 }  // namespace detail

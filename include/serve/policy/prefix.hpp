@@ -43,8 +43,7 @@ struct Match {
   Tokens tokens = 0;  ///< What admission would reuse. With recurrent layers, it ends at a saved state.
   /// How far its keys and values are cached. If that is beyond `tokens`, it is where the request leaves a known path.
   Tokens known_path = 0;
-  const Prefix* node =
-      nullptr;  ///< In which the reused tokens end; good until the next grant. Null in the vllm layout.
+  const Prefix* node = nullptr;  ///< In which the reused tokens end; good until the next grant.
 };
 
 }  // namespace serve

@@ -57,7 +57,7 @@ struct Ranked {
   }
 
   void schedule(Step& step) {
-    static_assert(!Order<O> || KeyOrder<O>,
+    static_assert(!detail::SoundOrder<O> || KeyOrder<O>,
                   "Ranked compares residents with waiters, so its order needs a public "
                   "`auto key(serve::Step&, const serve::Request&)`. See docs/schedulers.md.");
     if constexpr (detail::blocks_fit<O, A, C>() && KeyOrder<O>) {

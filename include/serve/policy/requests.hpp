@@ -8,6 +8,7 @@
 #include <functional>
 #include <iterator>
 #include <limits>
+#include <memory>
 #include <tuple>
 #include <type_traits>
 #include <utility>
@@ -28,7 +29,7 @@ double rank_part(const Value& value) {
   if constexpr (requires { seconds(value); }) {
     return rank_part(seconds(value));
   } else {
-    static_assert(std::is_arithmetic_v<Value> || std::is_enum_v<Value>,
+    static_assert(std::is_arithmetic_v<Value> || std::is_enum_v<Value> || std::is_same_v<Value, OutputLimit>,
                   "A sort key is a number, an id, a Time or a Duration, or a pair or tuple of up to three of them.");
     const auto part = static_cast<double>(value);
     return std::isnan(part) ? std::numeric_limits<double>::infinity() : part;  // NaN goes last.
@@ -42,6 +43,16 @@ Rank rank_of(const Key& key) {
   } else {
     return {rank_part(key)};
   }
+}
+
+/// The bytes of a sort key's pointer or captures. Two keys of one type are the same key if these are equal.
+template <class Key>
+std::string bytes_of_key(Key key) {
+  if constexpr (std::is_empty_v<Key>) return {};
+#if __has_builtin(__builtin_clear_padding)
+  __builtin_clear_padding(&key);
+#endif
+  return {reinterpret_cast<const char*>(&key), sizeof(Key)};
 }
 
 /// A request in one stay: it is void once the request has changed its stage.
@@ -130,7 +141,8 @@ class Requests {
 
   Requests() = default;
   /// For the engine: a walk over the part of `index` that was enqueued up to `newest_stamp`.
-  Requests(detail::WaitingIndex& index, std::uint64_t newest_stamp) : index_(&index), newest_stamp_(newest_stamp) {}
+  Requests(std::shared_ptr<detail::WaitingIndex> index, std::uint64_t newest_stamp)
+      : index_(std::move(index)), newest_stamp_(newest_stamp) {}
   /// For the engine: a walk over `requests` as they are now.
   template <class Pointer>
   explicit Requests(const std::vector<Pointer>& requests) {
@@ -160,8 +172,8 @@ class Requests {
   }
 
   // Either a list, or a window on an index that is too long to copy.
-  std::vector<Stay> stays_;
-  detail::WaitingIndex* index_ = nullptr;
+  mutable std::vector<Stay> stays_;  ///< back() drops those at its end that have left.
+  std::shared_ptr<detail::WaitingIndex> index_;
   std::uint64_t newest_stamp_ = 0;
 };
 

@@ -28,16 +28,18 @@ class Setup {
   /// The engine's one object of this type, made at the first call: a way for its policies to work together.
   template <class Shared>
   Shared& shared() {
-    for (const auto& [type, object] : objects_) {
+    for (const auto& [type, object] : *objects_) {
       if (type == typeid(Shared)) return *static_cast<Shared*>(object.get());
     }
     const auto object = std::make_shared<Shared>();
-    objects_.emplace_back(typeid(Shared), object);
+    objects_->emplace_back(typeid(Shared), object);
     return *object;
   }
 
  private:
-  std::vector<std::pair<std::type_index, std::shared_ptr<void>>> objects_;
+  using Objects = std::vector<std::pair<std::type_index, std::shared_ptr<void>>>;
+
+  std::shared_ptr<Objects> objects_ = std::make_shared<Objects>();  ///< A copy of the set-up shares them too.
 };
 
 }  // namespace serve

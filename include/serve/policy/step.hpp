@@ -5,6 +5,7 @@
 #include <compare>
 #include <span>
 #include <string>
+#include <string_view>
 #include <typeinfo>
 
 #include <serve/core/request.hpp>
@@ -45,6 +46,8 @@ class Step {
   explicit Step(detail::Planner& planner) : planner_(&planner) {}
 
   Time now() const;
+  /// Rises with each call of `schedule`, so that a block can keep what it has worked out for the rest of one.
+  std::int64_t number() const;
 
   // ---- Who is there
 
@@ -53,22 +56,33 @@ class Step {
   /// The waiting by rising `key`, and by arrival among equals. A key is a number, an id, a Time or a Duration, or a
   /// tuple of up to three. It is computed once each time that a request joins the queue, which keeps a queue of a
   /// million cheap; for a key that changes while a request waits, use Requests::sorted_by.
+  ///
+  /// A lambda with other captures is another key. A std::function, or a lambda that owns memory, cannot be told from
+  /// another of its type, and so is sorted afresh at every call unless it is given a name.
   template <class Key>
   Requests waiting_by(const Key& key) {
-    const auto rank = [&](const Request& request) { return detail::rank_of(std::invoke(key, request)); };
-    // Each lambda has a type of its own, but pointers to different members or functions may share one.
-    std::string identity;
-    if constexpr (!std::is_class_v<Key>) {
-      const std::decay_t<Key> pointer = key;
-      identity.assign(reinterpret_cast<const char*>(&pointer), sizeof pointer);
+    if constexpr (std::is_trivially_copy_constructible_v<std::decay_t<Key>>) {
+      return waiting_by(key, detail::bytes_of_key<std::decay_t<Key>>(key));
+    } else {
+      return waiting().sorted_by(key);
     }
-    return indexed(typeid(Key), identity, rank);
   }
+  /// The same, where keys of one type and one `name` are the same key.
+  template <class Key>
+  Requests waiting_by(const Key& key, std::string_view name) {
+    return indexed(typeid(Key), name,
+                   [&](const Request& request) { return detail::rank_of(std::invoke(key, request)); });
+  }
+
   /// Has a waiting request's keys computed again. It drops out of the walks made so far, and is in the next ones;
   /// in waiting(), one that was preempted then counts as the latest to have been.
   void rekey(const Request& request);
   /// In order of admission. One that gets no grant in this step is paused, and keeps its memory.
   Requests resident() const;
+  /// resident().back(), without the walk. Throws PolicyError if nobody is resident.
+  const Request& newest_resident() const;
+  /// Whoever has been run, preempted or rejected so far in this step, in order. Nobody else's memory has changed.
+  std::span<const Request* const> changed() const;
   std::int64_t waiting_count() const;
   std::int64_t resident_count() const;
 
@@ -96,17 +110,22 @@ class Step {
   Memory need_alone(const Request& request, Tokens total) const;
   /// What a resident's pages and state take now, shared pages too.
   Memory held_by(const Request& request) const;
+  /// Whether token retention will thin it, if it runs to its limit. Its memory then does not go by its length.
+  bool may_be_thinned(const Request& request) const;
   /// What of a waiting request is cached; for a resident, what it has computed. It has no side effects.
   Match probe(const Request& request) const;
-  bool reuses_prefixes() const;  ///< Whether the cache policy keeps any.
-  bool has_prefix_tree() const;  ///< Whether a Match names its node, which it does not in the vllm layout.
+  bool reuses_prefixes() const;                               ///< Whether the cache policy keeps any.
+  bool has_prefix_tree() const { return reuses_prefixes(); }  ///< Whether a Match names its node.
   /// Equal for requests that could share their first `length` tokens. It needs reuses_prefixes().
   std::uint64_t prefix_hash(const Request& request, Tokens length) const;
 
   // ---- What would be
 
-  /// The work that run(request, at_most) would add, if no budget, memory or checkpoint cut it short.
+  /// The work that run(request, at_most) would add if budget and memory allowed. Like a grant, it ends at the next
+  /// checkpoint or thinning.
   Work work(const Request& request, Tokens at_most = all_tokens) const;
+  /// The same without that cut, and so by default all that lies before the request's next token.
+  Work uncut_work(const Request& request, Tokens at_most = all_tokens) const;
   /// The time of the batch so far and `extra`, from the device profile.
   Duration estimate(std::span<const Work> extra = {}) const;
   Duration estimate(const Work& extra) const { return estimate({&extra, 1}); }
@@ -131,7 +150,7 @@ class Step {
   void reject(const Request& request, std::string reason);
   /// When the request finishes, what it leaves in the prefix cache stays there until `until`, or until a later request
   /// reuses it. Pinned memory is not available, but the pin gives way if a resident cannot grow or nothing else can
-  /// run.
+  /// run. Without a prefix cache it is a PolicyError.
   void pin(const Request& request, Time until);
   /// The only lawful way to leave a step empty while there is work. An arrival wakes the scheduler sooner.
   void wake_at(Time time);
@@ -164,7 +183,7 @@ class Step {
   void continue_residents();
 
  private:
-  Requests indexed(const std::type_info& type, const std::string& identity,
+  Requests indexed(const std::type_info& type, std::string_view identity,
                    const std::function<detail::Rank(const Request&)>& rank) const;
 
   detail::Planner* planner_;

@@ -1,5 +1,5 @@
 #pragma once
-// How the engine finds what a policy offers beyond its one required method, and checks that nothing is misspelt.
+// How the engine finds what a policy offers beyond its one required method.
 
 #include <functional>
 #include <memory>
@@ -13,7 +13,9 @@
 #include <serve/policy/cache.hpp>
 #include <serve/policy/drafter.hpp>
 #include <serve/policy/events.hpp>
+#include <serve/policy/hooks.hpp>
 #include <serve/policy/quant.hpp>
+#include <serve/policy/scheduler.hpp>
 #include <serve/policy/setup.hpp>
 
 namespace serve::detail {
@@ -87,72 +89,40 @@ struct Wiring {
   std::vector<Drafter> drafters;
   std::shared_ptr<void> own_drafter;  ///< An engine has no member of that type.
   bool oracle = false;
+  bool needs_length_hints = false;
+  bool has_users_policy = false;  ///< Of which the engine cannot know what it reads.
+
+  bool reads_length_hints() const { return needs_length_hints || has_users_policy; }
 };
 
 /// `serve::StaticBatch` is "static-batch".
 std::string policy_name(const std::type_info& type);
 
-template <class Policy>
-struct EventsOf {
-  using Type = Listen<>;
-};
-template <class Policy>
-  requires requires { typename Policy::Events; }
-struct EventsOf<Policy> {
-  using Type = typename Policy::Events;
-};
-
-template <class E, class... Listed>
-constexpr bool lists(Listen<Listed...> /*list*/) {
-  return (std::is_same_v<E, Listed> || ...);
-}
+/// Whether a type is in the namespace `serve`.
+bool is_shipped(const std::type_info& type);
 
 template <class E, class Policy>
 void wire_event(Policy& policy, Listeners& listeners) {
-  constexpr bool listed = lists<E>(typename EventsOf<Policy>::Type{});
-  constexpr bool handled = requires(const E& event) { policy.on(event); };
-  static_assert(!listed || handled,
-                "The policy lists an event in `Events` but has no public `void on(const Event&)` for it. "
-                "See docs/policies.md.");
-  static_assert(listed || !handled,
-                "The policy has an `on` for an event that it does not list. Add the event to "
-                "`using Events = serve::Listen<...>`. See docs/policies.md.");
-  static_assert(
-      !listed || !std::is_same_v<E, PrefixForeseen> || requires { requires Policy::oracle; },
-      "Only a policy with `static constexpr bool oracle = true` may see the future. See docs/caches.md.");
-  if constexpr (listed && handled) listeners.add<E>(policy);
+  if constexpr (ListsEvent<Policy, E>) listeners.add<E>(policy);
 }
 
 template <class Policy, class... Event>
 void wire_events(Policy& policy, Listeners& listeners, Listen<Event...> /*all*/) {
-  constexpr bool all_known = []<class... Listed>(Listen<Listed...>) {
-    return (lists<Listed>(AllEvents{}) && ...);
-  }(typename EventsOf<Policy>::Type{});
-  static_assert(all_known, "`Events` lists a type that is no event. See docs/policies.md.");
   (wire_event<Event>(policy, listeners), ...);
 }
 
 template <class Policy>
 void wire_methods(Policy& policy, Wiring& wiring, const std::string& name) {
-  if constexpr (requires { policy.declare(wiring.parameters); }) {
+  if constexpr (Declares<Policy>) {
     wiring.parameters.begin_policy(name);
     policy.declare(wiring.parameters);
-  } else {
-    static_assert(
-        !requires { &Policy::declare; }, "Expected `void declare(serve::Parameters&)`. See docs/policies.md.");
   }
-  if constexpr (requires { policy.measure(wiring.measurements); }) {
+  if constexpr (Measures<Policy>) {
     wiring.measurements.begin_policy(name);
     policy.measure(wiring.measurements);
-  } else {
-    static_assert(
-        !requires { &Policy::measure; }, "Expected `void measure(serve::Measurements&)`. See docs/policies.md.");
   }
-  if constexpr (requires(Setup& setup) { policy.start(setup); }) {
-    wiring.starts.emplace_back([&policy](Setup& setup) { policy.start(setup); });
-  } else {
-    static_assert(!requires { &Policy::start; }, "Expected `void start(serve::Setup&)`. See docs/policies.md.");
-  }
+  if constexpr (Starts<Policy>) wiring.starts.emplace_back([&policy](Setup& setup) { policy.start(setup); });
+
   if constexpr (PrefixEviction<Policy>) {
     wiring.evictions.push_back({name, [&policy](const Shortage& shortage) { return policy.evict(shortage); }});
   }
@@ -168,16 +138,21 @@ void wire_methods(Policy& policy, Wiring& wiring, const std::string& name) {
     constexpr bool uses_mtp = requires { requires Policy::uses_mtp; };
     wiring.drafters.push_back({name, [&policy](Draft& draft) { policy.draft(draft); }, uses_mtp});
   }
+
   if constexpr (requires { Policy::oracle; }) wiring.oracle = wiring.oracle || policy.oracle;
+  if constexpr (requires { requires Policy::needs_length_hints; }) wiring.needs_length_hints = true;
+  if (!is_shipped(typeid(Policy))) wiring.has_users_policy = true;
 }
 
 /// Wires a policy and, under the same name, the building blocks that its `parts()` returns as a tuple.
-template <class Policy>
+template <bool in_cache, class Policy>
 void wire_as(Policy& policy, Wiring& wiring, const std::string& name) {
-  wire_methods(policy, wiring, name);
-  wire_events(policy, wiring.listeners, AllEvents{});
-  if constexpr (requires { policy.parts(); }) {
-    std::apply([&](auto&... part) { (wire_as(part, wiring, name), ...); }, policy.parts());
+  if constexpr (hooks_fit<Policy, in_cache>()) {
+    wire_methods(policy, wiring, name);
+    wire_events(policy, wiring.listeners, AllEvents{});
+    if constexpr (HasParts<Policy>) {
+      std::apply([&](auto&... part) { (wire_as<in_cache>(part, wiring, name), ...); }, policy.parts());
+    }
   }
 }
 
@@ -198,12 +173,12 @@ std::string wire(Policy& policy, Wiring& wiring) {
     std::apply([&](auto&... part) { ((name += (name.empty() ? "" : "+") + wire(part, wiring)), ...); }, policy.parts());
     if (name.empty()) name = "none";
   } else {
-    if constexpr (requires { std::string(Policy::name); }) {
+    if constexpr (HasName<Policy>) {
       name = policy.name;
     } else {
       name = policy_name(typeid(Policy));
     }
-    wire_as(policy, wiring, name);
+    wire_as<CachePolicy<Policy> && !Scheduler<Policy>>(policy, wiring, name);
   }
   return name;
 }

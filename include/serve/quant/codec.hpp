@@ -11,6 +11,7 @@
 #include <typeinfo>
 #include <utility>
 
+#include <serve/core/members.hpp>
 #include <serve/core/random.hpp>
 #include <serve/core/types.hpp>
 #include <serve/quant/forms.hpp>
@@ -141,6 +142,14 @@ void decode_band(const void* self, const std::byte* blocks, int width, float* ba
   }
 }
 
+template <class C>
+concept SetsNearest = requires(const C codec, typename C::Block block) { codec.set_nearest(block, 0, 0.0F); };
+
+template <class C>
+using LowerHook = decltype(&C::lower);
+template <class C>
+using SetNearestHook = decltype(&C::set_nearest);
+
 }  // namespace detail
 
 /// A codec with its type erased: a record of its sizes and of its loops over a band, which is one row of tiles.
@@ -157,13 +166,15 @@ class AnyCodec {
         rows_(C::rows),
         cols_(C::cols),
         block_bytes_(sizeof(typename C::Block)) {
+    static_assert(detail::Lowers<C> || !detail::HasMethod<C, detail::LowerHook>,
+                  "Expected a public `lower(const Block&, int) const`. See docs/quantization.md.");
+    static_assert(detail::SetsNearest<C> || !detail::HasMethod<C, detail::SetNearestHook>,
+                  "Expected a public `float set_nearest(Block&, int, float) const`. See docs/quantization.md.");
     const C& kept = *static_cast<const C*>(self_.get());
     if constexpr (std::is_trivially_copyable_v<C>) identity_ = detail::identity_of<C>;
     if constexpr (detail::uses_codebook<C>) codebook_ = detail::codebook_of(kept);
     if constexpr (detail::Lowers<C>) lowering_ = detail::lowering_of<C>();
-    if constexpr (requires(typename C::Block block) { kept.set_nearest(block, 0, 0.0F); }) {
-      set_nearest_ = detail::set_nearest<C>;
-    }
+    if constexpr (detail::SetsNearest<C>) set_nearest_ = detail::set_nearest<C>;
   }
 
   /// A group of forms.hpp as a codec that can only decode, for blocks that come ready made.

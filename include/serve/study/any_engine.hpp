@@ -65,7 +65,7 @@ std::unique_ptr<AnyEngine> make_any_engine(const Model& model, Arguments&&... re
 /// Policies by the names that the command line takes. Parts are joined by `+`.
 struct PolicyNames {
   std::string scheduler = "vllm-v1";
-  std::string cache = "none";
+  std::string cache;  ///< Empty is `lru`, or `none` where the simulated engine reuses no prefixes for this model.
   std::string quant = "bf16";
   std::string drafter = "none";
 };

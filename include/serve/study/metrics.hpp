@@ -18,13 +18,18 @@ struct MetricOptions {
   Slo goodput;
   /// If given, only these requests count. Rates are still over the whole run's duration.
   std::function<bool(const Submission&)> include;
+  /// The shares of the requests, the first sent and the last, that are left out: they met an engine that was filling or
+  /// emptying. The duration is then the time in which as many as are counted ended, after as many as warm up had.
+  double warm_up = 0;
+  double drain = 0;
 };
 
 /// Times are in seconds. Latencies, token totals and rates are of completed requests only.
 struct Metrics {
   double duration = 0;  ///< From the start of the run, not from the first arrival, to the last ending.
   std::int64_t completed = 0;
-  std::int64_t failed = 0;  ///< Refused or cancelled.
+  std::int64_t failed = 0;     ///< Refused or cancelled. This and the next count the warm-up and the drain too.
+  std::int64_t truncated = 0;  ///< Completed, but with less output than they were to have.
   Tokens total_input_tokens = 0;
   Tokens total_output_tokens = 0;
   /// Completed requests that met all their targets; none if no request had any.
@@ -42,7 +47,7 @@ struct Metrics {
   Tokens max_output_tokens_per_s = 0;
   std::int64_t max_concurrent_requests = 0;
 
-  // Of all requests.
+  // Of failed requests too.
   std::int64_t preemptions = 0;
   Tokens recomputed_tokens = 0;
   Tokens prefix_hit_tokens = 0;
@@ -58,11 +63,13 @@ struct Metrics {
 /// `result` is that of running `workload`.
 Metrics measure(const Result& result, const Workload& workload, const MetricOptions& options = {});
 
-/// One sentence on what held the run back.
+/// One sentence on what the requests waited for, and where the steps' time went. It takes a second run to tell whether
+/// that is a bottleneck, which `servelab bench` makes.
 std::string bottleneck(const Result& result, const Metrics& metrics);
 
 /// One run's set-up and metrics, for a terminal.
-std::string results_table(const Result& result, const Metrics& metrics);
+/// It ends with `finding`, by default that of bottleneck().
+std::string results_table(const Result& result, const Metrics& metrics, const std::string& finding = {});
 
 /// Several runs side by side, each under its name.
 std::string comparison_table(std::span<const std::pair<std::string, Metrics>> runs);

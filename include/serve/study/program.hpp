@@ -15,7 +15,11 @@ int bench_main(const PolicyNames& names, const EngineMaker& make_engine, const C
 
 template <class S, class C, class Q>
 PolicyNames names_of(const Engine<S, C, Q>* /*engine*/) {
-  return {name_of_policy<S>(), name_of_policy<C>(), name_of_policy<Q>()};
+  // Otherwise the engine gives the one error.
+  if constexpr (Scheduler<S> && CachePolicy<C> && QuantScheme<Q>) {
+    return {name_of_policy<S>(), name_of_policy<C>(), name_of_policy<Q>()};
+  }
+  return {};
 }
 
 }  // namespace detail

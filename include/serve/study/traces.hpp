@@ -16,9 +16,12 @@ struct TraceOptions {
   /// The window, in seconds of the trace's own time: from `start`, which becomes time 0, to just before `end`.
   double start = 0;
   std::optional<double> end;
-  double time_scale = 1;  ///< Multiplies arrival times and delays: 0.5 doubles the load.
+  double time_scale = 1;  ///< Multiplies arrival times: 0.5 doubles the load.
   /// A tokenizer.json or its folder, to count the tokens of a trace that holds text. Without it they are estimated.
   std::string tokenizer;
+  double delay_scale = 1;  ///< Multiplies the pauses and tool calls between the turns of a job.
+  /// Plays the window again, with other tokens, until there are `num_prompts` requests.
+  bool repeat = false;
 };
 
 /// The names of the traces that are downloaded from their publishers on first use.

@@ -39,12 +39,17 @@ struct Overlay {
   double tenant_skew = 0;  ///< Tenant k's share goes as 1 / (k + 1)^skew.
   int priorities = 0;      ///< Levels from 0 to this less 1, all equally likely.
   std::vector<SloTier> slo_tiers;
-  /// One output limit for all, so that it tells a policy nothing about true lengths. Longer outputs are cut to it.
+  /// The one output limit that policies see; by default the workload's longest output. A longer one is truncated.
   std::optional<Tokens> max_tokens;
+  /// In place of that, each limit is its request's true length, as `vllm bench serve` sends it. A policy that reads one
+  /// is then an oracle.
+  bool exact_limits = false;
+  /// Gives each request a predicted length, whose logarithm errs by this standard deviation. 0 is an oracle's.
+  std::optional<double> length_hints;
 };
 
-/// The defaults are those of `vllm bench serve` with its random data set, and a seed gives the lengths and the arrival
-/// times that it gives there.
+/// The defaults are those of `vllm bench serve` with its random data set, but for the output limit, and a seed gives
+/// the lengths and the arrival times that it gives there.
 struct WorkloadOptions {
   static constexpr std::int64_t default_num_prompts = 1000;
 
@@ -62,9 +67,10 @@ struct WorkloadOptions {
   /// Standard deviation over mean of lengths that are gamma, in place of uniform: 1 is exponential.
   double input_spread = 0;
   double output_spread = 0;
-  std::optional<Tokens> max_input_len;  ///< A longer draw is cut to it.
-  Tokens prefix_len = 0;                ///< Shared tokens before the `input_len` private ones.
-  int prefix_groups = 1;                ///< How many different prefixes there are.
+  std::optional<Tokens> max_input_len;  ///< A longer draw is cut to it, as with the next.
+  std::optional<Tokens> max_output_len;
+  Tokens prefix_len = 0;  ///< Shared tokens before the `input_len` private ones.
+  int prefix_groups = 1;  ///< How many different prefixes there are.
 
   /// If above 0, this many closed loops: each sends its next prompt when its last one has been answered.
   std::int64_t streams = 0;
@@ -73,7 +79,8 @@ struct WorkloadOptions {
   std::optional<int> max_turns;    ///< If set, a conversation has from `turns` to this many, all equally likely.
   std::optional<Tokens> turn_len;  ///< `input_len`, if not set.
   double think_seconds = 0;        ///< The mean pause before a later turn or a stream's next prompt.
-  /// The mean length of a tool call between turns. Unlike a pause, the turn before states it, as `tool_seconds`.
+  /// The mean length of a tool call between turns, which every turn has as the attribute `expected_tool_seconds`. The
+  /// turn before a call has its true length as `tool_seconds`, which is for oracles.
   double tool_seconds = 0;
   double delay_spread = 0;  ///< Standard deviation over mean of both, which are gamma: 0 is fixed, 1 exponential.
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cctype>
+#include <set>
 #include <utility>
 
 #include "src/core/words.hpp"
@@ -67,6 +68,20 @@ bool is_a_time(Meaning meaning) {
   return std::ranges::count(times, meaning) > 0;
 }
 
+/// What a log knows only once a request is over: how long it took, how much it generated, and what came after.
+bool names_hindsight(const std::string& plain_name) {
+  static const std::set<std::string> outcomes{
+      "elapsed", "latency",  "duration", "e2e",    "e2el",       "ttft",     "tpot",      "itl",    "tbt", "end",
+      "finish",  "finished", "total",    "output", "completion", "response", "generated", "decode", "pd",  "next"};
+  static const std::set<std::string> foreseen{"expected", "predicted", "estimated", "estimate", "hint",
+                                              "max",      "limit",     "slo",       "target",   "deadline"};
+  const std::vector<std::string> words = split(plain_name, '_');
+  const auto has_one_of = [&](const std::set<std::string>& set) {
+    return std::ranges::any_of(words, [&](const std::string& word) { return set.contains(word); });
+  };
+  return plain_name == "tool_seconds" || (has_one_of(outcomes) && !has_one_of(foreseen));
+}
+
 }  // namespace
 
 std::string plain_words(std::string_view written) {
@@ -82,7 +97,8 @@ std::string plain_words(std::string_view written) {
   return name;
 }
 
-Column::Column(std::string_view written) : name(written), plain_name(plain_words(written)) {
+Column::Column(std::string_view written)
+    : name(written), plain_name(plain_words(written)), is_hindsight(names_hindsight(plain_name)) {
   const KnownName* known = find_known(plain_name);
   if (const std::size_t gap = plain_name.rfind('_'); known == nullptr && gap != std::string::npos) {
     const KnownName* stem = find_known(plain_name.substr(0, gap));

@@ -44,6 +44,7 @@ struct Column {
   Meaning meaning = Meaning::attribute;
   std::optional<TraceFormat> format;       ///< The format that this name gives away.
   std::optional<double> units_per_second;  ///< If the name settles it.
+  bool is_hindsight = false;               ///< As an attribute, it tells how the request or its job went on.
 
   bool is_length() const { return meaning == Meaning::input_length || meaning == Meaning::output_length; }
   /// Whether one row cannot have both.

@@ -22,6 +22,13 @@ void check_options_fit(const Sheet& sheet, TraceFormat format, const TraceOption
   if (!has_times && (trace.start > 0 || trace.end || trace.time_scale != 1)) {
     throw InputError(sheet.name + ": the trace has no times for --trace-start, --trace-end or --time-scale to act on");
   }
+  // Scaling all of a trace's times alike makes sense whether it has delays or not.
+  if (trace.delay_scale != 1 && trace.delay_scale != trace.time_scale && sheet.column_for(Meaning::delay) == nullptr) {
+    throw InputError(sheet.name + ": the trace has no delays for --delay-scale to act on");
+  }
+  if (!trace.tokenizer.empty() && format != TraceFormat::sharegpt) {
+    throw InputError(sheet.name + ": the trace has no text for --trace-tokenizer to count");
+  }
 }
 
 /// The window, and of that the first `num_prompts`.
@@ -34,7 +41,7 @@ Entries choose(Sheet& sheet, Entries entries, const WorkloadOptions& options) {
                                  entries.front().time, entries.back().time));
   }
   const std::int64_t wanted = options.num_prompts.value_or(std::ssize(chosen));
-  if (wanted > std::ssize(chosen)) {
+  if (wanted > std::ssize(chosen) && !options.trace.repeat) {
     sheet.notes.push_back(
         fmt::format("{}: --num-prompts is {}, but there are only {} requests", sheet.name, wanted, chosen.size()));
   }
@@ -59,16 +66,22 @@ std::vector<std::int32_t> number_in_file_order(Entries chosen, std::size_t rows)
   return ids;
 }
 
-/// Requests that wait for no other get new times, in the order of their old ones.
-void retime(Workload& workload, Entries chosen, const std::vector<std::int32_t>& ids, const WorkloadOptions& options) {
+/// Requests that wait for no other get new times, in the order of their old ones, which is that of `by_time`.
+void retime(Workload& workload, const std::vector<std::int64_t>& by_time, const WorkloadOptions& options) {
   std::vector<Arrival>& arrivals = workload.arrivals;
   const auto unlinked = std::ranges::count_if(arrivals, [](const Arrival& arrival) { return !arrival.after; });
   const std::vector<Duration> times = draw_arrival_times(options, unlinked);
   auto time = times.begin();
-  for (const TraceEntry& entry : chosen) {
-    Arrival& arrival = arrivals[ids[entry.row]];
+  for (const std::int64_t id : by_time) {
+    Arrival& arrival = arrivals[id];
     arrival.at = arrival.after ? arrivals[*arrival.after].at : *time++;
   }
+}
+
+/// In the trace's own seconds. A lap's first request follows the last one's last after the mean gap.
+double length_of_lap(Entries window) {
+  const auto gaps = static_cast<double>(window.size() - 1);
+  return gaps == 0 ? 0 : (window.back().time - window.front().time) * (gaps + 1) / gaps;
 }
 
 }  // namespace
@@ -81,21 +94,29 @@ Workload replay_trace(std::string name, std::string text, const WorkloadOptions&
   check_options_fit(sheet, format, options.trace);
   const std::vector<ConversationPlace> places = read_conversations(sheet, format, entries);
   const Entries chosen = choose(sheet, entries, options);
-  const std::vector<std::int32_t> ids = number_in_file_order(chosen, sheet.rows.size());
+  const std::int64_t size = std::ssize(chosen);
+  const std::int64_t total = options.trace.repeat ? options.num_prompts.value_or(size) : size;
 
-  const RequestMaker maker(sheet, format, options);
   Workload workload;
-  workload.arrivals.resize(chosen.size());
-  for (const TraceEntry& entry : chosen) {
-    const std::size_t rank = &entry - entries.data();
-    Arrival& arrival = workload.arrivals[ids[entry.row]];
-    arrival = maker.make(entry, rank, places.empty() ? ConversationPlace{} : places[rank]);
-    arrival.at = Duration{(entry.time - options.trace.start) * options.trace.time_scale};
-    if (entry.after >= 0 && ids[entry.after] >= 0) arrival.after = ids[entry.after];
-    arrival.delay *= arrival.after ? options.trace.time_scale : 0;
+  workload.arrivals.resize(total);
+  std::vector<std::int64_t> by_time;
+  for (std::int64_t lap = 0; lap * size < total; ++lap) {
+    const Entries played = chosen.first(std::min(size, total - lap * size));
+    const std::vector<std::int32_t> ids = number_in_file_order(played, sheet.rows.size());
+    const RequestMaker maker(sheet, format, options, lap);
+    const double start = options.trace.start - static_cast<double>(lap) * length_of_lap(chosen);
+    for (const TraceEntry& entry : played) {
+      const std::size_t rank = &entry - entries.data();
+      Arrival& arrival = workload.arrivals[by_time.emplace_back(lap * size + ids[entry.row])];
+      arrival = maker.make(entry, rank, places.empty() ? ConversationPlace{} : places[rank]);
+      arrival.at = Duration{(entry.time - start) * options.trace.time_scale};
+      if (entry.after >= 0 && ids[entry.after] >= 0) arrival.after = lap * size + ids[entry.after];
+      arrival.delay *= arrival.after ? options.trace.delay_scale : 0;
+    }
   }
-  if (options.request_rate) retime(workload, chosen, ids, options);
-  const Duration idle = workload.arrivals[ids[chosen.front().row]].at;
+  if (options.request_rate) retime(workload, by_time, options);
+
+  const Duration idle = workload.arrivals[by_time.front()].at;
   if (!options.request_rate && idle > std::chrono::hours{1}) {
     sheet.notes.push_back(fmt::format("{}: nothing arrives for the first {:g} s; --trace-start skips that time",
                                       sheet.name, seconds(idle)));

@@ -9,18 +9,25 @@
 
 namespace serve::detail::traces {
 
-RequestMaker::RequestMaker(const Sheet& sheet, TraceFormat format, const WorkloadOptions& options)
-    : sheet_(sheet), format_(format), seed_(options.seed), labeller_(options.overlay, options.seed) {}
+RequestMaker::RequestMaker(const Sheet& sheet, TraceFormat format, const WorkloadOptions& options, std::int64_t lap)
+    : sheet_(sheet),
+      format_(format),
+      lap_(lap),
+      seed_(lap == 0 ? options.seed : random_bits(stream_of(options.seed, Draw::lap), lap)),
+      labeller_(options.overlay, seed_) {}
 
 Arrival RequestMaker::make(const TraceEntry& entry, std::uint64_t rank, const ConversationPlace& place) const {
   // The complement keeps a lone request apart from the conversation that has its number.
   const std::uint64_t client = place.conversation ? ~static_cast<std::uint64_t>(*place.conversation) : rank;
-  Arrival arrival{.request = labeller_.request(client, entry.output_length)};
+  Arrival arrival{.request = labeller_.request(client, rank, entry.output_length)};
   arrival.request.prompt = make_prompt(entry, rank);
   arrival.request.labels.conversation = place.conversation;
+  if (place.conversation && lap_ > 0) {
+    arrival.request.labels.conversation = static_cast<std::int64_t>(random_bits(lap_, *place.conversation) >> 1);
+  }
   arrival.request.labels.turn = place.turn;
   for (const Sheet::Cell& cell : sheet_.cells_of(entry.row)) {
-    take(Value(sheet_, entry.row, cell), entry, arrival);
+    take(Value(sheet_, entry.row, cell), arrival);
   }
   return arrival;
 }
@@ -48,7 +55,7 @@ Prompt RequestMaker::make_prompt(const TraceEntry& entry, std::uint64_t rank) co
   return prompt;
 }
 
-void RequestMaker::take(const Value& value, const TraceEntry& entry, Arrival& arrival) const {
+void RequestMaker::take(const Value& value, Arrival& arrival) const {
   using Limits = std::numeric_limits<int>;
   Submission& request = arrival.request;
   Labels& labels = request.labels;
@@ -63,7 +70,7 @@ void RequestMaker::take(const Value& value, const TraceEntry& entry, Arrival& ar
   if (meaning == Meaning::delay) arrival.delay = value.duration();
   if (meaning == Meaning::max_tokens) {
     request.max_tokens = value.whole(1, max_workload_tokens);
-    request.output_length = std::min<Tokens>(entry.output_length, request.max_tokens);
+    request.limit_is_exact = false;  // A client sent it.
   }
   const bool of_another_format =
       meaning == Meaning::chat_id || meaning == Meaning::messages || meaning == Meaning::total_length;
@@ -83,6 +90,9 @@ void RequestMaker::take_attribute(const Value& value, Attributes& attributes) co
   const Column& column = value.column();
   if (column.name != column.plain_name && format_ != TraceFormat::burstgpt) attributes.set(column.name, text);
   attributes.set(column.plain_name, std::move(text));
+  if (!column.is_hindsight) return;
+  attributes.mark_as_hindsight(column.name);
+  attributes.mark_as_hindsight(column.plain_name);
 }
 
 }  // namespace serve::detail::traces

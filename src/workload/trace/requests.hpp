@@ -11,7 +11,8 @@ namespace serve::detail::traces {
 /// Turns the chosen rows of a trace into requests: the overlay first, and over it what the row states.
 class RequestMaker {
  public:
-  RequestMaker(const Sheet& sheet, TraceFormat format, const WorkloadOptions& options);
+  /// Each `lap` through a trace, from 0, has tokens, drawn labels and conversations of its own.
+  RequestMaker(const Sheet& sheet, TraceFormat format, const WorkloadOptions& options, std::int64_t lap);
 
   /// `rank` is the entry's place by time in the whole trace. Seeding from it gives a request the same tokens and
   /// labels in any window and in any order of rows. The arrival has its delay, but no time yet and no link.
@@ -19,11 +20,12 @@ class RequestMaker {
 
  private:
   Prompt make_prompt(const TraceEntry& entry, std::uint64_t rank) const;
-  void take(const Value& value, const TraceEntry& entry, Arrival& arrival) const;
+  void take(const Value& value, Arrival& arrival) const;
   void take_attribute(const Value& value, Attributes& attributes) const;
 
   const Sheet& sheet_;
   TraceFormat format_;
+  std::int64_t lap_;
   std::uint64_t seed_;
   Labeller labeller_;
 };

@@ -8,6 +8,8 @@
 #include <utility>
 #include <vector>
 
+#include <serve/policy/blocks/peak_memory.hpp>
+#include <serve/policy/blocks/resident_sum.hpp>
 #include <serve/policy/scheduler.hpp>
 
 namespace serve {
@@ -19,13 +21,17 @@ concept AdmissionTest = requires(A test, Step& step, const Request& request) {
 };
 
 /// What would be left if `request` and every resident came to hold `length(it)` tokens. It is negative if they cannot.
+/// Give it the same `promised` at each call, and the residents are walked only once a step.
+template <class Length>
+Memory left_after(Step& step, const Request& request, const Length& length, ResidentSum& promised) {
+  const auto need = [&](const Request& one) { return step.need(one, length(one)); };
+  return step.available() - need(request) - promised(step, need);
+}
+
 template <class Length>
 Memory left_after(Step& step, const Request& request, const Length& length) {
-  Memory left = step.available() - step.need(request, length(request));
-  for (const Request& resident : step.resident()) {
-    left -= step.need(resident, length(resident));
-  }
-  return left;
+  ResidentSum promised;
+  return left_after(step, request, length, promised);
 }
 
 namespace admission {
@@ -46,8 +52,10 @@ struct WholePrompt {
   bool admits(Step& step, const Request& request) const {
     const auto prompt = [&](const Request& one) { return &one != &request && one.decoding() ? 0 : one.known(); };
     const auto spare_pages = static_cast<std::int64_t>(step.capacity() / step.page() * watermark);
-    return left_after(step, request, prompt) >= step.page() * spare_pages;
+    return left_after(step, request, prompt, promised) >= step.page() * spare_pages;
   }
+
+  mutable ResidentSum promised;
 };
 
 /// The same, with vLLM's and Sarathi-Serve's watermark.
@@ -65,42 +73,14 @@ struct Reserve {
   }
 
   bool admits(Step& step, const Request& request) const {
-    return left_after(step, request, [&](const Request& one) { return reserved(step, one); }) >= Memory{};
+    return left_after(step, request, [&](const Request& one) { return reserved(step, one); }, promised) >= Memory{};
   }
 
   Tokens reserved(Step& step, const Request& request) const {
     return length == Length::model ? step.max_model_len() : request.longest();
   }
-};
 
-/// LightLLM's test: memory at its future peak has to fit, if all run to their limits, a token each a step. It admits
-/// more than Reserve, as it counts on those that end sooner. Under First::prefills, nobody is ever preempted.
-/// It counts whole sequences, so it knows neither what token retention frees nor what its signals take, and
-/// with a drafter requests outrun it.
-struct PeakMemory {
-  bool admits(Step& step, const Request& request) const {
-    std::vector<std::pair<Tokens, Tokens>> stays;  // Decode steps to come, and tokens held before the first of them.
-    const auto add = [&](const Request& one) {
-      const Tokens held = one.stage == Stage::resident && one.decoding() ? one.computed : one.known();
-      stays.emplace_back(one.longest() - held, held);
-    };
-    add(request);
-    for (const Request& resident : step.resident()) {
-      add(resident);
-    }
-
-    // Memory peaks whenever one is about to end, with all that stay as long or longer still there.
-    std::sort(stays.begin(), stays.end(), std::greater{});
-    std::int64_t count = 0;
-    Tokens held_by_all = 0;
-    for (const auto& [steps, held] : stays) {
-      ++count;
-      held_by_all += held + step.block_size() - 1;  // At worst, its last page holds one token.
-      const std::int64_t pages = (held_by_all + count * steps) / step.block_size();
-      if (step.slot() * count + step.page() * pages > step.capacity()) return false;
-    }
-    return true;
-  }
+  mutable ResidentSum promised;
 };
 
 /// Admits a batch of those who are waiting when nobody is resident, and then nobody until all of them have ended.

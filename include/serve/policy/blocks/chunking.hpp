@@ -44,7 +44,7 @@ struct ToPages {
 
   Tokens chunk(Step& step, const Request& request) const {
     const Tokens left = step.tokens_left();
-    if (step.work(request).count <= left || step.token_budget() < step.block_size()) return left;
+    if (step.uncut_work(request).count <= left || step.token_budget() < step.block_size()) return left;
     return left / step.block_size() * step.block_size();
   }
 };
@@ -56,7 +56,7 @@ struct WholePrompts {
   static constexpr First first = precedence;
 
   Tokens chunk(Step& step, const Request& request) const {
-    return step.prefill_tokens() == 0 || step.work(request).count <= step.tokens_left() ? all_tokens : 0;
+    return step.prefill_tokens() == 0 || step.uncut_work(request).count <= step.tokens_left() ? all_tokens : 0;
   }
 };
 

@@ -3,7 +3,6 @@
 
 #include <cmath>
 #include <concepts>
-#include <numbers>
 
 #include <serve/core/random.hpp>
 #include <serve/policy/scheduler.hpp>
@@ -23,10 +22,11 @@ concept QueueOrder = requires(O order, Step& step) {
 template <class O>
 concept Order = KeyOrder<O> || QueueOrder<O>;
 
-/// The waiting by an order's key. The index belongs to the order's type, so keep one order of each type.
+/// The waiting by an order's key. The index belongs to that very object, so keep it in one place.
 template <KeyOrder O>
 Requests waiting_by_key(O& order, Step& step) {
-  return step.waiting_by([&](const Request& request) { return order.key(step, request); });
+  return step.waiting_by([&](const Request& request) { return order.key(step, request); },
+                         detail::bytes_of_key(&order));
 }
 
 /// The waiting in an order of either kind. One that is both has its `queue` asked.
@@ -63,8 +63,10 @@ struct Deadline {
   }
 };
 
-/// The fewest predicted output tokens first. The prediction is a request's length hint, or else its output limit.
+/// The fewest predicted output tokens first. The prediction is a request's length hint, or else a limit of its own.
 struct ShortestOutput {
+  static constexpr bool needs_length_hints = true;
+
   double noise = 0;
   double ageing = 0;
   std::uint64_t seed = 0;
@@ -77,15 +79,9 @@ struct ShortestOutput {
 
   // Everybody ages at the same rate, so charging for a late arrival gives the same order with a key that stays put.
   double key(Step& /*step*/, const Request& request) const {
-    const double predicted = request.length_hint.value_or(request.max_tokens) * std::exp(noise * error(request));
+    const Tokens hint = request.length_hint ? *request.length_hint : Tokens{request.max_tokens};
+    const double predicted = hint * std::exp(noise * random_normal(random_bits(seed, number(request.id))));
     return predicted - request.generated + ageing * seconds(request.arrival);
-  }
-
-  /// A standard normal draw of the request's own, by the Box-Muller transform.
-  double error(const Request& request) const {
-    const std::uint64_t stream = random_bits(seed, number(request.id));
-    const double radius = std::sqrt(-2 * std::log1p(-random_unit(stream, 0)));
-    return radius * std::cos(2 * std::numbers::pi * random_unit(stream, 1));
   }
 };
 
@@ -96,7 +92,7 @@ struct ShortestRemaining {
   Duration key(Step& step, const Request& request) const {
     const Tokens later_steps = step.output_length(request) - request.generated - 1;
     const Work decode{.request = request.id, .start = request.known(), .count = 1};
-    return step.estimate_alone(step.work(request)) + later_steps * step.estimate_alone(decode);
+    return step.estimate_alone(step.uncut_work(request)) + later_steps * step.estimate_alone(decode);
   }
 };
 

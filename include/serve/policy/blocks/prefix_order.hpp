@@ -3,13 +3,16 @@
 // requests wait, so these sort the queue afresh at every step. Without prefix reuse they are order::BackOfQueue.
 
 #include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <list>
 #include <map>
 #include <set>
 #include <tuple>
+#include <unordered_map>
 #include <utility>
 #include <vector>
 
-#include <serve/core/error.hpp>
 #include <serve/policy/blocks/order.hpp>
 
 namespace serve::order {
@@ -44,39 +47,107 @@ struct LongestPrefix {
 };
 
 /// Walks the prefix tree depth first, always into the subtree that most of the waiting would reuse. Those whose match
-/// ends at a node come after those below it. A step's cost grows with the queue.
+/// ends at a node come after those below it.
+///
+/// SGLang sorts its whole queue at every step, at a cost that grows with the square of the queue. This does so up to
+/// 128 requests. A longer queue is sorted again once a share of it has come or gone, and newcomers wait for that. In
+/// between, those whose prefix an admitted request has brought into the cache move to the front, as a sort would move
+/// them.
 struct DfsWeight {
+  double turnover = 1.0 / 16;
   BackOfQueue plain;
 
+  void declare(Parameters& p) {
+    p.add("turnover", turnover, "share of a long queue that changes before dfs-weight sorts it again").between(0, 1);
+  }
+
+  /// As far as this step can reach.
   Requests queue(Step& step) {
-    std::vector<std::pair<const Request*, const Prefix*>> ends;
-    std::map<PrefixId, std::int64_t> weights;
     Requests in_turn = waiting_in(plain, step);
     if (!step.reuses_prefixes()) return in_turn;
-    if (!step.has_prefix_tree()) throw InputError("the order dfs-weight needs a prefix tree: use --pool-layout native");
+
+    std::vector<std::uint64_t> computed;
+    while (!order_.empty() && !order_.front().ticket.valid()) {
+      computed.push_back(order_.front().continuation);
+      gone_.splice(gone_.end(), order_, order_.begin());
+    }
+    const std::int64_t changed = std::ssize(gone_) + std::abs(step.waiting_count() - std::ssize(order_));
+    const auto sorted = static_cast<double>(gone_.size() + order_.size());
+    if (step.waiting_count() <= always_sorted || static_cast<double>(changed) >= turnover * sorted) {
+      order_.clear();
+      gone_.clear();
+      alike_.clear();
+      put_in_front(step, in_turn);
+    } else {
+      put_in_front(step, take_those_that_gained(step, computed));
+    }
+
+    Requests head;
+    std::int64_t reach = std::min(step.seats_left(), step.tokens_left());
+    for (auto entry = order_.begin(); entry != order_.end() && reach > 0; ++entry) {
+      if (!entry->ticket.valid()) continue;
+      head.push_back(*entry->ticket.request);
+      --reach;
+    }
+    return head;
+  }
+
+ private:
+  static constexpr std::int64_t always_sorted = 128;
+  static constexpr Tokens lookahead = 16;
+
+  /// From below the root: each node's negated weight and its id. It ends in a zero, which sorts after any child.
+  using Path = std::vector<std::pair<std::int64_t, PrefixId>>;
+
+  struct Entry {
+    detail::Ticket ticket;
+    Tokens matched = 0;              ///< When it was sorted.
+    std::uint64_t continuation = 0;  ///< A hash of that match and the `lookahead` tokens after it.
+  };
+
+  /// Removes the waiting that have one of these continuations from the order, if their match has grown.
+  Requests take_those_that_gained(Step& step, const std::vector<std::uint64_t>& continuations) {
+    Requests gainers;
+    for (const std::uint64_t continuation : continuations) {
+      auto& entries = alike_[continuation];
+      while (!entries.empty() && !entries.back()->ticket.valid()) {
+        entries.pop_back();
+      }
+      if (entries.empty() || step.probe(*entries.back()->ticket.request).tokens <= entries.back()->matched) continue;
+      for (const auto entry : std::exchange(entries, {})) {
+        if (!entry->ticket.valid()) continue;
+        gainers.push_back(*entry->ticket.request);
+        order_.erase(entry);
+      }
+    }
+    return gainers;
+  }
+
+  void put_in_front(Step& step, const Requests& in_turn) {
+    std::vector<std::pair<const Request*, Match>> matches;
+    std::map<PrefixId, std::int64_t> weights;
     for (const Request& request : in_turn) {
-      ends.emplace_back(&request, step.probe(request).node);
-      for (const Prefix* node = ends.back().second; node != nullptr; node = node->parent) {
+      matches.emplace_back(&request, step.probe(request));
+      for (const Prefix* node = matches.back().second.node; node != nullptr; node = node->parent) {
         ++weights[node->id];
       }
     }
 
-    std::vector<std::pair<Path, const Request*>> paths;
-    paths.reserve(ends.size());
-    for (const auto& [request, end] : ends) {
-      paths.emplace_back(path_to(end, weights), request);
+    std::vector<std::pair<Path, Entry>> paths;
+    paths.reserve(matches.size());
+    for (const auto& [request, match] : matches) {
+      paths.emplace_back(path_to(match.node, weights), Entry{detail::Ticket::of(*request), match.tokens});
     }
     std::stable_sort(paths.begin(), paths.end(), [](const auto& a, const auto& b) { return a.first < b.first; });
-    Requests walk;
-    for (const auto& [path, request] : paths) {
-      walk.push_back(*request);
-    }
-    return walk;
-  }
 
- private:
-  /// From below the root: each node's negated weight and its id. It ends in a zero, which sorts after any child.
-  using Path = std::vector<std::pair<std::int64_t, PrefixId>>;
+    const auto old_front = order_.begin();
+    for (const auto& sorted : paths) {
+      const auto entry = order_.insert(old_front, sorted.second);
+      if (step.waiting_count() <= always_sorted) continue;
+      entry->continuation = step.prefix_hash(*entry->ticket.request, entry->matched + lookahead);
+      alike_[entry->continuation].push_back(entry);
+    }
+  }
 
   static Path path_to(const Prefix* end, const std::map<PrefixId, std::int64_t>& weights) {
     Path path{{0, PrefixId{}}};
@@ -86,6 +157,10 @@ struct DfsWeight {
     std::reverse(path.begin(), path.end());
     return path;
   }
+
+  std::list<Entry> order_;
+  std::list<Entry> gone_;  ///< Those that have left the queue since the last whole sort, which `alike_` may still name.
+  std::unordered_map<std::uint64_t, std::vector<std::list<Entry>::iterator>> alike_;  ///< By continuation.
 };
 
 }  // namespace serve::order

@@ -3,6 +3,7 @@
 // seen.
 
 #include <algorithm>
+#include <deque>
 #include <memory>
 #include <span>
 #include <unordered_map>
@@ -20,13 +21,23 @@ class ShadowCache {
   explicit ShadowCache(const Setup& setup) : setup_(&setup) {}
 
   /// Returns the tokens that were reused. `keys` are those of a PrefixSought. While the pool is overfull,
-  /// `victim(evictable nodes)` names one, of which all goes that can.
+  /// `victim(evictable nodes)` names one, of which all goes that can. That list is made afresh for each eviction.
   Tokens serve(std::span<const PageKey> keys, Time now, const auto& victim) {
+    return serve(
+        keys, now, [](const Prefix& /*node*/, std::uint64_t /*age*/) {},
+        [&]() -> const Prefix& { return victim(evictable()); });
+  }
+
+  /// The same for a caller that keeps the evictable nodes in an order of its own, as `changed(node, birth)` tells it
+  /// of each change. `birth` counts the nodes made. One that has left is no longer evictable.
+  Tokens serve(std::span<const PageKey> keys, Time now, const auto& changed, const auto& victim) {
     now_ = now;
     Prefix* resumed = root_.get();
     Prefix* tip = root_.get();
-    while (!keys.empty() && by_first_key_.contains(keys.front())) {
-      Prefix& node = *by_first_key_.at(keys.front());
+    while (!keys.empty()) {
+      const auto found = by_first_key_.find(keys.front());
+      if (found == by_first_key_.end()) break;
+      Prefix& node = *found->second;
       tip = &cut(node, std::ranges::mismatch(node.keys, keys).in1 - node.keys.begin());
       keys = keys.subspan(tip->keys.size());
       if (tip->has_state || setup_->slot == 0) resumed = tip;
@@ -36,28 +47,49 @@ class ShadowCache {
     if (tip != resumed) save_state(*tip);
     if (!keys.empty()) save_state(add(*tip, keys));
     while (bytes_ > setup_->capacity - setup_->slot) {
-      evict(victim(evictable()));
+      tell(changed);
+      evict(victim());
     }
+    tell(changed);
     return reused;
   }
 
  private:
+  struct Node : Prefix {
+    std::uint64_t birth = 0;
+  };
+
   /// The tree owns its nodes, and `parent` is const only for policies.
   static Prefix& parent_of(const Prefix& node) { return const_cast<Prefix&>(*node.parent); }
 
   void touch(Prefix& node) {
     node.last_used = now_;
     node.last_use = ++uses_;
+    changes_.push_back(&node);
+  }
+
+  void tell(const auto& changed) {
+    for (const Prefix* node : changes_) {
+      changed(*node, static_cast<const Node*>(node)->birth);
+    }
+    changes_.clear();
   }
 
   Prefix& adopt(Prefix node) {
     node.length = std::ssize(node.keys) * setup_->block_size;
-    nodes_.push_back(std::make_unique<Prefix>(std::move(node)));
-    return *(by_first_key_[nodes_.back()->keys.front()] = nodes_.back().get());
+    if (spare_.empty()) spare_.push_back(&nodes_.emplace_back(Node{{.id = static_cast<PrefixId>(nodes_.size() + 1)}}));
+    Node& kept = *spare_.back();
+    spare_.pop_back();
+    node.id = kept.id;
+    kept = {std::move(node), ++births_};
+    by_first_key_[kept.keys.front()] = &kept;
+    changes_.push_back(&kept);
+    return kept;
   }
 
   Prefix& add(Prefix& parent, std::span<const PageKey> keys) {
     ++parent.children;
+    changes_.push_back(&parent);
     bytes_ += std::ssize(keys) * setup_->page;
     return adopt({.parent = &parent, .start = parent.end(), .keys = {keys.begin(), keys.end()}});
   }
@@ -75,6 +107,7 @@ class ShadowCache {
     node.start = upper.end();
     node.length -= upper.length;
     by_first_key_[node.keys.front()] = &node;
+    changes_.push_back(&node);
     return upper;
   }
 
@@ -86,25 +119,31 @@ class ShadowCache {
 
   std::vector<const Prefix*> evictable() const {
     std::vector<const Prefix*> found;
-    for (const auto& node : nodes_) {
-      if (node->evictable()) found.push_back(node.get());
+    for (const Node& node : nodes_) {
+      if (node.evictable()) found.push_back(&node);
     }
+    std::ranges::sort(found, {}, [](const Prefix* node) { return static_cast<const Node*>(node)->birth; });
     return found;
   }
 
   void evict(const Prefix& chosen) {
-    Prefix& node = *by_first_key_.at(chosen.keys.front());
+    Node& node = nodes_[number(chosen.id) - 1];
     if (std::exchange(node.has_state, false)) bytes_ -= setup_->saved_state;
+    changes_.push_back(&node);
     if (!node.pages_evictable()) return;
     bytes_ -= std::ssize(node.keys) * setup_->page;
     --parent_of(node).children;
+    changes_.push_back(std::exchange(node.parent, nullptr));
     by_first_key_.erase(node.keys.front());
-    nodes_.erase(std::ranges::find(nodes_, &node, &std::unique_ptr<Prefix>::get));
+    spare_.push_back(&node);
   }
 
   const Setup* setup_;
-  std::unique_ptr<Prefix> root_ = std::make_unique<Prefix>();
-  std::vector<std::unique_ptr<Prefix>> nodes_;
+  std::unique_ptr<Node> root_ = std::make_unique<Node>();
+  std::deque<Node> nodes_;  ///< By id, from 1.
+  std::vector<Node*> spare_;
+  std::uint64_t births_ = 0;
+  std::vector<const Prefix*> changes_;                 ///< Of which the caller has not been told.
   std::unordered_map<PageKey, Prefix*> by_first_key_;  ///< A key stands for its whole prefix, so it needs no parent.
   Bytes bytes_ = 0;
   Time now_;

@@ -4,6 +4,7 @@
 #include <concepts>
 #include <tuple>
 
+#include <serve/policy/blocks/resident_sum.hpp>
 #include <serve/policy/scheduler.hpp>
 
 namespace serve {
@@ -18,20 +19,24 @@ namespace victim {
 
 /// The one admitted last.
 struct Newest {
-  const Request& choose(Step& step) const { return step.resident().back(); }
+  const Request& choose(Step& step) const { return step.newest_resident(); }
 };
 
 /// The least urgent priority, and the latest arrival among equals.
 struct LeastUrgent {
-  const Request& choose(Step& step) const { return step.resident().sorted_by(&Request::priority).back(); }
+  const Request& choose(Step& step) const { return last(step, &Request::priority); }
+
+  mutable LastResident last;
 };
 
 /// The one that has generated least, and the longest prompt among equals.
 struct FewestGenerated {
   const Request& choose(Step& step) const {
     const auto worth = [](const Request& request) { return std::tuple{-request.generated, request.prompt_length}; };
-    return step.resident().sorted_by(worth).back();
+    return last(step, worth);
   }
+
+  mutable LastResident last;
 };
 
 }  // namespace victim

@@ -1,0 +1,63 @@
+#pragma once
+// vLLM's blocks, and the one queue in which the free ones wait to be used again, whether they are blank or cached.
+
+#include <list>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include <serve/memory/layout.hpp>
+
+namespace serve::detail {
+
+/// A blank block is only counted. One that holds a copy of a page, or a part of a saved state, has an id.
+class BlockQueue {
+ public:
+  explicit BlockQueue(std::int64_t blocks) : blank_at_head_(blocks) {}
+
+  std::int64_t held() const { return held_; }
+  std::int64_t cached() const { return cached_; }
+  int holders(BlockId id) const { return blocks_[number(id)].holders; }
+  /// The copies of a page in the prefix tree, oldest first.
+  std::span<const BlockId> copies(PageId page) const { return copies_[number(page)]; }
+
+  /// Takes up to `count` blocks from the head, and returns how many. It stops where something would be lost: at a
+  /// saved state, or at the last copy of a page.
+  std::int64_t take_blank(std::int64_t count);
+  /// How many of the next `count` blocks in a row would lose something.
+  std::int64_t losses_at_head(std::int64_t count) const;
+  /// Blanks a free block whose content has been evicted, and makes it the next to be taken. The cached block that was
+  /// next takes its place in line, so that the blank ones behind it move up whatever a policy evicts.
+  void evict(BlockId id);
+  void free_blank(std::int64_t count);
+
+  /// Gives a blank block that is held a copy of `page`, or with none a part of a saved state.
+  BlockId fill(std::optional<PageId> page);
+  /// The reverse, for a block with one holder.
+  void wipe(BlockId id);
+
+  void hold(std::span<const BlockId> ids);
+  /// Last block first, so that a prefix outlives what follows it.
+  void let_go(std::span<const BlockId> ids);
+
+ private:
+  using Queue = std::list<std::optional<BlockId>>;
+
+  struct Block {
+    int holders = 0;
+    std::optional<PageId> page;
+    Queue::iterator place;  ///< While nobody holds it.
+  };
+
+  bool is_expendable(std::optional<BlockId> id) const;
+
+  std::int64_t blank_at_head_;  ///< Before all of `queue_`: those never used, and those just evicted.
+  Queue queue_;
+  std::int64_t held_ = 0;
+  std::int64_t cached_ = 0;
+  std::vector<Block> blocks_;
+  std::vector<BlockId> spare_ids_;
+  std::vector<std::vector<BlockId>> copies_;  ///< By page.
+};
+
+}  // namespace serve::detail

@@ -1,0 +1,72 @@
+#include "src/sweep/unread.hpp"
+
+#include <map>
+#include <set>
+
+#include "src/study/settings.hpp"
+#include "src/sweep/plan.hpp"
+
+namespace serve::detail::studies {
+namespace {
+
+bool reads_length_hints(const PolicyNames& names, const Catalogue& policies) {
+  AnyScheduler scheduler = policies.scheduler(names.scheduler);
+  AnyCache cache = names.cache.empty() ? AnyCache() : policies.cache(names.cache);
+  AnyDrafter drafter = policies.drafter(names.drafter);
+  Wiring wiring;
+  wire(scheduler, wiring);
+  wire(cache, wiring);
+  wire(drafter, wiring);
+  return wiring.reads_length_hints();
+}
+
+class Readers {
+ public:
+  explicit Readers(const Catalogue& policies) : policies_(policies) {}
+
+  void add(const Settings& settings) {
+    std::map<std::string, std::string> unread = unread_settings(settings);
+    if (settings.contains("length-hints") && !reads_length_hints(bench_settings(settings).engine.policies, policies_)) {
+      unread["length-hints"] = unread_length_hints;
+    }
+    for (const auto& [key, setting] : settings) {
+      if (!unread.contains(key)) {
+        read_.insert(key);
+      } else if (!has_value({}, setting)) {
+        unread_.try_emplace(key, setting.origin, unread.at(key));
+      }
+    }
+  }
+
+  void refuse_unread() const {
+    for (const auto& [key, fault] : unread_) {
+      if (!read_.contains(key)) fault.first.refuse("no run reads this: " + fault.second);
+    }
+  }
+
+ private:
+  const Catalogue& policies_;
+  std::set<std::string> read_;
+  std::map<std::string, std::pair<Origin, std::string>> unread_;
+};
+
+}  // namespace
+
+void refuse_unread_settings(const Manifest& manifest, const Settings& overrides, const Catalogue& policies) {
+  Readers readers(policies);
+  for (const Part& part : manifest.parts) {
+    try {
+      for (Point& point : make_plan(part, overrides).points) {
+        if (const auto& search = part.capacity) {
+          point.settings[search->vary] = {search->vary, {to_text(search->from)}, part.origin};
+        }
+        readers.add(point.settings);
+      }
+    } catch (const InputError&) {
+      return;  // A part that was not chosen cannot be planned, so nobody knows what it would read.
+    }
+  }
+  readers.refuse_unread();
+}
+
+}  // namespace serve::detail::studies
