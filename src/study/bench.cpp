@@ -4,8 +4,6 @@
 
 #include <fmt/format.h>
 
-#include "src/study/offered_load.hpp"
-
 namespace serve::detail {
 namespace {
 
@@ -114,7 +112,8 @@ BenchRun run_bench(const BenchSettings& settings, Workload workload, const Engin
   });
   run.metrics = measure(run.result, run.workload, settings.metric_options());
   run.bottleneck = bottleneck(run.result, run.metrics);
-  if (offered_load(settings.workload, run.workload, run.result).overloaded) {
+  run.offered = offered_load(settings.workload, run.workload, run.result);
+  if (run.offered.overloaded) {
     run.bottleneck += " The queue kept growing, so these latencies depend on the length of the run.";
   }
   note_undone_work(run);

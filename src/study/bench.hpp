@@ -5,6 +5,7 @@
 
 #include <serve/study/metrics.hpp>
 
+#include "src/study/offered_load.hpp"
 #include "src/study/settings.hpp"
 
 namespace serve::detail {
@@ -13,6 +14,7 @@ struct BenchRun {
   Workload workload;
   Result result;
   Metrics metrics;
+  OfferedLoad offered;
   std::string bottleneck;
 };
 

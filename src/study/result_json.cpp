@@ -12,7 +12,6 @@
 #include "src/study/bench.hpp"
 #include "src/study/draft_report.hpp"
 #include "src/study/meter.hpp"
-#include "src/study/offered_load.hpp"
 #include "src/study/provenance.hpp"
 
 namespace serve::detail {
@@ -188,7 +187,7 @@ Object result_json(const BenchSettings& settings, const BenchRun& run) {
   add_metrics(json, run.metrics, settings);
   json["output_digest"] = fmt::format("{:016x}", run.metrics.output_digest);
   add_totals(json, run.result);
-  const OfferedLoad offered = offered_load(workload, run.workload, run.result);
+  const OfferedLoad& offered = run.offered;
   json["jobs"] = offered.jobs;
   json["arrival_rate"] = offered.arrival_rate ? Object(*offered.arrival_rate) : Object();
   json["overloaded"] = offered.overloaded;
