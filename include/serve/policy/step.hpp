@@ -114,8 +114,7 @@ class Step {
   bool may_be_thinned(const Request& request) const;
   /// What of a waiting request is cached; for a resident, what it has computed. It has no side effects.
   Match probe(const Request& request) const;
-  bool reuses_prefixes() const;                               ///< Whether the cache policy keeps any.
-  bool has_prefix_tree() const { return reuses_prefixes(); }  ///< Whether a Match names its node.
+  bool reuses_prefixes() const;  ///< Whether the cache policy keeps any.
   /// Equal for requests that could share their first `length` tokens. It needs reuses_prefixes().
   std::uint64_t prefix_hash(const Request& request, Tokens length) const;
 
