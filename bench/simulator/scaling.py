@@ -11,10 +11,12 @@ import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import mean, median
 
 from runs import PROGRAM, bench, run
 
 MOST_GROWTH = 15
+BEYOND_DOUBT = 12  # A case that grows by less needs no second round.
 
 COMMON = "--backend sim --device h100-imagined --no-test-bottleneck --range-ratio 0.5"
 LABELS = "--tenants 8 --priorities 8 --slo-tier ttft-ms=2000,tpot-ms=100"
@@ -103,38 +105,48 @@ def cases(program: Path) -> Iterator[Case]:
         )
 
 
-def least_seconds(program: Path, repeats: int, *runs: str) -> list[float]:
-    """The runs take turns, so that a spell of noise on the machine falls on all of them."""
-    rounds = [
-        [bench(program, *COMMON.split(), *flags.split()).processor_seconds for flags in runs] for _ in range(repeats)
-    ]
-    return [min(times) for times in zip(*rounds, strict=True)]
+def seconds(program: Path, flags: str, runs: int = 1) -> float:
+    return mean(bench(program, *COMMON.split(), *flags.split()).processor_seconds for _ in range(runs))
+
+
+def measure(program: Path, case: Case, start_up: float) -> tuple[float, float]:
+    """A short run can slip between two spells of noise and a long one cannot, so both sizes get as much time: the
+    small one runs five times before the large one and five times after it."""
+    before = seconds(program, case.flags(1), 5)
+    large = seconds(program, case.flags(10))
+    after = seconds(program, case.flags(1), 5)
+    return (before + after) / 2 - start_up, large - start_up
+
+
+def growth(times: tuple[float, float]) -> float:
+    return times[1] / times[0]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("only", nargs="*", help="policies or axes; by default all")
     parser.add_argument("--program", type=Path, default=PROGRAM)
-    parser.add_argument("--repeats", type=int, default=3, help="the fastest counts")
+    parser.add_argument("--repeats", type=int, default=5, help="rounds of a case in doubt; the median counts")
     options = parser.parse_args()
 
-    (start_up,) = least_seconds(options.program, 5, "--num-prompts 1")
+    start_up = seconds(options.program, "--num-prompts 1", 20)
     print(f"{'Policy':<26}{'ten times the':<14}{'s':>8}{'s':>8}{'growth':>8}")
     worst = 0.0
     for case in cases(options.program):
         if options.only and not {case.policy, case.axis} & set(options.only):
             continue
-        small, large = (
-            time - start_up for time in least_seconds(options.program, options.repeats, case.flags(1), case.flags(10))
-        )
+        rounds = [measure(options.program, case, start_up)]
+        if growth(rounds[0]) > BEYOND_DOUBT:
+            rounds += [measure(options.program, case, start_up) for _ in range(options.repeats - 1)]
+        small, large = sorted(rounds, key=growth)[len(rounds) // 2]
         worst = max(worst, large / small)
         print(f"{case.policy:<26}{case.axis:<14}{small:>8.3f}{large:>8.3f}{large / small:>8.1f}", flush=True)
 
-    load = "--num-prompts 20000 --request-rate 20 --input-len 256"
-    one, many = least_seconds(
-        options.program, options.repeats, *(f"{load} --tenants {n} --priorities {n}" for n in (1, 64))
+    one, many = (
+        f"--num-prompts 20000 --request-rate 20 --input-len 256 --tenants {n} --priorities {n}" for n in (1, 64)
     )
-    print(f"64 tenants and 64 priorities take {many / one:.2f} times as long as one of each.")
+    ratio = median(seconds(options.program, many) / seconds(options.program, one) for _ in range(options.repeats))
+    print(f"64 tenants and 64 priorities take {ratio:.2f} times as long as one of each.")
     print(f"The most growth is {worst:.1f}.")
     sys.exit(0 if worst <= MOST_GROWTH else 1)
 

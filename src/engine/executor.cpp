@@ -17,11 +17,17 @@ void describe_tokens(const EngineState& state, const Sequence& sequence, Segment
   const Tokens end = segment.start + segment.count;
   segment.drafts = std::max<Tokens>(0, end - sequence.known());
   segment.drafts_from_mtp = segment.drafts > 0 && guesses.from_mtp;
-  segment.right_drafts = std::min(guesses.right, segment.drafts);
+  segment.right_drafts = segment.drafts > 0 ? std::min(guesses.right, segment.drafts) : 0;
   if (!state.info.backend.has_tensors) return;
   segment.tokens = segment.drafts > 0 ? std::span(guesses.tokens).first(segment.count)
                                       : std::span(sequence.text).subspan(segment.start, segment.count);
   segment.next_token = end < sequence.known() ? sequence.text[end] : 0;
+}
+
+/// Where a sequence's next token goes. It is nearer than prefetch_ahead() reaches, so that its record has come by now.
+void prefetch_text(std::span<Sequence* const> granted, std::size_t place) {
+  constexpr std::size_t distance = 4;
+  if (place + distance < granted.size()) __builtin_prefetch(std::to_address(granted[place + distance]->text.end()));
 }
 
 }  // namespace
@@ -31,6 +37,7 @@ const BatchOutput& Executor::execute(const Plan& plan) {
   batch_.load.compacted_tokens = std::exchange(state_->compacted_tokens, 0);
   batch_.segments.resize(plan.granted.size());
   for (std::size_t i = 0; i < plan.granted.size(); ++i) {
+    prefetch_ahead(plan.granted, i);
     save_state_if_due(*plan.granted[i]);
     describe(*plan.granted[i], batch_.segments[i]);
   }
@@ -48,6 +55,8 @@ const BatchOutput& Executor::execute(const Plan& plan) {
 void Executor::commit(const Plan& plan) {
   std::span<Sample> samples = output_.samples;
   for (std::size_t i = 0; i < plan.granted.size(); ++i) {
+    prefetch_ahead(plan.granted, i);
+    prefetch_text(plan.granted, i);
     const int sampled = output_.sample_counts[i];
     advance(*plan.granted[i], samples.first(sampled), batch_.segments[i].drafts);
     end_or_thin(*plan.granted[i]);

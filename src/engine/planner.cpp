@@ -146,6 +146,7 @@ void Planner::blame(Obstacle obstacle) {
 }
 
 Grant Planner::extend(Sequence& resident, Tokens at_most) {
+  state_->roster.prefetch_after(resident);
   Tokens count = std::min({resident.uncomputed(), at_most, tokens_left()});
   if (count <= 0) return {.obstacle = Obstacle::token_budget};
   while (thinning_is_due(*state_, resident) && !try_to_thin(*state_, resident)) {

@@ -1,6 +1,7 @@
 #include "src/engine/recorder.hpp"
 
 #include <algorithm>
+#include <utility>
 
 namespace serve {
 namespace detail {
@@ -8,6 +9,7 @@ namespace detail {
 Recorder::Recorder(const EngineInfo& info, const Measurements& measurements, std::int64_t requests, Time start)
     : measurements_(&measurements), result_{.engine = info, .start = start, .end = start} {
   result_.requests.resize(requests);
+  open_runs_.resize(requests);
   for (const Measurements::Gauge& gauge : measurements.all()) {
     result_.measurements.push_back({.key = gauge.key});
   }
@@ -20,6 +22,7 @@ void Recorder::record(const StepReport& report) {
   }
   for (const Outcome& outcome : report.ended) {
     static_cast<Outcome&>(result_.requests[number(outcome.id)]) = outcome;
+    close_run(outcome.id, 0);
     result_.end = std::max(result_.end, outcome.end);
   }
   add_to_totals(report);
@@ -37,12 +40,16 @@ Result Recorder::finish() {
 }
 
 void Recorder::record_token(const Generated& token) {
-  RequestRecord& request = result_.requests[number(token.request)];
   const std::int64_t step = std::ssize(result_.step_ends);
-  std::vector<StepRun>& runs = request.token_steps;
-  if (runs.empty() || runs.back().first + runs.back().count != step) runs.push_back({.first = step});
-  ++runs.back().count;
-  if (result_.engine.backend.has_tensors) request.output.push_back(token.sample);
+  StepRun& run = open_runs_[number(token.request)];
+  if (run.first + run.count != step) close_run(token.request, step);
+  ++run.count;
+  if (result_.engine.backend.has_tensors) result_.requests[number(token.request)].output.push_back(token.sample);
+}
+
+void Recorder::close_run(RequestId request, std::int64_t next_first) {
+  const StepRun run = std::exchange(open_runs_[number(request)], {.first = next_first});
+  if (run.count > 0) result_.requests[number(request)].token_steps.push_back(run);
 }
 
 void Recorder::add_to_totals(const StepReport& report) {

@@ -48,6 +48,8 @@ class Roster {
   std::int64_t resident_count() const { return resident_count_; }
   /// In order of admission.
   const std::vector<Sequence*>& residents();
+  /// Schedulers walk the residents in order.
+  void prefetch_after(const Sequence& resident) const { prefetch_ahead(residents_, resident.seat); }
   /// Null if there is none.
   Sequence* newest_resident() const { return residents_.empty() ? nullptr : residents_.back(); }
   bool empty() const { return by_id_.empty(); }

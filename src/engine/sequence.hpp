@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <span>
 #include <vector>
 
 #include <serve/engine/report.hpp>
@@ -22,40 +23,53 @@ struct Guesses {
   std::int64_t limited_in = -1;
 };
 
-/// All that the engine keeps of a request.
+/// All that the engine keeps of a request. What a decode reads comes first, from `id` up to `limit`.
 struct Sequence : Occupant {
-  Tokens limit = 0;          ///< `max_tokens`, which the engine must not read: that would count as a policy's doing.
   Tokens output_length = 0;  ///< Where it stops at the latest: at most `limit`.
   bool may_stop = false;     ///< At a stop token. It spares each token a look at the submission, which lies far away.
+  bool spelled_out = false;  ///< Until then `text` and `forced` are empty.
+  bool admitted = false;     ///< In this step.
   std::uint64_t seed = 0;
   std::vector<TokenId> forced;
-  bool spelled_out = false;         ///< Until then `text` and `forced` are empty.
-  bool admitted = false;            ///< In this step.
   std::vector<Tokens> checkpoints;  ///< Still to come, the nearest last.
-  Time pin_until;
-  Guesses guesses;
 
   Tokens first_thinning = all_tokens;  ///< That many if it ends before one is due.
   /// Made at each admission, if it may be thinned and the back end has tensors.
   std::unique_ptr<RetentionRecord> retained;
 
   Tokens furthest = 0;  ///< The most that it has ever had computed.
-  /// The most that it has had computed since any request last passed its furthest, which happened in `regained_era`.
-  Tokens regained = 0;
-  std::int64_t regained_era = -1;
-
   Tokens prefix_hit_tokens = 0;
   Tokens recomputed_tokens = 0;
   std::uint64_t digest = 0;
-  /// While it waits, the queue's running totals at its joining are subtracted; they are added again as it leaves.
-  Waits waits;
-
   std::size_t seat = 0;   ///< Its place among the residents.
   std::size_t grant = 0;  ///< Its place among this step's grants.
+
+  Tokens limit = 0;  ///< `max_tokens`, which the engine must not read: that would count as a policy's doing.
+  Time pin_until;
+  Guesses guesses;
+  /// The most that it has had computed since any request last passed its furthest, which happened in `regained_era`.
+  Tokens regained = 0;
+  std::int64_t regained_era = -1;
+  /// While it waits, the queue's running totals at its joining are subtracted; they are added again as it leaves.
+  Waits waits;
 
   // Neighbours among the waiting, in order of joining.
   Sequence* earlier = nullptr;
   Sequence* later = nullptr;
 };
+
+/// For a walk that is at `place` among `sequences`, which may have gaps. A thousand records outgrow a core's own cache,
+/// and the processor cannot guess where the next one lies.
+inline void prefetch_ahead(std::span<Sequence* const> sequences, std::size_t place) {
+  constexpr std::size_t distance = 8;
+  constexpr std::size_t cache_line = 64;
+  if (place + distance >= sequences.size()) return;
+  if (const Sequence* far = sequences[place + distance]) {
+    const auto* end = reinterpret_cast<const char*>(&far->limit);
+    for (const auto* line = reinterpret_cast<const char*>(&far->id); line < end + cache_line; line += cache_line) {
+      __builtin_prefetch(line);
+    }
+  }
+}
 
 }  // namespace serve::detail

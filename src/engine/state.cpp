@@ -1,11 +1,15 @@
 #include "src/engine/state.hpp"
 
+#include <algorithm>
+
 namespace serve::detail {
 
 void EngineState::spell_out(Sequence& sequence) const {
   if (std::exchange(sequence.spelled_out, true)) return;
   const Submission& submission = *sequence.submission;
   if (info.backend.has_tensors || reuses_prefixes()) sequence.text = submission.prompt.spell(model.text_vocabulary);
+  constexpr Tokens most_room_ahead = 1024;  // A server's limit may be far beyond any answer.
+  sequence.text.reserve(sequence.text.size() + std::min(sequence.output_length, most_room_ahead));
   sequence.forced = submission.forced_output.spell(model.text_vocabulary);
 }
 

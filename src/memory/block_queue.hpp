@@ -2,6 +2,7 @@
 // vLLM's blocks, and the one queue in which the free ones wait to be used again, whether they are blank or cached.
 
 #include <list>
+#include <memory_resource>
 #include <optional>
 #include <span>
 #include <vector>
@@ -41,7 +42,7 @@ class BlockQueue {
   void let_go(std::span<const BlockId> ids);
 
  private:
-  using Queue = std::list<std::optional<BlockId>>;
+  using Queue = std::pmr::list<std::optional<BlockId>>;
 
   struct Block {
     int holders = 0;
@@ -51,13 +52,15 @@ class BlockQueue {
 
   bool is_expendable(std::optional<BlockId> id) const;
 
+  /// Keeps a million small entries together, where the heap would strew them among everything else.
+  std::pmr::unsynchronized_pool_resource memory_;
   std::int64_t blank_at_head_;  ///< Before all of `queue_`: those never used, and those just evicted.
-  Queue queue_;
+  Queue queue_{&memory_};
   std::int64_t held_ = 0;
   std::int64_t cached_ = 0;
   std::vector<Block> blocks_;
   std::vector<BlockId> spare_ids_;
-  std::vector<std::vector<BlockId>> copies_;  ///< By page.
+  std::pmr::vector<std::pmr::vector<BlockId>> copies_{&memory_};  ///< By page.
 };
 
 }  // namespace serve::detail

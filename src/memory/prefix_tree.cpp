@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <functional>
 
+#include <serve/core/random.hpp>
 #include <serve/memory/prefix_tree.hpp>
-#include <serve/memory/token_hash.hpp>
 
 namespace serve::detail {
 namespace {
@@ -22,14 +22,28 @@ void keep_front(std::vector<T>& values, std::int64_t count) {
   if (values.capacity() > 2 * values.size()) values.shrink_to_fit();
 }
 
+/// A new node is mostly lengthened a page at a time as its request decodes, and by then it has left the processor's
+/// cache, so moving it would be dear.
+void make_room_to_grow(PrefixNode& node, const Occupant& resident, Tokens end, Tokens block_size) {
+  constexpr Tokens most_ahead = 256;
+  const Tokens length = std::min(static_cast<Tokens>(resident.text.capacity()), end + most_ahead) - node.start;
+  node.tokens.reserve(length);
+  node.pages.reserve(length / block_size);
+  node.keys.reserve(length / block_size);
+}
+
 PageKey key_of_salt(std::string_view salt) { return PageKey{std::hash<std::string_view>{}(salt)}; }
 
-/// Adds the keys of the whole pages in `tokens`, which follow the page `last`. Keys are never stored, so the standard
-/// library's hash will do, which is several times as fast as hash_tokens.
+/// Keys are never stored, so the standard library's hash will do, which is several times as fast as hash_token.
+std::uint64_t hash_page(std::uint64_t before, std::span<const TokenId> page) {
+  const std::string_view bytes(reinterpret_cast<const char*>(page.data()), page.size_bytes());
+  return scramble(before) ^ std::hash<std::string_view>{}(bytes);
+}
+
+/// Adds the keys of the whole pages in `tokens`, which follow the page `last`.
 void add_keys(PageKey last, std::span<const TokenId> tokens, Tokens block_size, std::vector<PageKey>& keys) {
   for (; std::ssize(tokens) >= block_size; tokens = tokens.subspan(block_size)) {
-    const std::string_view bytes(reinterpret_cast<const char*>(tokens.data()), block_size * sizeof(TokenId));
-    last = PageKey{scramble(static_cast<std::uint64_t>(last)) ^ std::hash<std::string_view>{}(bytes)};
+    last = PageKey{hash_page(static_cast<std::uint64_t>(last), tokens.first(block_size))};
     keys.push_back(last);
   }
 }
@@ -109,6 +123,7 @@ void PrefixTree::publish(Occupant& resident, Tokens end) {
       node.start = tip.end();
       node.holders = 1;
       if (node.start == 0) node.salt = salt;
+      make_room_to_grow(node, resident, end, block_size_);
       append(node, tip, resident, end);
       link(node, tip);
       holding.tip = &node;
@@ -205,18 +220,15 @@ void PrefixTree::drop_tail(PrefixNode& leaf, std::int64_t pages) {
 
 std::uint64_t PrefixTree::edge_key(const PrefixNode& parent, const TokenId* page, std::string_view salt) const {
   const std::uint64_t origin = parent.end() == 0 ? std::hash<std::string_view>{}(salt) : scramble(number(parent.id));
-  return hash_tokens(origin, {page, page + block_size_});
+  return hash_page(origin, {page, page + block_size_});
 }
 
 PrefixNode* PrefixTree::child(const PrefixNode& parent, const TokenId* page, std::string_view salt) const {
   if (parent.children == 0) return nullptr;
-  const auto [first, last] = edges_.equal_range(edge_key(parent, page, salt));
-  const auto edge = std::find_if(first, last, [&](const auto& candidate) {
-    const PrefixNode& node = *candidate.second;
+  return edges_.find(edge_key(parent, page, salt), [&](const PrefixNode& node) {
     return node.parent == &parent && (node.start > 0 || node.salt == salt) &&
            std::equal(page, page + block_size_, node.tokens.begin());
   });
-  return edge == last ? nullptr : edge->second;
 }
 
 Tokens PrefixTree::common_length(const PrefixNode& node, std::span<const TokenId> text) const {
@@ -240,14 +252,14 @@ void PrefixTree::link(PrefixNode& node, PrefixNode& parent) {
   node.parent = &parent;
   node.above = &parent;
   ++parent.children;
-  edges_.emplace(edge_key(parent, node.tokens.data(), node.salt), &node);
+  node.edge_key = edge_key(parent, node.tokens.data(), node.salt);
+  edges_.insert(node.edge_key, node);
   if (parent.evictable()) changed(parent);
 }
 
 void PrefixTree::unlink(PrefixNode& node) {
   --node.above->children;
-  const auto [first, last] = edges_.equal_range(edge_key(*node.above, node.tokens.data(), node.salt));
-  edges_.erase(std::find_if(first, last, [&](const auto& edge) { return edge.second == &node; }));
+  edges_.erase(node.edge_key, node);
 }
 
 void PrefixTree::add_holder(PrefixNode& node, int change) {

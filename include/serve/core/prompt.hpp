@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <initializer_list>
 #include <span>
@@ -40,11 +41,11 @@ class Prompt {
 
   /// All the ids; the made-up ones are below `vocabulary`.
   std::vector<TokenId> spell(int vocabulary) const {
-    std::vector<TokenId> ids = ids_;
-    ids.reserve(size_);
-    for (const Stretch& stretch : stretches_) {
-      for (Tokens i = 0; i < stretch.length; ++i) {
-        ids.push_back(static_cast<TokenId>(random_below(stretch.seed, i, vocabulary)));
+    std::vector<TokenId> ids(size_);
+    auto next = std::copy(ids_.begin(), ids_.end(), ids.begin());
+    for (const auto [seed, length] : stretches_) {
+      for (Tokens i = 0; i < length; ++i) {
+        *next++ = static_cast<TokenId>(random_below(seed, i, vocabulary));
       }
     }
     return ids;

@@ -7,9 +7,9 @@
 #include <span>
 #include <string>
 #include <string_view>
-#include <unordered_map>
 #include <vector>
 
+#include <serve/memory/edge_table.hpp>
 #include <serve/memory/layout.hpp>
 #include <serve/memory/pool.hpp>
 #include <serve/policy/prefix.hpp>
@@ -19,6 +19,7 @@ namespace serve::detail {
 
 struct PrefixNode : Prefix {
   PrefixNode* above = nullptr;  ///< `parent`, for those who may change it.
+  std::uint64_t edge_key = 0;
   std::vector<TokenId> tokens;
   std::vector<PageId> pages;
   SavedStateId state{};
@@ -86,7 +87,7 @@ class PrefixTree {
   const Moment* moment_;
   std::deque<PrefixNode> nodes_;  ///< By id; a deque, so that nodes never move.
   std::vector<PrefixNode*> spare_;
-  std::unordered_multimap<std::uint64_t, PrefixNode*> edges_;  ///< Every node, by its parent and its first page.
+  EdgeTable<PrefixNode> edges_;  ///< Every node, by its parent and its first page.
   std::int64_t unheld_pages_ = 0;
   std::int64_t unheld_states_ = 0;
   std::uint64_t uses_ = 0;

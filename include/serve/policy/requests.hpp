@@ -165,6 +165,11 @@ class Requests {
 
   void advance(Iterator& iterator) const {
     if (index_ != nullptr) return advance_in_index(iterator);
+    // A thousand requests outgrow a core's own cache.
+    if (const std::size_t ahead = iterator.next_ + 8; ahead < stays_.size()) {
+      __builtin_prefetch(&stays_[ahead].request->arrival);
+      __builtin_prefetch(&stays_[ahead].request->handle);
+    }
     while (iterator.next_ < stays_.size() && !stays_[iterator.next_].lasts()) {
       ++iterator.next_;
     }
