@@ -6,7 +6,7 @@
 
 #include "src/core/words.hpp"
 #include "src/engine/backend_options.hpp"
-#include "src/study/default_eviction.hpp"
+#include "src/study/wired_policies.hpp"
 
 namespace serve {
 namespace {
@@ -27,6 +27,11 @@ Any assemble(const std::vector<Catalogue::Entry<Any>>& entries, std::string_view
     parts = entries[found - known.begin()].add_to(std::move(parts));
   }
   return parts;
+}
+
+std::string with_eviction(const std::string& eviction, const std::string& other_parts) {
+  if (other_parts.empty()) return eviction;
+  return eviction == "none" ? other_parts : eviction + "+" + other_parts;
 }
 
 }  // namespace
@@ -52,23 +57,28 @@ EngineMaker detail::with_drafter(EngineMaker make_engine, const Catalogue& polic
   };
 }
 
-bool detail::leaves_reuse_open(const Catalogue& policies, const std::string& cache) {
-  if (cache.empty()) return true;
-  AnyCache parts = policies.cache(cache);
-  Wiring wiring;
-  wire(parts, wiring);
-  return wiring.evictions.empty() && std::ranges::count(split(canonical_name(cache), '+'), "none") == 0;
+detail::WiredPolicies::WiredPolicies(const Catalogue& policies, const PolicyNames& names)
+    : scheduler(policies.scheduler(names.scheduler)),
+      cache(names.cache.empty() ? AnyCache() : policies.cache(names.cache)),
+      quant(policies.quant(names.quant)),
+      drafter(policies.drafter(names.drafter)) {
+  wire(scheduler, wiring);
+  wire(cache, wiring);
+  wire(quant, wiring);
+  wire(drafter, wiring);
+}
+
+bool detail::leaves_reuse_open(const Catalogue& policies, const PolicyNames& names) {
+  return WiredPolicies(policies, names).wiring.evictions.empty() &&
+         std::ranges::count(split(canonical_name(names.cache), '+'), "none") == 0;
 }
 
 EngineMaker Catalogue::maker(const PolicyNames& names) const {
-  // A wrong name is found now, before the caller downloads a model.
-  scheduler(names.scheduler);
-  const bool is_open = detail::leaves_reuse_open(*this, names.cache);
-  quant(names.quant);
+  // This also finds a wrong name, before the caller downloads a model.
+  const bool is_open = detail::leaves_reuse_open(*this, names);
   const auto make_engine = [this, names, is_open](const Model& model, const EngineOptions& options) {
-    const std::string usual = is_open ? detail::default_cache(model.shape, options) : "none";
-    std::string cache_names = names.cache.empty() ? usual : names.cache;
-    if (!names.cache.empty() && usual != "none") cache_names = usual + "+" + names.cache;
+    const std::string cache_names =
+        is_open ? with_eviction(detail::default_cache(model.shape, options), names.cache) : names.cache;
     return make_any_engine<Engine<AnyScheduler, AnyCache, AnyQuant>>(model, options, scheduler(names.scheduler),
                                                                      cache(cache_names), quant(names.quant));
   };

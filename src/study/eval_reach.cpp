@@ -5,6 +5,7 @@
 #include <fmt/format.h>
 
 #include "src/retention/plan.hpp"
+#include "src/study/wired_policies.hpp"
 
 namespace serve::detail {
 namespace {
@@ -40,20 +41,13 @@ std::string why_codecs_idle(const CodecTable& codecs, const ModelShape& shape, T
 IdlePolicies idle_policies(const EvalSettings& settings, const Catalogue& policies, const Progress& progress) {
   const PolicyNames& names = settings.engine.policies;
   const EvalOptions& options = settings.eval;
-  AnyScheduler scheduler = policies.scheduler(names.scheduler);
-  AnyCache cache = names.cache.empty() ? AnyCache() : policies.cache(names.cache);
-  AnyQuant quant = policies.quant(names.quant);
-  AnyDrafter drafter = policies.drafter(names.drafter);
-  Wiring wiring;
-  wire(scheduler, wiring);
-  wire(cache, wiring);
-  wire(quant, wiring);
-  wire(drafter, wiring);
+  WiredPolicies wired(policies, names);
+  Wiring& wiring = wired.wiring;
   for (const auto& [key, value] : settings.engine.options.settings) {
     wiring.parameters.set(key, value);
   }
   CodecTable codecs;
-  quant.choose(codecs);
+  wired.quant.choose(codecs);
   const ModelShape shape = open_model_shape(settings.engine.model, progress).shape;
 
   const auto why_idle = [&](Tokens prompt, Tokens output, bool restores_states) -> std::string {

@@ -6,6 +6,7 @@
 
 #include "src/core/json.hpp"
 #include "src/core/words.hpp"
+#include "src/study/wired_policies.hpp"
 #include "src/sweep/setting.hpp"
 
 namespace serve::detail::studies {
@@ -41,7 +42,9 @@ RunSettings from_flags(const Json& recorded, const std::vector<std::string>& ove
   return read;
 }
 
-/// Release 0.1 recorded no flag that was unset, and its defaults were others. Its results lack the key `truncated`.
+bool is_of_0_1(const Json& result) { return !result.contains("truncated"); }
+
+/// Release 0.1 recorded no flag that was unset, and its defaults were others.
 Json with_defaults_of_0_1(const Json& provenance) {
   Json settings = provenance.at("settings");
   const Json& limits = provenance.at("limits");
@@ -53,6 +56,12 @@ Json with_defaults_of_0_1(const Json& provenance) {
   if (provenance.at("parameters").value("sglang.order", "") == "dfs-weight")
     settings["set"].push_back("sglang.turnover=0");
   return settings;
+}
+
+/// Release 0.1 put no default beside the cache's parts that were named, and nor does a generated binary.
+void keep_reuse_off(PolicyNames& names, const Json& provenance, const Catalogue& policies) {
+  const bool ran_alone = canonical_name(names.cache) == provenance.value("cache", "");
+  if (ran_alone && leaves_reuse_open(policies, names)) names.cache = "none+" + names.cache;
 }
 
 bool overrides_device(const std::vector<std::string>& overrides) {
@@ -73,22 +82,32 @@ DeviceProfile recorded_profile(const Json& provenance, bool has_own_pool) {
 
 }  // namespace
 
-BenchSettings recorded_bench_settings(const Json& result, const std::vector<std::string>& overrides) {
+BenchSettings recorded_bench_settings(const Json& result, const std::vector<std::string>& overrides,
+                                      const Catalogue& policies) {
   const Json& provenance = result.at("provenance");
-  const bool is_of_0_1 = !result.contains("truncated");
-  auto settings = from_flags<BenchSettings>(is_of_0_1 ? with_defaults_of_0_1(provenance) : provenance.at("settings"),
-                                            overrides, add_bench_flags);
+  auto settings = from_flags<BenchSettings>(
+      is_of_0_1(result) ? with_defaults_of_0_1(provenance) : provenance.at("settings"), overrides, add_bench_flags);
+  keep_reuse_off(settings.engine.policies, provenance, policies);
   EngineOptions& options = settings.engine.options;
   // On a real back end the profile is the machine's, which may be another one now.
   if (options.backend == "sim" && provenance.at("simulated") == true && !overrides_device(overrides)) {
     const bool has_own_pool = options.cache_memory || options.num_blocks;
-    options.profile = std::make_shared<const DeviceProfile>(recorded_profile(provenance, is_of_0_1 && has_own_pool));
+    options.profile =
+        std::make_shared<const DeviceProfile>(recorded_profile(provenance, is_of_0_1(result) && has_own_pool));
   }
   return settings;
 }
 
-EvalSettings recorded_eval_settings(const Json& result, const std::vector<std::string>& overrides) {
-  return from_flags<EvalSettings>(result.at("provenance").at("settings"), overrides, add_eval_flags);
+EvalSettings recorded_eval_settings(const Json& result, const std::vector<std::string>& overrides,
+                                    const Catalogue& policies) {
+  const Json& provenance = result.at("provenance");
+  auto settings = from_flags<EvalSettings>(provenance.at("settings"), overrides, add_eval_flags);
+  keep_reuse_off(settings.engine.policies, provenance, policies);
+  return settings;
+}
+
+bool is_due_to_migration(const Json& result, const std::string& difference) {
+  return is_of_0_1(result) && difference.find("memory.usable_gib") != std::string::npos;
 }
 
 }  // namespace serve::detail::studies

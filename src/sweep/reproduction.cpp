@@ -9,7 +9,6 @@
 #include "src/core/json.hpp"
 #include "src/core/words.hpp"
 #include "src/study/bench.hpp"
-#include "src/study/default_eviction.hpp"
 #include "src/study/eval.hpp"
 #include "src/sweep/migration.hpp"
 #include "src/sweep/run_file.hpp"
@@ -35,22 +34,14 @@ Json read_result(const std::filesystem::path& file) {
   return result;
 }
 
-/// Release 0.1 put no default beside the parts that were named, and nor does a generated binary.
-void keep_reuse_off(std::string& cache, const Json& stored, const Catalogue& policies) {
-  const bool ran_alone = canonical_name(cache) == stored.at("provenance").value("cache", "");
-  if (ran_alone && leaves_reuse_open(policies, cache)) cache = "none+" + cache;
-}
-
 std::string run_again(const Json& stored, const std::filesystem::path& file, const Catalogue& policies,
                       const ReproductionOptions& options) try {
   if (stored.contains("kind")) {
-    EvalSettings settings = recorded_eval_settings(stored, options.overrides);
-    keep_reuse_off(settings.engine.policies.cache, stored, policies);
+    EvalSettings settings = recorded_eval_settings(stored, options.overrides, policies);
     settings.eval.check();
     return make_run(settings, policies, options.progress);
   }
-  BenchSettings settings = recorded_bench_settings(stored, options.overrides);
-  keep_reuse_off(settings.engine.policies.cache, stored, policies);
+  BenchSettings settings = recorded_bench_settings(stored, options.overrides, policies);
   const EngineMaker make_engine = policies.maker(settings.engine.policies);
   // The run has been made once, so it is not refused now for what it lacked then.
   Workload workload = bench_workload(settings, options.progress);
@@ -149,10 +140,7 @@ Reproduction reproduce(const std::filesystem::path& file, const Catalogue& polic
   }
   if (reproduction.compared <= 1) throw InputError(file.string() + ": it has no figures to compare");
   find_differences(stored.at("provenance"), fresh.at("provenance"), "provenance", 0, reproduction.remarks);
-  // The migration makes room for an old pool, whether or not it needs any.
-  std::erase_if(reproduction.remarks, [&](const std::string& remark) {
-    return !stored.contains("truncated") && remark.find("memory.usable_gib") != std::string::npos;
-  });
+  std::erase_if(reproduction.remarks, [&](const std::string& remark) { return is_due_to_migration(stored, remark); });
   demands.explain(reproduction.remarks);
   return reproduction;
 }

@@ -4,21 +4,11 @@
 #include <set>
 
 #include "src/study/settings.hpp"
+#include "src/study/wired_policies.hpp"
 #include "src/sweep/plan.hpp"
 
 namespace serve::detail::studies {
 namespace {
-
-bool reads_length_hints(const PolicyNames& names, const Catalogue& policies) {
-  AnyScheduler scheduler = policies.scheduler(names.scheduler);
-  AnyCache cache = names.cache.empty() ? AnyCache() : policies.cache(names.cache);
-  AnyDrafter drafter = policies.drafter(names.drafter);
-  Wiring wiring;
-  wire(scheduler, wiring);
-  wire(cache, wiring);
-  wire(drafter, wiring);
-  return wiring.reads_length_hints();
-}
 
 class Readers {
  public:
@@ -26,7 +16,8 @@ class Readers {
 
   void add(const Settings& settings) {
     std::map<std::string, std::string> unread = unread_settings(settings);
-    if (settings.contains("length-hints") && !reads_length_hints(bench_settings(settings).engine.policies, policies_)) {
+    if (settings.contains("length-hints") &&
+        !WiredPolicies(policies_, bench_settings(settings).engine.policies).wiring.reads_length_hints()) {
       unread["length-hints"] = unread_length_hints;
     }
     for (const auto& [key, setting] : settings) {
