@@ -13,12 +13,13 @@ dependencies:
   - cpp-httplib
   - eigen
   - fmt
+  - howardhinnant_date
+  - libboost-devel
   - libcurl
   - libutf8proc
   - nlohmann_json
   - openssl
   - pcre2
   - tomlplusplus
-  # Optional: the figures, and the tests.
+  # Optional: the figures.
   - gnuplot
-  - libboost-devel

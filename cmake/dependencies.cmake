@@ -24,6 +24,8 @@ _serve_require(nlohmann_json 3.10)
 _serve_require(tomlplusplus)
 _serve_require(Eigen3 NO_MODULE)  # 3.4 or later; 5 would refuse a request for 3.4.
 _serve_require(CLI11)
+_serve_require(Boost 1.74 CONFIG)
+_serve_require(date)
 _serve_require(CURL)
 _serve_require(OpenSSL COMPONENTS Crypto)
 _serve_require(PkgConfig)

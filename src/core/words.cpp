@@ -41,6 +41,13 @@ std::string unknown_name(std::string_view kind, std::string_view name, const std
   return message;
 }
 
+bool is_near_any(std::string_view name, const std::vector<std::string>& known) {
+  const std::string typed = lower_case(name);
+  return std::ranges::any_of(known, [&](const std::string& one) {
+    return 2 * static_cast<std::size_t>(edit_distance(typed, one)) < typed.size();
+  });
+}
+
 std::string format_size(Bytes bytes) {
   constexpr std::array units{"KiB", "MiB", "GiB", "TiB"};
   if (bytes < 1024) return fmt::format("{} B", bytes);

@@ -13,6 +13,9 @@ namespace serve::detail {
 /// "unknown scheduler 'vlm-v1'; did you mean 'vllm-v1'?", followed by the other choices if they are few.
 std::string unknown_name(std::string_view kind, std::string_view name, const std::vector<std::string>& known);
 
+/// Whether `name` could be a slip for one of `known`.
+bool is_near_any(std::string_view name, const std::vector<std::string>& known);
+
 /// "49.1 MiB"
 std::string format_size(Bytes bytes);
 

@@ -52,6 +52,7 @@ Json with_defaults_of_0_1(const Json& provenance) {
   settings.emplace("max-model-len", limits.at("max_model_len"));
   settings.emplace("pool-layout", limits.at("pool_layout"));
   if (!settings.contains("acceptance") && !settings.contains("acceptance-from")) settings["draft-rate"] = "0";
+  if (settings.contains("trace")) settings["skip-idle-start"] = "false";
   if (settings.contains("time-scale")) settings["delay-scale"] = settings["time-scale"];
   if (provenance.at("parameters").value("sglang.order", "") == "dfs-weight")
     settings["set"].push_back("sglang.turnover=0");

@@ -2,7 +2,6 @@
 // Reads a table of published values as people save it.
 
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "src/sweep/origin.hpp"
@@ -19,6 +18,6 @@ struct PublishedTable {
 
 /// Keeps only the `wanted` columns, whose header may lie below a title. Commas, semicolons, tabs or bars may part the
 /// cells, and a number may have a decimal comma or separators of thousands. Throws InputError with the line.
-PublishedTable read_published_table(std::string_view text, const Origin& start, const std::vector<std::string>& wanted);
+PublishedTable read_published_table(std::string text, const Origin& start, const std::vector<std::string>& wanted);
 
 }  // namespace serve::detail::studies

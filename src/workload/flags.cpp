@@ -9,6 +9,7 @@
 
 #include "src/core/words.hpp"
 #include "src/workload/specs.hpp"
+#include "src/workload/trace/columns.hpp"
 
 namespace serve::detail {
 namespace {
@@ -82,12 +83,42 @@ void add_conversation_flags(Flags& flags, WorkloadOptions& options) {
                 "needs --think-seconds or --tool-seconds"});
 }
 
+Flag column_names_flag(traces::ColumnNames& names) {
+  const auto set = [&names](const std::string& text) {
+    for (const std::string& pair : split(text, ',')) {
+      const std::vector<std::string> halves = split(pair, '=');
+      if (halves.size() != 2) throw InputError(fmt::format("'{}' is not of the form input_length=NAME", pair));
+      if (traces::Column(halves[0]).meaning == traces::Meaning::attribute) {
+        throw InputError(
+            fmt::format("'{}' is no key of a trace; ours comes first, as in input_length=NAME", halves[0]));
+      }
+      names[halves[0]] = halves[1];
+    }
+  };
+  const auto get = [&names] {
+    std::vector<std::string> texts;
+    for (const auto& [ours, theirs] : names) {
+      texts.push_back(fmt::format("{}={}", ours, theirs));
+    }
+    return texts;
+  };
+  return {"trace-columns",  "KEY=NAME,..", "a log's own names: timestamp=ts,input_length=prompt_tokens",
+          Flag::Kind::list, set,           get};
+}
+
 void add_trace_flags(Flags& flags, TraceOptions& trace) {
   flags.add("trace-start", trace.start, some_seconds, "second of the trace at which to begin");
   flags.add("trace-end", trace.end, some_seconds, "second of the trace before which to stop");
   flags.add("time-scale", trace.time_scale, {0, 1e9}, "multiplies the times of arrival: 0.5 doubles the load");
   flags.add("delay-scale", trace.delay_scale, {0, 1e9}, "multiplies the pauses and tool calls within a job");
   flags.toggle("repeat-trace", trace.repeat, "plays the window again until there are --num-prompts requests");
+  flags.toggle("skip-idle-start", trace.skip_idle_start, "time 0 is never before the trace's first request");
+  flags.add("trace-time-unit", trace.time_unit, "UNIT", "s, ms, us or ns, for times of arrival that state none").set =
+      [&trace](const std::string& unit) {
+        if (!traces::parse_time_unit(unit)) throw InputError(fmt::format("'{}' is none of s, ms, us and ns", unit));
+        trace.time_unit = unit;
+      };
+  flags.add(column_names_flag(trace.columns));
   flags.add("trace-tokenizer", trace.tokenizer, "PATH", "counts the tokens of a trace of text (4 bytes a token)");
 }
 
@@ -144,8 +175,10 @@ void add_workload_flags(Flags& flags, WorkloadOptions& options) {
   add_length_flags(flags, options);
   add_conversation_flags(flags, options);
   flags.begin_group("Traces");
-  flags.add("trace", options.trace.source, "FILE|NAME",
-            "replays a file, or a published trace such as azure-conversation");
+  flags
+      .add("trace", options.trace.source, "FILE|NAME",
+           "replays a file, or a published trace such as azure-conversation")
+      .aliases = {"dataset-path"};
   flags.begin_group("Traces", {{has_trace, "needs --trace"}});
   add_trace_flags(flags, options.trace);
   flags.begin_group("Labels");

@@ -27,8 +27,9 @@ Workload load_trace(const WorkloadOptions& options, const Progress& progress) {
   const std::filesystem::path file =
       published == nullptr ? traces::require_trace_file(source)
                            : traces::fetch_published(*published, traces::TraceStore::from_environment(), progress);
-  return traces::replay_trace(source == "-" ? "standard input" : source,
-                              detail::read_text(file, traces::max_trace_size), options, progress);
+  const std::string name = source == "-" ? "standard input" : source;
+  return traces::replay_trace(name, detail::read_text(file, traces::max_trace_size, traces::RowCounter(name)), options,
+                              progress);
 }
 
 /// Injected requests are numbered after the background's, so that adding them renumbers nothing.

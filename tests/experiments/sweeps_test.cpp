@@ -142,7 +142,8 @@ BOOST_AUTO_TEST_CASE(the_policy_chooses_what_the_vllm_layout_evicts) {
 BOOST_AUTO_TEST_CASE(time_scale_moves_arrivals_and_no_pause) {
   const ScratchFolder folder;
   const std::string trace = folder.write("t.jsonl", R"({"timestamp": 4000, "input_length": 9, "output_length": 2}
-{"after": 0, "delay": 1500, "input_length": 9, "output_length": 2})");
+{"after": 0, "delay": 1500, "input_length": 9, "output_length": 2}
+{"timestamp": 0, "input_length": 9, "output_length": 2})");
   const Workload faster = make_workload({.trace = {.source = trace, .time_scale = 0.25}});
   BOOST_TEST((faster.arrivals[0].at == Duration{1} && faster.arrivals[1].delay == Duration{1.5}));
   const Workload hastier = make_workload({.trace = {.source = trace, .delay_scale = 2}});

@@ -4,7 +4,9 @@
 #include <set>
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
+#include "src/core/words.hpp"
 #include "tests/hub/mock_server.hpp"
 #include "tests/workload/helpers.hpp"
 
@@ -67,6 +69,15 @@ BOOST_AUTO_TEST_CASE(mooncake_conversation) {
     times.insert(arrival.at);
   }
   BOOST_TEST(times.size() == 1180U);
+}
+
+BOOST_AUTO_TEST_CASE(the_tail_of_a_trace_begins_at_its_first_request) {
+  const std::optional<std::filesystem::path> path = external_data("traces/conversation_trace.jsonl");
+  if (!path) return skip("conversation_trace.jsonl is not in $SERVE_TEST_DATA/traces");
+  const std::vector<std::string> lines = detail::split(detail::trim(content_of(*path)), '\n');
+  const Workload tail = replay(fmt::format("{}", fmt::join(lines.end() - 1000, lines.end(), "\n")));
+  BOOST_TEST(seconds(tail.arrivals.back().at) == 3536.999 - 3264,
+             boost::test_tools::tolerance(1e-9));  // Its two timestamps.
 }
 
 BOOST_AUTO_TEST_SUITE_END()

@@ -14,7 +14,7 @@ const std::string vidur = "arrived_at,num_prefill_tokens,num_decode_tokens\n";
 const std::string vidur_semicolons = "arrived_at;num_prefill_tokens;num_decode_tokens\n";
 const std::string first_object = R"({"timestamp": 500, "input_length": 1313, "output_length": 1000})";
 const std::string second_object = R"({"timestamp": 1250, "input_length": 20, "output_length": 7})";
-const std::string clean = "0.5:1313:1000 1.25:20:7";
+const std::string clean = "0:1313:1000 0.75:20:7";
 
 std::string with_times(const std::string& first, const std::string& second) {
   return fmt::format("{}\"{}\",1,1\n\"{}\",2,2\n", azure, first, second);
@@ -111,7 +111,6 @@ BOOST_AUTO_TEST_CASE(every_spelling_of_a_time_gives_the_same_gap) {
     BOOST_TEST(outline(replay(with_times(first, second))) == "0:1:1 1.5:2:2");
   }
   BOOST_TEST(outline(replay("timestamp,input_length,output_length\n1709251199500,1,1\n")) == "0:1:1");
-  BOOST_TEST(contains(replay("timestamp,input_length,output_length\n1709251199,1,1\n").notes.at(0), "nothing arrives"));
 }
 
 BOOST_AUTO_TEST_CASE(ambiguous_values_are_refused) {

@@ -53,7 +53,7 @@ BOOST_AUTO_TEST_CASE(equal_hash_ids_and_no_others_give_equal_tokens) {
     {"timestamp": 3002, "input_length": 1024, "output_length": 5, "hash_ids": [0, 18446744073709551615]}
     {"timestamp": 3003, "input_length": 600, "output_length": 5, "hash_ids": []}
     {"timestamp": 3004, "input_length": 600, "output_length": 5})");
-  BOOST_TEST(outline(workload).starts_with("3:1100:5 3:1200:5 3.001:1024:5"));
+  BOOST_TEST(outline(workload).starts_with("0:1100:5 0:1200:5 0.001:1024:5"));
   const std::vector<Arrival>& arrivals = workload.arrivals;
   BOOST_TEST(shared_prefix(arrivals[0], arrivals[1]) == 1100);
   BOOST_TEST(shared_prefix(arrivals[0], arrivals[2]) == 512);
@@ -80,7 +80,7 @@ BOOST_AUTO_TEST_CASE(bailian_has_seconds_small_blocks_and_parents) {
       replay(line("1, 2, 3", R"("chat_id": 7, "parent_chat_id": -1, "timestamp": 0.5, "turn": 1)") +
              line("1, 2, 5", R"("chat_id": 9, "parent_chat_id": 8, "timestamp": 70, "turn": 3)") +
              line("1, 4, 3", R"("chat_id": 8, "parent_chat_id": 7, "timestamp": 61.1, "turn": 2)"));
-  BOOST_TEST(outline(workload) == "0.5:40:3 70:40:3 61.1:40:3");
+  BOOST_TEST(outline(workload) == "0:40:3 69.5:40:3 60.6:40:3");
   BOOST_TEST(shared_prefix(workload.arrivals[0], workload.arrivals[1]) == 32);
   BOOST_TEST(shared_prefix(workload.arrivals[0], workload.arrivals[2]) == 16);
   const Labels& labels = workload.arrivals[1].request.labels;
@@ -139,9 +139,10 @@ BOOST_AUTO_TEST_CASE(what_a_native_trace_states_comes_before_the_overlay) {
 }
 
 BOOST_AUTO_TEST_CASE(requests_keep_file_order_and_are_chosen_by_time) {
-  BOOST_TEST(outline(replay(unsorted)) == "8:1:1 2:2:1 4:3:1 2:4:1 6:5:1");
-  BOOST_TEST(outline(replay(unsorted, "--num-prompts 1")) == "2:2:1");
-  BOOST_TEST(outline(replay(unsorted, "--num-prompts 3")) == "2:2:1 4:3:1 2:4:1");
+  BOOST_TEST(outline(replay(unsorted)) == "6:1:1 0:2:1 2:3:1 0:4:1 4:5:1");
+  BOOST_TEST(outline(replay(unsorted, "--skip-idle-start false")) == "8:1:1 2:2:1 4:3:1 2:4:1 6:5:1");
+  BOOST_TEST(outline(replay(unsorted, "--num-prompts 1")) == "0:2:1");
+  BOOST_TEST(outline(replay(unsorted, "--num-prompts 3")) == "0:2:1 2:3:1 0:4:1");
   BOOST_TEST(outline(replay(unsorted, "--trace-start 4 --trace-end 8 --time-scale 0.25")) == "0:3:1 0.5:5:1");
   BOOST_TEST(outline(replay(unsorted, "--trace-start 3 --num-prompts 1 --inject at=2,input-len=7")) == "1:3:1 2:7:128");
   BOOST_TEST(outline(replay(unsorted, "--request-rate 1 --burstiness inf")) == "5:1:1 1:2:1 3:3:1 2:4:1 4:5:1");
@@ -165,7 +166,7 @@ BOOST_AUTO_TEST_CASE(links_survive_windows_and_new_times) {
   BOOST_TEST(seconds(window.arrivals[1].delay) == 0.2);
   BOOST_TEST(seconds(replay(trace, "--trace-start 4 --delay-scale 2").arrivals[1].delay) == 0.4);
   BOOST_TEST(!window.arrivals[2].after);
-  BOOST_TEST(outline(replay(trace, "--num-prompts 2")) == "1:1:1 5:2:1");
+  BOOST_TEST(outline(replay(trace, "--num-prompts 2")) == "0:1:1 4:2:1");
   BOOST_TEST(outline(replay(trace, "--request-rate 0.1 --burstiness inf")) == "10:1:1 20:2:1 20:3:1 10:4:1");
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 // Recorded workloads. docs/traces.md lists the formats.
 
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -13,7 +14,7 @@ namespace serve {
 struct TraceOptions {
   /// A file, whose format is recognised from its content; `-` for standard input; or one of published_traces().
   std::string source;
-  /// The window, in seconds of the trace's own time: from `start`, which becomes time 0, to just before `end`.
+  /// The window, in seconds of the trace's own time: from `start` to just before `end`.
   double start = 0;
   std::optional<double> end;
   double time_scale = 1;  ///< Multiplies arrival times: 0.5 doubles the load.
@@ -22,6 +23,11 @@ struct TraceOptions {
   double delay_scale = 1;  ///< Multiplies the pauses and tool calls between the turns of a job.
   /// Plays the window again, with other tokens, until there are `num_prompts` requests.
   bool repeat = false;
+  /// Time 0 is `start`, or the trace's first request if that is later. Otherwise the wait for it is part of the run.
+  bool skip_idle_start = true;
+  std::string time_unit;  ///< "s", "ms", "us" or "ns", for times of arrival that state none.
+  /// For a log with names of its own, as in {"input_length", "prompt_tokens"}.
+  std::map<std::string, std::string> columns;
 };
 
 /// The names of the traces that are downloaded from their publishers on first use.

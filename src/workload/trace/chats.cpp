@@ -1,12 +1,15 @@
-// ShareGPT holds text and no lengths. As in vLLM, a chat's first message is the prompt and its second the output.
+// ShareGPT holds text and no lengths. A chat's first answer to a user is the output, and all before it the prompt.
 #include <algorithm>
 #include <filesystem>
+#include <set>
+#include <utility>
 
 #include <fmt/format.h>
 
 #include <serve/text/tokenizer.hpp>
 
 #include "src/core/json.hpp"
+#include "src/core/words.hpp"
 #include "src/workload/trace/entries.hpp"
 #include "src/workload/trace/value.hpp"
 
@@ -20,17 +23,39 @@ std::optional<Tokenizer> load_tokenizer(const std::filesystem::path& path) {
   return Tokenizer::load(path.filename() == "tokenizer.json" ? path.parent_path() : path);
 }
 
-/// 0 if the chat has no such message.
-std::int32_t count_tokens(const Value& chat, const Json& messages, std::size_t place,
-                          const std::optional<Tokenizer>& tokenizer) {
-  if (place >= messages.size()) return 0;
-  const auto value = messages[place].find("value");
-  if (value == messages[place].end() || !value->is_string()) {
-    chat.refuse(fmt::format("has no text under \"value\" in message {}", place + 1));
+/// Null if the message has no text under either key, of which the second is OpenAI's.
+const std::string* text_under(const Json& message, const char* key, const char* other_key) {
+  const auto value = message.find(message.contains(key) ? key : other_key);
+  return value == message.end() ? nullptr : value->get_ptr<const std::string*>();
+}
+
+/// The place of the first answer that follows a question; past the end if there is none.
+std::size_t find_answer(const Json& messages) {
+  static const std::set<std::string> users{"human", "user", "prompter"};
+  static const std::set<std::string> models{"gpt", "chatgpt", "assistant", "bing", "bard", "model", "function_call"};
+  bool was_asked = false;
+  bool has_roles = false;
+  for (std::size_t place = 0; place < messages.size(); ++place) {
+    const std::string* written = text_under(messages[place], "from", "role");
+    const std::string role = written == nullptr ? "" : lower_case(*written);
+    if (was_asked && models.contains(role)) return place;
+    was_asked = was_asked || users.contains(role);
+    has_roles = has_roles || was_asked || models.contains(role) || role == "system";
   }
-  const auto& text = value->get_ref<const std::string&>();
-  if (std::ssize(text) > max_workload_tokens) chat.refuse(fmt::format("has a message of {} bytes", text.size()));
-  return static_cast<std::int32_t>(tokenizer ? tokenizer->encode(text).size() : ceil_div(text.size(), bytes_per_token));
+  return has_roles ? messages.size() : 1;
+}
+
+/// Of the messages from `first` to before `end`.
+std::int32_t count_tokens(const Value& chat, const Json& messages, std::size_t first, std::size_t end,
+                          const std::optional<Tokenizer>& tokenizer) {
+  std::size_t count = 0;
+  for (std::size_t place = first; place < end; ++place) {
+    const std::string* text = text_under(messages[place], "value", "content");
+    if (text == nullptr) chat.refuse(fmt::format("has no text under \"value\" in message {}", place + 1));
+    if (std::cmp_greater(count + text->size(), max_workload_tokens)) chat.refuse("is too long for a request");
+    count += tokenizer ? tokenizer->encode(*text).size() : ceil_div(text->size(), bytes_per_token);
+  }
+  return static_cast<std::int32_t>(count);
 }
 
 }  // namespace
@@ -46,9 +71,11 @@ std::vector<TraceEntry> read_chats(Sheet& sheet, const WorkloadOptions& options,
     if (!chat) continue;
     const Json messages = Json::parse(chat->written(), nullptr, false);
     if (!messages.is_array()) chat->refuse("is not a list of messages");
+    const std::size_t answer = find_answer(messages);
+    if (answer >= messages.size()) continue;
     const TraceEntry entry{.row = row,
-                           .input_length = count_tokens(*chat, messages, 0, tokenizer),
-                           .output_length = count_tokens(*chat, messages, 1, tokenizer)};
+                           .input_length = count_tokens(*chat, messages, 0, answer, tokenizer),
+                           .output_length = count_tokens(*chat, messages, answer, answer + 1, tokenizer)};
     if (entry.input_length > 0 && entry.output_length > 0) entries.push_back(entry);
   }
   if (progress && tokenizer) progress("counting tokens", wanted, wanted);

@@ -20,9 +20,12 @@ struct KnownName {
 
 constexpr auto known_names = std::to_array<KnownName>({
     {"timestamp", Meaning::time},
-    {"arrivedat", Meaning::time, {}, 1},
+    {"arrivedat", Meaning::time},
+    {"arrivaltimens", Meaning::time, {}, 1e9},
     {"inputlength", Meaning::input_length},
     {"outputlength", Meaning::output_length},
+    {"inputtoks", Meaning::input_length},
+    {"outputtoks", Meaning::output_length},
     {"contexttokens", Meaning::input_length, TraceFormat::azure},
     {"generatedtokens", Meaning::output_length, TraceFormat::azure},
     {"requesttokens", Meaning::input_length, TraceFormat::burstgpt},
@@ -33,6 +36,10 @@ constexpr auto known_names = std::to_array<KnownName>({
     {"numtotaltokens", Meaning::total_length},
     {"hashids", Meaning::hash_ids},
     {"hashblocksize", Meaning::hash_block_size},
+    {"blockhashids", Meaning::block_hash_ids},
+    {"blocksize", Meaning::hash_block_size},
+    {"inputtokids", Meaning::input_token_ids},
+    {"outputtokids", Meaning::output_token_ids},
     {"priority", Meaning::priority},
     {"tenant", Meaning::tenant},
     {"maxtokens", Meaning::max_tokens},
@@ -50,6 +57,7 @@ constexpr auto known_names = std::to_array<KnownName>({
     {"chatid", Meaning::chat_id},
     {"parentchatid", Meaning::parent_chat_id, TraceFormat::bailian},
     {"conversations", Meaning::messages, TraceFormat::sharegpt},
+    {"messages", Meaning::messages, TraceFormat::sharegpt},
 });
 
 const KnownName* find_known(std::string name) {
@@ -97,7 +105,7 @@ std::string plain_words(std::string_view written) {
   return name;
 }
 
-Column::Column(std::string_view written)
+Column::Column(std::string_view written, const ColumnNames& own_names)
     : name(written), plain_name(plain_words(written)), is_hindsight(names_hindsight(plain_name)) {
   const KnownName* known = find_known(plain_name);
   if (const std::size_t gap = plain_name.rfind('_'); known == nullptr && gap != std::string::npos) {
@@ -110,10 +118,28 @@ Column::Column(std::string_view written)
       known = stem;
     }
   }
-  if (known == nullptr) return;
-  meaning = known->meaning;
-  format = known->format;
-  if (!units_per_second) units_per_second = known->units_per_second;
+  if (known != nullptr) {
+    meaning = known->meaning;
+    format = known->format;
+    counts_seconds = known->letters == "arrivedat";
+    if (!units_per_second) units_per_second = known->units_per_second;
+  }
+  for (const auto& [ours, theirs] : own_names) {
+    const Column target(ours);
+    if (plain_words(theirs) == plain_name) {
+      meaning = target.meaning;
+      format = target.format;
+      counts_seconds = target.counts_seconds;
+      units_per_second = target.units_per_second;
+      if (!units_per_second) units_per_second = parse_time_unit(plain_name.substr(plain_name.rfind('_') + 1));
+      return;
+    }
+    if (target.meaning == meaning) {  // The user has given its job to another.
+      meaning = Meaning::attribute;
+      format.reset();
+      is_hindsight = is_hindsight || target.meaning == Meaning::output_length;
+    }
+  }
 }
 
 std::optional<double> parse_time_unit(std::string_view word) {

@@ -1,169 +1,117 @@
 #include "src/workload/trace/dates.hpp"
 
 #include <algorithm>
-#include <array>
-#include <cctype>
-#include <span>
+#include <sstream>
 
+// g++ 12 does not see that the library reads a number only if it has parsed one.
+#pragma GCC diagnostic push
+#ifndef __clang__
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
+#include <date/date.h>
+#pragma GCC diagnostic pop
+
+#include "src/core/words.hpp"
 #include "src/workload/trace/numbers.hpp"
 
 namespace serve::detail::traces {
 namespace {
 
-using std::chrono::hours;
-using std::chrono::minutes;
 using std::chrono::nanoseconds;
 
-constexpr auto month_names =
-    std::to_array<std::string_view>({"january", "february", "march", "april", "may", "june", "july", "august",
-                                     "september", "october", "november", "december"});
-constexpr auto day_names =
-    std::to_array<std::string_view>({"monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"});
-
-/// Takes pieces from the front of a text, in any letter case. A piece that is not there takes nothing.
-class Scanner {
- public:
-  explicit Scanner(std::string_view text) : rest_(text) {}
-
-  bool done() const { return rest_.empty(); }
-  std::size_t digits_ahead() const { return std::ranges::find_if_not(rest_, is_digit) - rest_.begin(); }
-
-  bool take(std::string_view word) {
-    const auto same = [](unsigned char letter, char lower) { return std::tolower(letter) == lower; };
-    if (!std::ranges::equal(rest_.substr(0, word.size()), word, same)) return false;
-    rest_.remove_prefix(word.size());
-    return true;
-  }
-
-  void skip(std::string_view letters) { rest_.remove_prefix(std::min(rest_.find_first_not_of(letters), rest_.size())); }
-
-  /// -1 if there are fewer than `least` digits.
-  int number(std::size_t least, std::size_t most) {
-    const std::size_t count = std::min(digits_ahead(), most);
-    if (count < least) return -1;
-    int value = 0;
-    for (const char digit : rest_.substr(0, count)) {
-      value = value * 10 + (digit - '0');
+/// Reads the front of `text` by the first of the formats that fits, and takes that away.
+template <class T>
+std::optional<T> take_by(std::string_view& text, std::initializer_list<const char*> formats) {
+  thread_local std::istringstream stream;  // Making one takes longer than parsing.
+  for (const char* format : formats) {
+    stream.clear();
+    stream.str(std::string(text));
+    T value{};
+    if (!date::from_stream(stream, format, value)) continue;
+    if constexpr (std::same_as<T, date::year_month_day>) {
+      if (value.year() < date::year{1970} || value.year() > date::year{2200}) continue;
     }
-    rest_.remove_prefix(count);
+    text.remove_prefix(stream.eof() ? text.size() : static_cast<std::size_t>(stream.tellg()));
     return value;
   }
-
-  /// The place, from 1, of a name that is written out or cut to three letters; -1 if there is none.
-  int name(std::span<const std::string_view> names) {
-    if (digits_ahead() > 0) return -1;
-    for (std::size_t i = 0; i < names.size(); ++i) {
-      if (take(names[i]) || take(names[i].substr(0, 3))) return static_cast<int>(i) + 1;
-    }
-    return -1;
-  }
-
- private:
-  std::string_view rest_;
-};
-
-std::optional<nanoseconds> midnight(int year, int month, int day) {
-  if (year < 1970 || year > 2200 || month < 1 || day < 1) return std::nullopt;
-  const std::chrono::year_month_day date = std::chrono::year{year} / month / day;
-  if (!date.ok()) return std::nullopt;
-  return std::chrono::sys_days{date}.time_since_epoch();
+  return std::nullopt;
 }
 
-Moment scan_date(Scanner& scanner) {
-  constexpr std::string_view gaps = "-/., ";
-  const auto plain = [](std::optional<nanoseconds> date) { return Moment{date, date}; };
-  const auto next_number = [&](std::size_t least, std::size_t most) {
-    scanner.skip(gaps);
-    return scanner.number(least, most);
+bool take_word(std::string_view& text, std::string_view word) {
+  text.remove_prefix(std::min(text.find_first_not_of(' '), text.size()));
+  if (!text.starts_with(word)) return false;
+  text.remove_prefix(word.size());
+  return true;
+}
+
+/// The date at the front of `text`, in which a space stands for any mark between its parts.
+Moment take_date(std::string_view& text, bool is_dotted) {
+  const auto take = [](std::string_view& from, std::initializer_list<const char*> formats) {
+    const auto day = take_by<date::year_month_day>(from, formats);
+    return day ? std::optional<nanoseconds>(date::sys_days(*day).time_since_epoch()) : std::nullopt;
   };
-  if (scanner.name(day_names) > 0) scanner.skip(gaps);
-
-  if (scanner.digits_ahead() == 4 || scanner.digits_ahead() == 8) {
-    const int year = scanner.number(4, 4);
-    scanner.skip(gaps);
-    const int month = scanner.digits_ahead() > 0 ? scanner.number(1, 2) : scanner.name(month_names);
-    return plain(midnight(year, month, next_number(1, 2)));
-  }
-  if (const int month = scanner.name(month_names); month > 0) {
-    const int day = next_number(1, 2);
-    return plain(midnight(next_number(4, 4), month, day));
-  }
-  const int first = scanner.number(1, 2);
-  const bool dotted = scanner.take(".");  // nobody who writes dots puts the month first
-  scanner.skip(gaps);
-  const int named_month = scanner.name(month_names);
-  const int second = named_month > 0 ? named_month : scanner.number(1, 2);
-  const int year = next_number(4, 4);
-  if (dotted || named_month > 0) return plain(midnight(year, second, first));
-  return {midnight(year, second, first), midnight(year, first, second)};
+  if (!text.empty() && !is_digit(text.front())) take_by<date::weekday>(text, {"%a "});
+  if (const auto day = take(text, {"%Y %m %d", "%Y %b %d", "%b %d %Y", "%d %b %Y"})) return {day, day};
+  std::string_view other = text;
+  const auto day_first = take(text, {"%d %m %Y"});
+  const auto month_first = is_dotted ? day_first : take(other, {"%m %d %Y"});  // Dots never have the month first.
+  if (!day_first) text = other;
+  return {day_first, month_first};
 }
 
-nanoseconds scan_fraction(Scanner& scanner) {
-  if (!scanner.take(".") && !scanner.take(",")) return {};
-  nanoseconds fraction{};
-  for (nanoseconds unit{100'000'000}; scanner.digits_ahead() > 0; unit /= 10) {
-    fraction += unit * scanner.number(1, 1);
+std::optional<nanoseconds> take_time(std::string_view& text) {
+  std::optional<nanoseconds> time = take_by<std::chrono::seconds>(text, {"%H:%M:%S", "%H%M%S"});
+  if (time && (take_word(text, ".") || take_word(text, ","))) {
+    for (nanoseconds unit{100'000'000}; !text.empty() && is_digit(text.front()); unit /= 10, text.remove_prefix(1)) {
+      *time += unit * (text.front() - '0');
+    }
   }
-  return fraction;
-}
-
-std::optional<nanoseconds> scan_time(Scanner& scanner) {
-  const bool compact = scanner.digits_ahead() == 6;
-  int hour = scanner.number(1, 2);
-  const int minute = compact || scanner.take(":") ? scanner.number(2, 2) : -1;
-  const bool has_seconds = compact || scanner.take(":");
-  const int second = has_seconds ? scanner.number(2, 2) : 0;
-  const nanoseconds fraction = has_seconds ? scan_fraction(scanner) : nanoseconds{};
-  if (hour < 0 || hour > 23 || minute < 0 || minute > 59 || second < 0 || second > 60) return std::nullopt;
-
-  scanner.skip(" ");
-  scanner.take("\u202f");
-  const bool afternoon = scanner.take("pm");
-  if (afternoon || scanner.take("am")) {
-    if (hour < 1 || hour > 12) return std::nullopt;
-    hour = hour % 12 + (afternoon ? 12 : 0);
-  }
-  return hours{hour} + minutes{minute} + std::chrono::seconds{second} + fraction;
-}
-
-/// Whether what is left of the text is nothing, or a zone that needs no table: Z, UTC, GMT or an offset.
-bool scan_zone(Scanner& scanner, std::optional<minutes>& zone) {
-  scanner.skip(" ");
-  if (scanner.take("z") || scanner.take("utc") || scanner.take("gmt")) zone = minutes{0};
-  const bool behind = scanner.take("-");
-  if (behind || scanner.take("+")) {
-    const int hour = scanner.number(1, 2);
-    const int minute = scanner.take(":") || scanner.digits_ahead() > 0 ? scanner.number(2, 2) : 0;
-    if (hour < 0 || hour > 14 || minute < 0 || minute > 59) return false;
-    zone = (hours{hour} + minutes{minute}) * (behind ? -1 : 1);
-    scanner.take(" utc");
-  }
-  return scanner.done();
+  if (!time) time = take_by<std::chrono::minutes>(text, {"%H:%M"});
+  take_word(text, "\u202f");
+  const bool afternoon = take_word(text, "pm");
+  if (!time || (!afternoon && !take_word(text, "am"))) return time;
+  const auto hour = floor<std::chrono::hours>(*time);
+  return hour.count() >= 1 && hour.count() <= 12 ? std::optional(*time - hour + date::make24(hour, afternoon))
+                                                 : std::nullopt;
 }
 
 }  // namespace
 
-std::optional<Moment> parse_moment(std::string_view text) {
-  Scanner scanner(text);
-  Moment moment = scan_date(scanner);
+std::optional<Moment> parse_moment(std::string_view written) {
+  const std::string lower = lower_case(written);
+  std::string spaced = lower;
+  std::ranges::replace_if(
+      spaced, [](char mark) { return mark == '-' || mark == '/' || mark == '.' || mark == ','; }, ' ');
+  std::string_view text = spaced;
+  Moment moment = take_date(text, lower.find('.') <= 2);
   if (!moment.day_first && !moment.month_first) return std::nullopt;
-  if (scanner.done()) return moment;
-  if (scanner.digits_ahead() > 0) return std::nullopt;
+  if (text.empty()) return moment;
 
-  scanner.skip("Tt_, ");
-  const std::optional<nanoseconds> time = scan_time(scanner);
-  if (!time || !scan_zone(scanner, moment.zone)) return std::nullopt;
-  const nanoseconds since_midnight = *time - moment.zone.value_or(minutes{0});
-  if (moment.day_first) *moment.day_first += since_midnight;
-  if (moment.month_first) *moment.month_first += since_midnight;
+  text = std::string_view(lower).substr(lower.size() - text.size());
+  const std::size_t gap = text.find_first_not_of("t_, ");
+  if (gap == 0 || gap == std::string_view::npos) return std::nullopt;
+  text.remove_prefix(gap);
+  const std::optional<nanoseconds> time = take_time(text);
+  if (take_word(text, "z") || take_word(text, "utc") || take_word(text, "gmt")) moment.zone.emplace(0);
+  if (const bool behind = take_word(text, "-"); behind || take_word(text, "+")) {
+    moment.zone = take_by<std::chrono::minutes>(text, {"%H:%M", "%H%M", "%H"});
+    if (!moment.zone || *moment.zone >= std::chrono::hours{15}) return std::nullopt;
+    *moment.zone *= behind ? -1 : 1;
+    take_word(text, "utc");
+  }
+  if (!time || !text.empty()) return std::nullopt;
+  for (std::optional<nanoseconds>* reading : {&moment.day_first, &moment.month_first}) {
+    if (*reading) **reading += *time - moment.zone.value_or(std::chrono::minutes{0});
+  }
   return moment;
 }
 
-std::optional<nanoseconds> parse_clock(std::string_view text) {
-  if (std::ranges::count(text, ':') != 2) return std::nullopt;
-  Scanner scanner(text);
-  const std::optional<nanoseconds> time = scan_time(scanner);
-  return scanner.done() ? time : std::nullopt;
+std::optional<nanoseconds> parse_clock(std::string_view written) {
+  if (std::ranges::count(written, ':') != 2) return std::nullopt;
+  const std::string lower = lower_case(written);
+  std::string_view text = lower;
+  const std::optional<nanoseconds> time = take_time(text);
+  return text.empty() ? time : std::nullopt;
 }
 
 }  // namespace serve::detail::traces

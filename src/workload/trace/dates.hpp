@@ -16,9 +16,9 @@ struct Moment {
 };
 
 /// Nothing unless the whole text is a real date from 1970 to 2200, with four digits in its year, and perhaps a time.
-std::optional<Moment> parse_moment(std::string_view text);
+std::optional<Moment> parse_moment(std::string_view written);
 
 /// `18:15:46.68`, as the time since midnight. The seconds are required, since `15:46` could also be minutes.
-std::optional<std::chrono::nanoseconds> parse_clock(std::string_view text);
+std::optional<std::chrono::nanoseconds> parse_clock(std::string_view written);
 
 }  // namespace serve::detail::traces

@@ -1,6 +1,8 @@
 #include "src/workload/trace/entries.hpp"
 
 #include <algorithm>
+#include <unordered_map>
+#include <utility>
 
 #include <fmt/format.h>
 
@@ -22,9 +24,12 @@ const char* usual_name(TraceFormat format, Meaning meaning) {
 [[noreturn]] void refuse_missing(const Sheet& sheet, std::size_t row, TraceFormat format, Meaning meaning) {
   const char* const name = usual_name(format, meaning);
   if (sheet.column_for(meaning) != nullptr) sheet.refuse(sheet.rows[row].line, fmt::format("{} is missing", name));
-  sheet.refuse(sheet.is_table ? sheet.first_line : sheet.rows[row].line,
-               fmt::format("there is no {} {}{}", sheet.is_table ? "column" : "key", name,
-                           meaning == Meaning::time ? "; --request-rate replays a trace that has no times" : ""));
+  sheet.refuse(
+      sheet.is_table ? sheet.first_line : sheet.rows[row].line,
+      fmt::format("there is no {} {}{}", sheet.is_table ? "column" : "key", name,
+                  meaning == Meaning::time
+                      ? "; --trace-columns tells another name, and --request-rate replays a trace that has no times"
+                      : "; --trace-columns tells another name"));
 }
 
 /// Logs of real services record a failed request as one with no tokens. In a file that someone made, it is a mistake.
@@ -38,13 +43,29 @@ std::int32_t read_length(const Sheet& sheet, std::size_t row, TraceFormat format
   return static_cast<std::int32_t>(length->whole(records_failures(format) ? 0 : 1, max_workload_tokens));
 }
 
-std::int32_t read_after(const Sheet& sheet, std::size_t row) {
-  const std::optional<Value> after = Value::find(sheet, row, Meaning::after);
-  if (!after) {
-    const std::optional<Value> delay = Value::find(sheet, row, Meaning::delay);
-    if (delay && delay->duration() > Duration{}) delay->refuse("needs `after`, the request whose end it counts from");
+/// The row of each session's latest turn, by the session's name.
+using LastTurns = std::unordered_map<std::string_view, std::int32_t>;
+
+/// As in aiperf, a turn that has a delay, or no time where others have, follows its session's last.
+std::int32_t follow_session(const Sheet& sheet, std::size_t row, LastTurns& last_turns) {
+  const std::optional<Value> delay = Value::find(sheet, row, Meaning::delay);
+  const bool is_delayed = delay && delay->duration() > Duration{};
+  const std::optional<Value> session = Value::find(sheet, row, Meaning::conversation);
+  if (!session) {
+    if (is_delayed && !Value::find(sheet, row, Meaning::after)) {
+      delay->refuse("needs `after` or `session_id`, to tell whose end it counts from");
+    }
     return -1;
   }
+  const std::int32_t last = std::exchange(last_turns.try_emplace(session->written(), -1).first->second, row);
+  if (Value::find(sheet, row, Meaning::time)) return is_delayed ? last : -1;
+  return sheet.column_for(Meaning::time) != nullptr || sheet.column_for(Meaning::delay) != nullptr ? last : -1;
+}
+
+std::int32_t read_after(const Sheet& sheet, std::size_t row, LastTurns& last_turns) {
+  const std::int32_t in_session = follow_session(sheet, row, last_turns);
+  const std::optional<Value> after = Value::find(sheet, row, Meaning::after);
+  if (!after) return in_session;
   const std::int64_t earlier = after->whole(0, max_trace_rows);
   if (earlier >= static_cast<std::int64_t>(row)) {
     after->refuse(fmt::format("is not an earlier request: they count from 0 in file order, and this is {}", row));
@@ -80,12 +101,13 @@ TraceFormat recognise_format(const Sheet& sheet) {
 
 std::vector<TraceEntry> read_entries(Sheet& sheet, TraceFormat format, const WorkloadOptions& options) {
   const bool needs_times = !options.request_rate || sheet.column_for(Meaning::time) != nullptr;
-  const std::vector<std::optional<double>> times = read_times(sheet, format);
+  const std::vector<std::optional<double>> times = read_times(sheet, format, options);
+  LastTurns last_turns;
   std::vector<TraceEntry> entries(sheet.rows.size());
   for (std::uint32_t row = 0; row < entries.size(); ++row) {
     TraceEntry& entry = entries[row];
     entry = {.row = row,
-             .after = read_after(sheet, row),
+             .after = read_after(sheet, row, last_turns),
              .input_length = read_length(sheet, row, format, Meaning::input_length),
              .output_length = read_length(sheet, row, format, Meaning::output_length),
              .time = times[row].value_or(0)};

@@ -65,11 +65,6 @@ Readings Readings::whole() const {
   return {if_whole(by_point), if_whole(by_comma)};
 }
 
-DecimalMark Readings::evidence() const {
-  if (by_point.has_value() == by_comma.has_value()) return DecimalMark::unknown;
-  return by_point ? DecimalMark::point : DecimalMark::comma;
-}
-
 std::optional<double> Readings::settle(DecimalMark mark) const {
   if (!by_point) return by_comma;
   if (!by_comma || by_point == by_comma || mark == DecimalMark::point) return by_point;

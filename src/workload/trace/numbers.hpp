@@ -16,10 +16,24 @@ struct Readings {
   bool empty() const { return !by_point && !by_comma; }
   /// Without the readings that have a fraction.
   Readings whole() const;
-  /// The mark that this text proves, by having a reading under it alone.
-  DecimalMark evidence() const;
   /// The only reading, or else the one under `mark`. Nothing if the mark is needed and unknown.
   std::optional<double> settle(DecimalMark mark) const;
+};
+
+/// Gathers what a table's values prove about its decimal mark.
+struct DecimalMarkEvidence {
+  bool point = false;
+  bool comma = false;
+
+  void add(const Readings& readings) {
+    point = point || (readings.by_point && !readings.by_comma);
+    comma = comma || (readings.by_comma && !readings.by_point);
+  }
+  /// Commas between cells go with a decimal point, unless a value shows otherwise.
+  DecimalMark verdict(char separator) const {
+    if (point == comma) return separator == ',' && !comma ? DecimalMark::point : DecimalMark::unknown;
+    return point ? DecimalMark::point : DecimalMark::comma;
+  }
 };
 
 /// Only finite values are readings.

@@ -55,7 +55,7 @@ class ObjectReader {
 
 }  // namespace
 
-void read_objects(Sheet& sheet, Place start, const Progress& progress) {
+void read_objects(Sheet& sheet, TextPlace start, const Progress& progress) {
   sheet.first_line = start.line;
   ObjectReader reader(sheet);
   for (JsonObjects objects(sheet.name, std::string_view(sheet.text).substr(start.offset), start.line);

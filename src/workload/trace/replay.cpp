@@ -22,6 +22,9 @@ void check_options_fit(const Sheet& sheet, TraceFormat format, const TraceOption
   if (!has_times && (trace.start > 0 || trace.end || trace.time_scale != 1)) {
     throw InputError(sheet.name + ": the trace has no times for --trace-start, --trace-end or --time-scale to act on");
   }
+  if (!has_times && !trace.time_unit.empty()) {
+    throw InputError(sheet.name + ": the trace has no times for --trace-time-unit to act on");
+  }
   // Scaling all of a trace's times alike makes sense whether it has delays or not.
   if (trace.delay_scale != 1 && trace.delay_scale != trace.time_scale && sheet.column_for(Meaning::delay) == nullptr) {
     throw InputError(sheet.name + ": the trace has no delays for --delay-scale to act on");
@@ -87,7 +90,7 @@ double length_of_lap(Entries window) {
 }  // namespace
 
 Workload replay_trace(std::string name, std::string text, const WorkloadOptions& options, const Progress& progress) {
-  Sheet sheet = read_sheet(std::move(name), std::move(text), progress);
+  Sheet sheet = read_sheet(std::move(name), std::move(text), options.trace.columns, progress);
   const TraceFormat format = recognise_format(sheet);
   const std::vector<TraceEntry> entries =
       format == TraceFormat::sharegpt ? read_chats(sheet, options, progress) : read_entries(sheet, format, options);
@@ -97,6 +100,8 @@ Workload replay_trace(std::string name, std::string text, const WorkloadOptions&
   const std::int64_t size = std::ssize(chosen);
   const std::int64_t total = options.trace.repeat ? options.num_prompts.value_or(size) : size;
 
+  const double origin = std::max(options.trace.start, options.trace.skip_idle_start ? entries.front().time : 0);
+
   Workload workload;
   workload.arrivals.resize(total);
   std::vector<std::int64_t> by_time;
@@ -104,7 +109,7 @@ Workload replay_trace(std::string name, std::string text, const WorkloadOptions&
     const Entries played = chosen.first(std::min(size, total - lap * size));
     const std::vector<std::int32_t> ids = number_in_file_order(played, sheet.rows.size());
     const RequestMaker maker(sheet, format, options, lap);
-    const double start = options.trace.start - static_cast<double>(lap) * length_of_lap(chosen);
+    const double start = origin - static_cast<double>(lap) * length_of_lap(chosen);
     for (const TraceEntry& entry : played) {
       const std::size_t rank = &entry - entries.data();
       Arrival& arrival = workload.arrivals[by_time.emplace_back(lap * size + ids[entry.row])];
@@ -115,12 +120,6 @@ Workload replay_trace(std::string name, std::string text, const WorkloadOptions&
     }
   }
   if (options.request_rate) retime(workload, by_time, options);
-
-  const Duration idle = workload.arrivals[by_time.front()].at;
-  if (!options.request_rate && idle > std::chrono::hours{1}) {
-    sheet.notes.push_back(fmt::format("{}: nothing arrives for the first {:g} s; --trace-start skips that time",
-                                      sheet.name, seconds(idle)));
-  }
   workload.notes = std::move(sheet.notes);
   return workload;
 }

@@ -20,7 +20,7 @@ Arrival RequestMaker::make(const TraceEntry& entry, std::uint64_t rank, const Co
   // The complement keeps a lone request apart from the conversation that has its number.
   const std::uint64_t client = place.conversation ? ~static_cast<std::uint64_t>(*place.conversation) : rank;
   Arrival arrival{.request = labeller_.request(client, rank, entry.output_length)};
-  arrival.request.prompt = make_prompt(entry, rank);
+  make_text(entry, rank, arrival.request);
   arrival.request.labels.conversation = place.conversation;
   if (place.conversation && lap_ > 0) {
     arrival.request.labels.conversation = static_cast<std::int64_t>(random_bits(lap_, *place.conversation) >> 1);
@@ -29,30 +29,56 @@ Arrival RequestMaker::make(const TraceEntry& entry, std::uint64_t rank, const Co
   for (const Sheet::Cell& cell : sheet_.cells_of(entry.row)) {
     take(Value(sheet_, entry.row, cell), arrival);
   }
+  // In aiperf a turn's own time comes before its delay.
+  if (Value::find(sheet_, entry.row, Meaning::time) && !Value::find(sheet_, entry.row, Meaning::after))
+    arrival.delay = {};
   return arrival;
+}
+
+RequestMaker::Blocks RequestMaker::read_blocks(const TraceEntry& entry) const {
+  const auto find = [&](Meaning meaning) { return Value::find(sheet_, entry.row, meaning); };
+  const auto size_or = [&](Tokens usual) {
+    const std::optional<Value> size = find(Meaning::hash_block_size);
+    return size ? size->whole(1, max_workload_tokens) : usual;
+  };
+  if (const std::optional<Value> list = find(Meaning::hash_ids)) {
+    Blocks blocks{list->ids(), size_or(format_ == TraceFormat::bailian ? 16 : 512)};
+    const Tokens needed = ceil_div(Tokens{entry.input_length}, blocks.size);
+    if (format_ != TraceFormat::bailian && !blocks.ids.empty() && std::ssize(blocks.ids) != needed) {
+      list->refuse(fmt::format("has {} ids, but {} tokens need {}: one for each {}, and one for any rest",
+                               blocks.ids.size(), entry.input_length, needed, blocks.size));
+    }
+    return blocks;
+  }
+  if (const std::optional<Value> list = find(Meaning::block_hash_ids)) return {list->ids(), size_or(16), true};
+  const std::optional<Value> input = find(Meaning::input_token_ids);
+  if (!input) return {};
+  Blocks tokens{input->ids(), 1, true};
+  if (!tokens.ids.empty() && std::ssize(tokens.ids) != entry.input_length) {
+    input->refuse(fmt::format("has {} ids, but the prompt has {} tokens", tokens.ids.size(), entry.input_length));
+  }
+  if (const std::optional<Value> output = find(Meaning::output_token_ids); output && !tokens.ids.empty()) {
+    std::ranges::copy(output->ids(), std::back_inserter(tokens.ids));
+  }
+  return tokens;
 }
 
 /// Qwen-Bailian hashes each block alone and Mooncake hashes it with all before it. Both come out right, because a
 /// prefix cache compares tokens from the start.
-Prompt RequestMaker::make_prompt(const TraceEntry& entry, std::uint64_t rank) const {
-  const Tokens length = entry.input_length;
-  Prompt prompt;
-  if (const std::optional<Value> list = Value::find(sheet_, entry.row, Meaning::hash_ids)) {
-    const std::optional<Value> size = Value::find(sheet_, entry.row, Meaning::hash_block_size);
-    const Tokens usual = format_ == TraceFormat::bailian ? 16 : 512;
-    const Tokens block = size ? size->whole(1, max_workload_tokens) : usual;
-    const std::vector<std::int64_t> ids = list->ids();
-    if (format_ != TraceFormat::bailian && !ids.empty() && std::ssize(ids) != ceil_div(length, block)) {
-      list->refuse(fmt::format("has {} ids, but {} tokens need {}: one for each {}, and one for any rest", ids.size(),
-                               length, ceil_div(length, block), block));
-    }
-    for (const std::int64_t id : ids) {
-      const std::uint64_t seed = random_bits(stream_of(seed_, Draw::block_tokens), id);
-      prompt.append_made_up(seed, std::min(block, length - prompt.size()));
-    }
+void RequestMaker::make_text(const TraceEntry& entry, std::uint64_t rank, Submission& request) const {
+  const Blocks blocks = read_blocks(entry);
+  Prompt& prompt = request.prompt;
+  Prompt& output = request.forced_output;
+  const auto append = [&](std::uint64_t seed, Tokens length) {
+    const Tokens in_prompt = std::min(length, entry.input_length - prompt.size());
+    prompt.append_made_up(seed, in_prompt);
+    if (!blocks.cover_output) return;
+    output.append_made_up(seed, std::min(length - in_prompt, entry.output_length - output.size()), in_prompt);
+  };
+  for (const std::int64_t id : blocks.ids) {
+    append(random_bits(stream_of(seed_, Draw::block_tokens), id), blocks.size);
   }
-  prompt.append_made_up(random_bits(stream_of(seed_, Draw::prompt_tokens), rank), length - prompt.size());
-  return prompt;
+  append(random_bits(stream_of(seed_, Draw::prompt_tokens), rank), entry.input_length - prompt.size());
 }
 
 void RequestMaker::take(const Value& value, Arrival& arrival) const {
@@ -74,7 +100,9 @@ void RequestMaker::take(const Value& value, Arrival& arrival) const {
   }
   const bool of_another_format =
       meaning == Meaning::chat_id || meaning == Meaning::messages || meaning == Meaning::total_length;
-  if (meaning == Meaning::attribute || (of_another_format && format_ == TraceFormat::native)) {
+  const bool sizes_nothing =
+      meaning == Meaning::hash_block_size && std::ranges::none_of(sheet_.columns, &Column::is_list_of_ids);
+  if (meaning == Meaning::attribute || sizes_nothing || (of_another_format && format_ == TraceFormat::native)) {
     take_attribute(value, labels.attributes);
   }
 }

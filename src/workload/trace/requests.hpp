@@ -19,7 +19,15 @@ class RequestMaker {
   Arrival make(const TraceEntry& entry, std::uint64_t rank, const ConversationPlace& place) const;
 
  private:
-  Prompt make_prompt(const TraceEntry& entry, std::uint64_t rank) const;
+  /// Equal ids stand for equal tokens.
+  struct Blocks {
+    std::vector<std::int64_t> ids;
+    Tokens size = 0;
+    bool cover_output = false;  ///< They go on past the prompt, so a later turn can reuse what this one generates.
+  };
+
+  Blocks read_blocks(const TraceEntry& entry) const;
+  void make_text(const TraceEntry& entry, std::uint64_t rank, Submission& request) const;
   void take(const Value& value, Arrival& arrival) const;
   void take_attribute(const Value& value, Attributes& attributes) const;
 

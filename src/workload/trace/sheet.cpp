@@ -17,8 +17,6 @@
 namespace serve::detail::traces {
 namespace {
 
-constexpr std::uint32_t max_title_lines = 100;
-
 /// What people pass by mistake, and what to do about it.
 void refuse_other_content(const Sheet& sheet) {
   constexpr auto signatures = std::to_array<std::pair<std::string_view, std::string_view>>({
@@ -51,19 +49,19 @@ bool looks_like_json(std::string_view line) {
 void read_below_title(Sheet& sheet, const Progress& progress) {
   const std::string_view text = sheet.text;
   // A comment may list the columns above the real header, or be the header, as NumPy writes it.
-  std::optional<std::pair<Place, char>> header;
-  for (Place place; place.offset < text.size() && place.line <= max_title_lines; ++place.line) {
+  std::optional<std::pair<TextPlace, char>> header;
+  for (TextPlace place; place.offset < text.size() && place.line <= max_title_lines; ++place.line) {
     const std::size_t end = std::min(text.find('\n', place.offset), text.size());
     const std::string_view line = strip(text.substr(place.offset, end - place.offset));
     if (!is_remark(line) && looks_like_json(line)) return read_objects(sheet, place, progress);
-    if (const std::optional<char> separator = header_separator(line)) header = {place, *separator};
+    if (const std::optional<char> separator = header_separator(line, sheet.own_names)) header = {place, *separator};
     if (header && !line.empty() && !is_remark(line)) break;
     place.offset = end + 1;
   }
   if (header) return read_table(sheet, header->first, header->second, progress);
   sheet.refuse(1,
                "not a trace: found neither JSON objects nor a header with input_length, ContextTokens, Request tokens "
-               "or num_prefill_tokens among its columns");
+               "or num_prefill_tokens among its columns; --trace-columns tells other names");
 }
 
 }  // namespace
@@ -79,7 +77,7 @@ const Column* Sheet::column_for(Meaning meaning) const {
 
 std::uint32_t Sheet::add_column(std::string_view column_name, std::uint32_t line) {
   if (columns.size() == max_trace_columns) refuse(line, fmt::format("more than {} columns", max_trace_columns));
-  columns.emplace_back(column_name);
+  columns.emplace_back(column_name, own_names);
   return columns.size() - 1;
 }
 
@@ -113,16 +111,34 @@ void Sheet::refuse(std::uint32_t line, std::string_view cause) const {
   throw InputError(fmt::format("{}:{}: {}", name, line, cause));
 }
 
-Sheet read_sheet(std::string name, std::string text, const Progress& progress) {
-  Sheet sheet{.name = std::move(name), .text = std::move(text)};
+Sheet read_sheet(std::string name, std::string text, const ColumnNames& own_names, const Progress& progress) {
+  Sheet sheet{.name = std::move(name), .text = std::move(text), .own_names = own_names};
   unify_line_ends(sheet.text);
   refuse_other_content(sheet);
   read_below_title(sheet, progress);
   if (sheet.rows.empty()) throw InputError(sheet.name + ": the trace holds no requests");
+  for (const auto& [ours, theirs] : own_names) {
+    if (std::ranges::count(sheet.columns, plain_words(theirs), &Column::plain_name) > 0) continue;
+    sheet.refuse(sheet.first_line, fmt::format("there is no column {}, which --trace-columns names", excerpt(theirs)));
+  }
   if (progress && sheet.rows.size() >= 65536) {
     progress("reading the trace", std::ssize(sheet.text), std::ssize(sheet.text));
   }
   return sheet;
+}
+
+void RowCounter::operator()(std::string_view bytes) {
+  for (const char letter : bytes) {
+    if (letter == '\n' || letter == '\r') {
+      state_ = State::line_start;
+    } else if (state_ != State::settled && is_digit(letter)) {
+      state_ = State::settled;
+      ++rows_;
+    } else if (state_ == State::line_start) {
+      state_ = letter == ' ' || letter == '\t' ? State::settled : State::no_digit_yet;
+    }
+  }
+  if (rows_ > max_trace_rows) throw InputError(fmt::format("{}: more than {} rows", name_, max_trace_rows));
 }
 
 std::string excerpt(std::string_view text) {

@@ -35,6 +35,7 @@ struct Sheet {
 
   std::string name;  ///< What messages call the file.
   std::string text;
+  ColumnNames own_names;
   std::vector<Column> columns;
   std::vector<Cell> cells;
   std::vector<Row> rows;
@@ -59,7 +60,22 @@ struct Sheet {
 };
 
 /// Finds the table or the JSON objects in `text`, below any title. Throws InputError.
-Sheet read_sheet(std::string name, std::string text, const Progress& progress);
+Sheet read_sheet(std::string name, std::string text, const ColumnNames& own_names, const Progress& progress);
+
+/// Takes a file piece by piece, and refuses one of too many rows before it is held in memory. It counts the lines that
+/// have a digit and are not indented, so JSON that is spread over lines is left to Sheet::end_row.
+class RowCounter {
+ public:
+  explicit RowCounter(std::string name) : name_(std::move(name)) {}
+  void operator()(std::string_view bytes);
+
+ private:
+  enum class State { line_start, no_digit_yet, settled };
+
+  std::string name_;
+  State state_ = State::line_start;
+  std::size_t rows_ = 0;
+};
 
 /// In quotes, cut short and on one line, for a message.
 std::string excerpt(std::string_view text);

@@ -1,7 +1,10 @@
 #include "src/workload/trace/times.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
+
+#include <fmt/format.h>
 
 #include "src/workload/trace/dates.hpp"
 #include "src/workload/trace/value.hpp"
@@ -84,17 +87,71 @@ Times read_dates(const Sheet& sheet) {
   return times;
 }
 
-/// Azure's column holds dates, so a bare number there has no unit, unless its size shows it to be a Unix time.
-double unix_unit(const Value& time) {
-  const std::optional<double> number = read_number(time.written()).settle(DecimalMark::point);
-  if (!number || time.column().units_per_second) return 1;
-  for (const double unit : {1.0, 1e3, 1e6, 1e9}) {
-    if (*number / unit >= first_unix_time && *number / unit < 5 * first_unix_time) return unit;
+/// What a column's numbers with no unit of their own look like.
+struct BareTimes {
+  std::optional<Value> first;
+  double least = std::numeric_limits<double>::infinity();
+  double most = 0;
+  double count = 0;
+  bool have_fractions = false;
+
+  explicit BareTimes(const Sheet& sheet) {
+    for_each_time(sheet, [&](std::size_t /*row*/, const Value& time) {
+      const std::optional<double> number = read_number(time.written()).settle(sheet.decimal_mark);
+      if (!number || time.column().units_per_second) return;
+      if (!first) first = time;
+      least = std::min(least, *number);
+      most = std::max(most, *number);
+      have_fractions = have_fractions || *number != std::floor(*number);
+      ++count;
+    });
   }
-  time.refuse("is a number where a date belongs; if it is in seconds, name the column 'timestamp (s)'");
+
+  std::optional<double> unix_unit() const {
+    for (const double unit : {1.0, 1e3, 1e6, 1e9}) {
+      if (least / unit >= first_unix_time && least / unit < 5 * first_unix_time) return unit;
+    }
+    return std::nullopt;
+  }
+
+  /// As milliseconds they would be over 100 requests a second. Whole numbers are what milliseconds usually are, so
+  /// those have to be over 400 a second, and more than a hand-written few.
+  bool look_like_seconds() const {
+    const double span = most - least;
+    return span > 0 && (have_fractions ? span < 10 * (count - 1) : span < 2.5 * (count - 1) && span >= 8);
+  }
+};
+
+/// How many of the numbers that state no unit make a second.
+double unit_of_times(const Sheet& sheet, TraceFormat format, const WorkloadOptions& options) {
+  const Column& column = *sheet.column_for(Meaning::time);
+  const bool is_ours = format == TraceFormat::native && !column.counts_seconds;
+  const bool has_version = sheet.column_for(Meaning::format_version) != nullptr;
+  const std::optional<double> stated =
+      is_ours && has_version ? column.units_per_second.value_or(1000) : column.units_per_second;
+  if (const std::optional<double> given = parse_time_unit(options.trace.time_unit)) {
+    if (stated && stated != given)
+      sheet.refuse(sheet.first_line, "the file states another unit than --trace-time-unit");
+    return *given;
+  }
+  if (stated) return *stated;
+
+  const BareTimes times(sheet);
+  if (const std::optional<double> unit = times.unix_unit()) return *unit;
+  if (times.first && format == TraceFormat::azure) {
+    times.first->refuse("is a number where a date belongs; give its unit with --trace-time-unit");
+  }
+  const bool only_order_counts = options.request_rate && options.trace.start == 0 && !options.trace.end;
+  if (is_ours && !only_order_counts && times.look_like_seconds()) {
+    sheet.refuse(sheet.first_line,
+                 fmt::format("{} requests lie within {:g} of time, which could be seconds or milliseconds; "
+                             "give --trace-time-unit s or ms",
+                             times.count, times.most - times.least));
+  }
+  return is_ours ? 1000 : 1;
 }
 
-Times read_numbers(const Sheet& sheet, TraceFormat format) {
+Times read_numbers(const Sheet& sheet, TraceFormat format, double units_per_second) {
   constexpr double half_a_day = 12 * 3600;
   Times times(sheet.rows.size());
   double earliest = std::numeric_limits<double>::infinity();
@@ -105,10 +162,8 @@ Times read_numbers(const Sheet& sheet, TraceFormat format) {
       second = seconds(Duration{*clock});
       if (*second < last_clock - half_a_day) time.refuse("may be on the next day; give the dates too");
       last_clock = *second;
-    } else if (format == TraceFormat::azure) {
-      second = time.as_seconds(unix_unit(time));
     } else {
-      second = time.as_seconds(format == TraceFormat::native ? 1000 : 1);
+      second = time.as_seconds(units_per_second);
     }
     if (!second && as_moment(time)) time.refuse("is a date, but the first row's time is not");
     if (!second) time.refuse("is neither a number nor a date and time such as 2024-01-31 18:15:46.68");
@@ -126,11 +181,13 @@ Times read_numbers(const Sheet& sheet, TraceFormat format) {
 
 }  // namespace
 
-Times read_times(const Sheet& sheet, TraceFormat format) {
+Times read_times(const Sheet& sheet, TraceFormat format, const WorkloadOptions& options) {
   for (std::size_t row = 0; row < sheet.rows.size(); ++row) {
-    if (const std::optional<Value> first = Value::find(sheet, row, Meaning::time)) {
-      return as_moment(*first) ? read_dates(sheet) : read_numbers(sheet, format);
-    }
+    const std::optional<Value> first = Value::find(sheet, row, Meaning::time);
+    if (!first) continue;
+    if (!as_moment(*first)) return read_numbers(sheet, format, unit_of_times(sheet, format, options));
+    if (!options.trace.time_unit.empty()) first->refuse("is a date, which --trace-time-unit cannot act on");
+    return read_dates(sheet);
   }
   return Times(sheet.rows.size());
 }
