@@ -1,6 +1,8 @@
 #include "src/cli/output_paths.hpp"
 
+#include <algorithm>
 #include <filesystem>
+#include <iterator>
 #include <set>
 
 #include <fmt/format.h>
@@ -32,6 +34,29 @@ void require_separate_files(const std::vector<std::string>& outputs, const std::
     if (output.empty() || output == "/dev/null" || taken.insert(resolved_path(output)).second) continue;
     throw InputError(fmt::format("'{}' is named for two files, and one would overwrite the other", output));
   }
+}
+
+std::vector<std::string> files_of_model(const std::string& name) {
+  std::vector<std::string> files{name};
+  std::error_code ignored;
+  for (const auto& entry : std::filesystem::directory_iterator(name, ignored)) {
+    const std::string file = entry.path().filename();
+    if (file.find(".safetensors") != std::string::npos || file.ends_with("config.json") || file == "tokenizer.json" ||
+        file == "chat_template.jinja") {
+      files.push_back(entry.path());
+    }
+  }
+  return files;
+}
+
+std::vector<std::string> inputs_of(const EngineSettings& settings, std::vector<std::string> others) {
+  const EngineOptions& options = settings.options;
+  others.insert(others.end(), {options.device, options.replay_steps, options.acceptance_from});
+  std::ranges::copy(files_of_model(settings.model), std::back_inserter(others));
+  for (const auto& [parameter, value] : options.settings) {
+    others.push_back(value);
+  }
+  return others;
 }
 
 }  // namespace serve::detail

@@ -3,10 +3,17 @@
 #include <string>
 #include <vector>
 
+#include "src/study/settings.hpp"
+
 namespace serve::detail {
 
 /// Throws InputError if one of a command's outputs is another of them, or one of its inputs, however the two are
 /// spelled. An empty path is a flag that was not given, and an input that is no file is a name or standard input.
 void require_separate_files(const std::vector<std::string>& outputs, const std::vector<std::string>& inputs);
+
+/// The files that a model or a tokenizer is made of, if `name` is their folder, and else `name` itself.
+std::vector<std::string> files_of_model(const std::string& name);
+/// Whatever the engine's flags may name as a file to read, and `others`.
+std::vector<std::string> inputs_of(const EngineSettings& settings, std::vector<std::string> others = {});
 
 }  // namespace serve::detail

@@ -7,10 +7,11 @@
 #include <random>
 #include <utility>
 
+#include <boost/locale/encoding_utf.hpp>
 #include <fcntl.h>
 #include <fmt/format.h>
+#include <sys/stat.h>
 #include <unistd.h>
-#include <utf8proc.h>
 
 #include <serve/core/error.hpp>
 
@@ -25,7 +26,7 @@ void close_unless_standard(std::FILE* stream) {
   if (stream != stdin && stream != stdout) std::fclose(stream);
 }
 
-std::string read_bytes(const fs::path& path, Bytes limit) {
+void for_each_piece(const fs::path& path, Bytes limit, const PieceReader& take) {
   const std::unique_ptr<std::FILE, void (*)(std::FILE*)> stream(path == "-" ? stdin : std::fopen(path.c_str(), "rb"),
                                                                 close_unless_standard);
   const auto refuse = [&](std::string_view cause) { return InputError(fmt::format("{}: {}", path.string(), cause)); };
@@ -35,51 +36,46 @@ std::string read_bytes(const fs::path& path, Bytes limit) {
   std::error_code no_size;
   if (std::cmp_greater(fs::file_size(path, no_size), limit) && !no_size) throw refuse(too_large);
 
-  std::string bytes;
   std::array<char, 1 << 16> buffer{};
   while (const std::size_t count = std::fread(buffer.data(), 1, buffer.size(), stream.get())) {
-    bytes.append(buffer.data(), count);
-    if (std::ssize(bytes) > limit) throw refuse(too_large);
+    if ((limit -= static_cast<Bytes>(count)) < 0) throw refuse(too_large);
+    take({buffer.data(), count});
   }
   if (std::ferror(stream.get()) != 0) throw refuse(std::strerror(errno));
-  return bytes;
 }
 
 /// `bytes` begins with the byte-order mark. Not by iconv, of which a conda environment has a rival header.
-std::string from_utf16(const fs::path& path, std::string_view bytes) {
-  const std::size_t high = bytes.front() == '\xfe' ? 0 : 1;
-  const auto unit_at = [&](std::size_t at) {
-    return static_cast<unsigned char>(bytes[at + high]) << 8 | static_cast<unsigned char>(bytes[at + 1 - high]);
-  };
-  const auto broken = [&](std::size_t at) {
-    return InputError(fmt::format("{}: broken UTF-16 at byte {}", path.string(), at));
-  };
-  if (bytes.size() % 2 != 0) throw broken(bytes.size() - 1);
-  std::string text;
-  for (std::size_t at = 2; at < bytes.size(); at += 2) {
-    std::int32_t code_point = unit_at(at);
-    if (code_point >> 10 == 0xd800 >> 10 && at + 2 < bytes.size() && unit_at(at + 2) >> 10 == 0xdc00 >> 10) {
-      at += 2;
-      code_point = 0x10000 + ((code_point & 0x3ff) << 10 | (unit_at(at) & 0x3ff));
-    }
-    if (!utf8proc_codepoint_valid(code_point)) throw broken(at);  // Half of a pair.
-    std::array<utf8proc_uint8_t, 4> utf8{};
-    text.append(utf8.begin(), utf8.begin() + utf8proc_encode_char(code_point, utf8.data()));
-  }
-  return text;
+std::string from_utf16(const fs::path& path, std::string_view bytes) try {
+  namespace conv = boost::locale::conv;
+  if (bytes.size() % 2 != 0) throw conv::conversion_error();
+  std::u16string units(bytes.size() / 2, 0);
+  std::memcpy(units.data(), bytes.data(), bytes.size());
+  if (units.front() != u'\ufeff') swab(bytes.data(), units.data(), std::ssize(bytes));
+  return conv::utf_to_utf<char>(units.c_str() + 1, units.c_str() + units.size(), conv::stop);
+} catch (const boost::locale::conv::conversion_error&) {
+  throw InputError(path.string() + ": broken UTF-16");
 }
 
 std::string path_of_descriptor(int descriptor) { return fmt::format("/proc/self/fd/{}", descriptor); }
 
-/// A file that can be given `name` later, and that goes with its process until then, however that ends. Null where the
+/// A file that can be given `name` later, and that goes with its process until then, however that ends. -1 where the
 /// file system has no such files, as on NFS, or if the name cannot be had.
-std::FILE* open_nameless(const fs::path& name) {
-  if (access(name.c_str(), F_OK) == 0 || errno != ENOENT) return nullptr;
+int open_nameless(const fs::path& name) {
+  if (access(name.c_str(), F_OK) == 0 || errno != ENOENT) return -1;
   const int descriptor = open(name.has_parent_path() ? name.parent_path().c_str() : ".", O_TMPFILE | O_WRONLY, 0666);
-  if (descriptor < 0) return nullptr;
-  std::FILE* stream = access(path_of_descriptor(descriptor).c_str(), F_OK) == 0 ? fdopen(descriptor, "wb") : nullptr;
-  if (stream == nullptr) close(descriptor);
-  return stream;
+  if (descriptor < 0 || access(path_of_descriptor(descriptor).c_str(), F_OK) == 0) return descriptor;
+  close(descriptor);
+  return -1;
+}
+
+/// Where a chain of links ends, even if nothing is there yet.
+fs::path behind_links(fs::path path) {
+  constexpr int most_links = 40;
+  std::error_code ignored;
+  for (int i = 0; i < most_links && fs::is_symlink(path, ignored); ++i) {
+    path = path.parent_path() / fs::read_symlink(path);
+  }
+  return path;
 }
 
 bool give_name(std::FILE* nameless, const fs::path& name) {
@@ -88,26 +84,57 @@ bool give_name(std::FILE* nameless, const fs::path& name) {
 
 }  // namespace
 
-std::string read_text(const fs::path& path, Bytes limit) {
-  std::string bytes = read_bytes(path, limit);
+std::string read_text(const fs::path& path, Bytes limit, const PieceReader& screen) {
+  std::error_code is_stream;
+  const std::uintmax_t size = fs::file_size(path == "-" ? "" : path, is_stream);
+  if (screen && !is_stream) for_each_piece(path, limit, screen);
+  std::string bytes;
+  if (!is_stream && std::cmp_less_equal(size, limit)) bytes.reserve(size);
+  for_each_piece(path, limit, [&](std::string_view piece) {
+    if (screen && is_stream) screen(piece);
+    bytes += piece;
+  });
   if (bytes.starts_with("\xff\xfe") || bytes.starts_with("\xfe\xff")) return from_utf16(path, bytes);
   if (bytes.starts_with("\xef\xbb\xbf")) bytes.erase(0, 3);
   return bytes;
 }
 
+std::optional<int> inherited_output(const fs::path& path) {
+  if (path == "-") return STDOUT_FILENO;
+  std::error_code ignored;
+  if (!fs::is_regular_file(path, ignored)) return std::nullopt;
+  for (const fs::directory_entry& entry : fs::directory_iterator("/proc/self/fd", ignored)) {
+    const int descriptor = std::stoi(entry.path().filename());
+    const bool writes = (fcntl(descriptor, F_GETFL) & O_ACCMODE) != O_RDONLY && fcntl(descriptor, F_GETFD) == 0;
+    if (writes && fs::equivalent(path, entry.path(), ignored)) return descriptor;
+  }
+  return std::nullopt;
+}
+
+void copy_access(const fs::path& from, const fs::path& to) {
+  struct stat old{};
+  if (stat(from.c_str(), &old) != 0) return;
+  const bool has_group = chown(to.c_str(), old.st_uid, old.st_gid) == 0 || chown(to.c_str(), -1, old.st_gid) == 0;
+  chmod(to.c_str(), old.st_mode & (has_group ? 0777 : 0707));  // Another group must not get this one's rights.
+}
+
 OutputFile::OutputFile(fs::path path) : path_(std::move(path)) {
   std::error_code ignored;
-  if (path_ == "-") {
-    stream_ = stdout;
-  } else if (fs::exists(path_, ignored) && !fs::is_regular_file(path_, ignored)) {
+  const fs::file_status old = fs::status(path_, ignored);
+  if (const std::optional<int> descriptor = inherited_output(path_)) {
+    stream_ = descriptor == STDOUT_FILENO ? stdout : fdopen(fcntl(*descriptor, F_DUPFD_CLOEXEC, 0), "wb");
+  } else if (fs::exists(old) && !fs::is_regular_file(old)) {
     stream_ = std::fopen(path_.c_str(), "wb");
+  } else if (fs::exists(old) && (old.permissions() & fs::perms{0222}) == fs::perms::none) {
+    errno = EACCES;  // A rename would replace it all the same.
   } else {
-    if (fs::is_symlink(path_, ignored) && fs::exists(path_, ignored)) path_ = fs::canonical(path_);
+    path_ = behind_links(path_);
     // Not by the process's id, which a writer on another machine that shares the folder may have too.
     temporary_ = fmt::format("{}.{:08x}.tmp", path_.string(), std::random_device{}());
-    stream_ = open_nameless(temporary_);
-    nameless_ = stream_ != nullptr;
-    if (!nameless_) stream_ = std::fopen(temporary_.c_str(), "wbx");
+    int file = open_nameless(temporary_);
+    nameless_ = file >= 0;
+    if (!nameless_) file = open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL, fs::exists(old) ? 0600 : 0666);
+    if (file >= 0) stream_ = fdopen(file, "wb");
   }
   if (stream_ == nullptr) throw InputError(fmt::format("{}: cannot write: {}", path_.string(), std::strerror(errno)));
 }
@@ -126,6 +153,7 @@ void OutputFile::commit() {
   if (std::fflush(stream_) != 0) fail();
   if (temporary_.empty()) return;
   if (fsync(fileno(stream_)) != 0) fail();
+  copy_access(path_, nameless_ ? fs::path(path_of_descriptor(fileno(stream_))) : temporary_);
   if (nameless_ && !give_name(stream_, temporary_)) fail();  // A link cannot replace a file, as a rename does.
   if (std::rename(temporary_.c_str(), path_.c_str()) != 0) fail();
   temporary_.clear();

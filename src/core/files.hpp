@@ -3,6 +3,8 @@
 
 #include <cstdio>
 #include <filesystem>
+#include <functional>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -10,12 +12,22 @@
 
 namespace serve::detail {
 
+using PieceReader = std::function<void(std::string_view)>;
+
 /// A text file as UTF-8 with no byte-order mark; UTF-16, as Windows saves it, is converted. `-` is standard input.
-/// Throws InputError if the file cannot be read or is larger than `limit`.
-std::string read_text(const std::filesystem::path& path, Bytes limit);
+/// Throws InputError if the file cannot be read or is larger than `limit`. `screen` may throw too: it sees all of a
+/// file before any is kept, and a pipe as it comes.
+std::string read_text(const std::filesystem::path& path, Bytes limit, const PieceReader& screen = {});
+
+/// The descriptor with which the shell has given `path` to this process for writing, as in `/dev/stdout >> log`.
+std::optional<int> inherited_output(const std::filesystem::path& path);
+
+/// Gives a file the owner and the permissions of the one that it is to replace, if there is one.
+void copy_access(const std::filesystem::path& from, const std::filesystem::path& to);
 
 /// Written beside its destination and renamed by commit(), so a crash or a full disk never leaves half a file there.
-/// Opening one before long work finds a bad path early. `-` is standard output; a pipe or a device is written in place.
+/// Opening one before long work finds a bad path early. `-` is standard output; a pipe, a device or an inherited_output
+/// is written in place.
 class OutputFile {
  public:
   explicit OutputFile(std::filesystem::path path);

@@ -41,39 +41,34 @@ void execute_gnuplot(const std::filesystem::path& folder, const std::string& scr
   throw Error(errno == ENOENT ? no_gnuplot : std::strerror(errno));
 }
 
-/// Moves a plot's files from where gnuplot ran to the figures' folder: its pictures only if both are whole. gnuplot
-/// exits with 0 even if it could not write them.
-void publish(DrawnPlot& drawn, const std::string& failure, const std::filesystem::path& scratch) {
+std::string text_if_there(const std::filesystem::path& file) {
   constexpr Bytes max_picture_size = Bytes{1} << 30;
-  const auto content = [&](const char* extension) {
-    return read_text(scratch / (drawn.plot.name + extension), max_picture_size);
-  };
-  const auto move_out = [&](const char* extension) {
-    const std::string name = drawn.plot.name + extension;
-    rename(scratch / name, scratch.parent_path() / name);
-  };
-  move_out(".csv");
-  move_out(".gp");
-  if (!failure.empty()) {
-    drawn.trouble = failure == no_gnuplot ? failure : "gnuplot failed: " + failure;
-    return;
-  }
-  std::string svg = content(".svg");
-  const std::string pdf = content(".pdf");
-  if (!trim(svg).ends_with("</svg>") || !trim(pdf).ends_with("%%EOF")) {
-    drawn.trouble = "gnuplot left a picture unfinished; is the disk full?";
-    return;
-  }
-  move_out(".svg");
-  move_out(".pdf");
-  drawn.svg = std::move(svg);
-  drawn.trouble.clear();
+  return exists(file) ? read_text(file, max_picture_size) : "";
 }
 
-void draw_plots(Plots& plots, const std::filesystem::path& folder, const StudyOptions& options) {
-  const std::filesystem::path scratch = folder / "drawing.tmp";
-  remove_all(scratch);  // An interrupted study leaves it behind.
-  create_directory(scratch);
+/// Takes a plot's pictures from a folder if both are whole. gnuplot exits with 0 even if it could not write them.
+bool take_pictures(DrawnPlot& drawn, const std::filesystem::path& folder) {
+  std::string svg = text_if_there(folder / (drawn.plot.name + ".svg"));
+  if (!trim(svg).ends_with("</svg>") || !trim(text_if_there(folder / (drawn.plot.name + ".pdf"))).ends_with("%%EOF")) {
+    return false;
+  }
+  drawn.svg = std::move(svg);
+  drawn.trouble.clear();
+  return true;
+}
+
+void judge_drawing(DrawnPlot& drawn, const std::string& failure, const std::filesystem::path& draft) {
+  if (failure.empty() && take_pictures(drawn, draft)) return;
+  drawn.trouble = failure == no_gnuplot ? failure : "gnuplot failed: " + failure;
+  if (failure.empty()) drawn.trouble = "gnuplot left a picture unfinished; is the disk full?";
+  remove(draft / (drawn.plot.name + ".svg"));
+  remove(draft / (drawn.plot.name + ".pdf"));
+}
+
+/// Draws into `draft`. Returns the files in `figures` that are still right, as their data and script are the same.
+std::set<std::string> draw_plots(Plots& plots, const std::filesystem::path& figures, const std::filesystem::path& draft,
+                                 const StudyOptions& options) {
+  std::set<std::string> unchanged;
   Children children;
   std::int64_t started = 0;
   for (auto& entry : plots) {
@@ -82,17 +77,22 @@ void draw_plots(Plots& plots, const std::filesystem::path& folder, const StudyOp
     if (options.progress) options.progress("figures", started++, std::ssize(plots));
     if (drawn.plot.series.empty()) continue;
     const PlotFiles files = gnuplot_files(drawn.plot);
-    write_file(scratch / (name + ".csv"), files.data);
-    write_file(scratch / (name + ".gp"), files.script);
+    if (text_if_there(figures / (name + ".csv")) == files.data &&
+        text_if_there(figures / (name + ".gp")) == files.script && take_pictures(drawn, figures)) {
+      unchanged.insert({name + ".csv", name + ".gp", name + ".svg", name + ".pdf"});
+      continue;
+    }
+    write_file(draft / (name + ".csv"), files.data);
+    write_file(draft / (name + ".gp"), files.script);
     if (std::cmp_greater_equal(children.size(), options.jobs)) children.finish_one();
-    children.start([&](int messages) { execute_gnuplot(scratch, name + ".gp", messages); },
-                   [&drawn, &scratch](const std::string& failure) { publish(drawn, failure, scratch); });
+    children.start([&](int messages) { execute_gnuplot(draft, name + ".gp", messages); },
+                   [&drawn, &draft](const std::string& failure) { judge_drawing(drawn, failure, draft); });
   }
   while (children.size() > 0) {
     children.finish_one();
   }
-  remove_all(scratch);
   if (options.progress) options.progress("figures", started, started);
+  return unchanged;
 }
 
 int tell_troubles(const Plots& plots, const StudyOptions& options) {
@@ -111,7 +111,7 @@ int tell_troubles(const Plots& plots, const StudyOptions& options) {
 
 int write_report(const StudyResults& study, const StudyOptions& options) {
   Plots plots = make_plots(study);
-  report_html(study, plots);  // Finds any mistake in the prose while the last report still stands.
+  report_html(study, plots);  // Finds any mistake in the prose before the figures take their time.
 
   std::vector<const PartResults*> parts;
   std::vector<std::string> part_names;
@@ -123,18 +123,19 @@ int write_report(const StudyResults& study, const StudyOptions& options) {
   for (const auto& [name, drawn] : plots) {
     plot_names.insert(name);
   }
-  study.folder->replace_report(part_names, plot_names);
 
-  const std::filesystem::path& folder = study.folder->path();
-  write_file(folder / "results.csv", results_csv(parts));
+  const std::filesystem::path draft = study.folder->begin_draft();
+  write_file(draft / "results.csv", results_csv(parts));
   if (std::ranges::any_of(parts, [](const PartResults* results) { return !results->comparisons.empty(); })) {
-    write_file(folder / "comparison.csv", comparison_csv(parts));
+    write_file(draft / "comparison.csv", comparison_csv(parts));
   }
   if (std::ranges::any_of(parts, [](const PartResults* results) { return !results->part->claims.empty(); })) {
-    write_file(folder / "claims.csv", claims_csv(parts));
+    write_file(draft / "claims.csv", claims_csv(parts));
   }
-  draw_plots(plots, folder / "figures", options);
-  write_file(folder / "report.html", report_html(study, plots));
+  const std::set<std::string> unchanged =
+      draw_plots(plots, study.folder->path() / "figures", draft / "figures", options);
+  write_file(draft / "report.html", report_html(study, plots));
+  study.folder->publish_draft(part_names, plot_names, unchanged);
   return tell_troubles(plots, options);
 }
 

@@ -1,20 +1,82 @@
 #include "src/server/trace_recorder.hpp"
 
+#include <cerrno>
+#include <cstring>
+#include <fstream>
 #include <random>
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
+#include <sys/file.h>
+#include <unistd.h>
 
+#include <serve/core/error.hpp>
+
+#include "src/core/files.hpp"
 #include "src/core/format_versions.hpp"
 #include "src/core/json.hpp"
+#include "src/core/words.hpp"
 #include "src/hub/checksum.hpp"
 
 namespace serve::detail {
+namespace {
 
-TraceRecorder::TraceRecorder(const std::string& path) : file_(path) {
+const std::string trace_heading = fmt::format("{{\"format_version\":{}}}\n", trace_format_version);
+constexpr std::string_view line_opening = R"({"timestamp":)";
+
+}  // namespace
+
+TraceRecorder::TraceRecorder(std::string path) : path_(std::move(path)) {
   std::random_device entropy;
   secret_ = fmt::format("{} {} {} {}", entropy(), entropy(), entropy(), entropy());
-  file_.write(fmt::format("{{\"format_version\":{}}}\n", trace_format_version));
+  const std::optional<int> inherited = inherited_output(path_);
+  file_.reset(inherited ? fdopen(dup(*inherited), "wb") : std::fopen(path_.c_str(), "abe"));
+  if (!file_) throw InputError(fmt::format("{}: cannot write: {}", path_, std::strerror(errno)));
+  if (inherited || !std::filesystem::is_regular_file(path_) || !take_up_earlier_trace()) append(trace_heading);
+  finish();
+}
+
+bool TraceRecorder::take_up_earlier_trace() {
+  if (flock(fileno(file_.get()), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+    throw InputError(path_ + ": another server is recording there");
+  }
+  std::ifstream lines(path_, std::ios::binary);
+  std::string line(trace_heading.size(), ' ');
+  if (lines.read(line.data(), std::ssize(line)).gcount() == 0 && lines.is_open()) return false;
+  const auto require_ours = [&](bool holds) {
+    if (!holds) throw InputError(path_ + ": it is no trace that a server recorded; choose another --record-trace");
+  };
+  require_ours(line == trace_heading);
+  auto whole = static_cast<off_t>(line.size());
+  while (std::getline(lines, line)) {
+    require_ours(line.starts_with(line_opening) || (lines.eof() && line_opening.starts_with(line)));
+    if (lines.eof() && !line.ends_with('}')) {  // A crash has cut it.
+      std::filesystem::resize_file(path_, whole);
+      break;
+    }
+    if (lines.eof()) append("\n");
+    whole += std::ssize(line) + 1;
+    earlier_ms_ = std::max(
+        earlier_ms_, parse_number(line.substr(line_opening.size(), line.find(',') - line_opening.size())).value_or(0));
+  }
+  return true;
+}
+
+void TraceRecorder::append(std::string_view line) {
+  const int descriptor = fileno(file_.get());
+  for (std::size_t done = 0; failure_.empty() && done < line.size();) {
+    const ssize_t count = write(descriptor, line.data() + done, line.size() - done);
+    if (count >= 0) done += count;
+    if (count >= 0 || errno == EINTR) continue;
+    failure_ = fmt::format("{}: cannot write: {}; the trace ends here", path_, std::strerror(errno));
+    if (done > 0 && ftruncate(descriptor, lseek(descriptor, 0, SEEK_END) - static_cast<off_t>(done)) != 0)
+      failure_ += ", within a line";
+  }
+}
+
+void TraceRecorder::finish() const {
+  if (!failure_.empty()) throw Error(failure_);
+  fsync(fileno(file_.get()));  // A pipe refuses it, and has nothing to lose.
 }
 
 std::string TraceRecorder::describe(const Submission& request) const {
@@ -34,11 +96,11 @@ std::string TraceRecorder::describe(const Submission& request) const {
 }
 
 void TraceRecorder::record(const std::string& description, const Outcome& outcome) {
-  if (outcome.generated == 0) return;
-  file_.write(fmt::format(R"({{"timestamp":{:.3f},"input_length":{},"output_length":{},{}}})"
-                          "\n",
-                          1e3 * seconds(outcome.arrival - origin_), outcome.prompt_length, outcome.generated,
-                          description));
+  if (outcome.generated == 0 || !failure_.empty()) return;
+  append(fmt::format("{}{:.3f},\"input_length\":{},\"output_length\":{},{}}}\n", line_opening,
+                     earlier_ms_ + 1e3 * seconds(outcome.arrival - origin_), outcome.prompt_length, outcome.generated,
+                     description));
+  if (!failure_.empty()) std::fputs((failure_ + "\n").c_str(), stderr);
 }
 
 }  // namespace serve::detail

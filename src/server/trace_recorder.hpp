@@ -1,12 +1,12 @@
 #pragma once
 
 #include <algorithm>
+#include <cstdio>
+#include <memory>
 #include <string>
 
 #include <serve/core/submission.hpp>
 #include <serve/engine/report.hpp>
-
-#include "src/core/files.hpp"
 
 namespace serve::detail {
 
@@ -16,21 +16,30 @@ class TraceRecorder {
  public:
   static constexpr Tokens hash_block_size = 16;
 
-  /// Throws InputError if the file cannot be made.
-  explicit TraceRecorder(const std::string& path);
+  /// It goes on after what an earlier server has recorded there. Throws InputError if the file cannot be written, or
+  /// holds anything else.
+  explicit TraceRecorder(std::string path);
 
   /// The keys of a request's line that are known on its arrival. Any thread may call it.
   std::string describe(const Submission& request) const;
-  /// Time 0 is that of the first call.
+  /// The first call is at time 0, or at the latest time of an earlier trace.
   void arrived(Time time) { origin_ = std::min(origin_, time); }
   /// A sequence that got no token is left out, since nothing says how long it would have been.
+  /// Each line is written at once, so a kill loses none. A failure ends the recording, and not the server.
   void record(const std::string& description, const Outcome& outcome);
-  /// Gives the file its name.
-  void commit() { file_.commit(); }
+  /// Throws Error if the recording has failed.
+  void finish() const;
 
  private:
-  OutputFile file_;
-  std::string secret_;  ///< Keys the hashes, and is never written down.
+  /// Takes the file for this server alone, and finds where its trace ends. False if it is empty.
+  bool take_up_earlier_trace();
+  void append(std::string_view line);
+
+  std::string path_;
+  std::unique_ptr<std::FILE, int (*)(std::FILE*)> file_{nullptr, std::fclose};
+  std::string failure_;
+  double earlier_ms_ = 0;  ///< The latest time that the file had.
+  std::string secret_;     ///< Keys the hashes, and is never written down.
   Time origin_ = never;
 };
 

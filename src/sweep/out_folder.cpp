@@ -20,6 +20,7 @@ namespace serve::detail::studies {
 namespace {
 
 constexpr const char* index_file = "study.json";
+constexpr const char* draft_folder = "report.tmp";
 constexpr std::array report_files{"report.html", "results.csv", "comparison.csv", "claims.csv"};
 constexpr std::array subfolders{"runs", "figures"};
 
@@ -33,28 +34,32 @@ bool is_whole_run(const std::filesystem::path& file) {
 
 }  // namespace
 
-OutFolder::OutFolder(std::filesystem::path path, Use use) : path_(std::move(path)) {
+OutFolder::OutFolder(std::filesystem::path path, Use use) : path_(std::move(path)), use_(use) {
   std::error_code error;
   create_directories(path_, error);
   if (error) throw InputError(fmt::format("{}: cannot make the folder: {}", path_.string(), error.message()));
   lock_ = open(path_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
   if (lock_ < 0) throw InputError(fmt::format("{}: {}", path_.string(), std::strerror(errno)));
   try {
-    claim(use);
+    claim();
   } catch (...) {
     close(lock_);
     throw;
   }
 }
 
-OutFolder::~OutFolder() { close(lock_); }
+OutFolder::~OutFolder() {
+  std::error_code ignored;
+  if (use_ == Use::report) remove_all(path_ / draft_folder, ignored);
+  close(lock_);
+}
 
-void OutFolder::claim(Use use) {
+void OutFolder::claim() {
   // The children of a study that was just killed hold its lock until they too are gone. Where the file system has no
   // locks, two studies at worst make the same run twice.
   constexpr int tries = 40;
   constexpr int pause_us = 50'000;
-  for (int i = 1; flock(lock_, (use == Use::shard ? LOCK_SH : LOCK_EX) | LOCK_NB) != 0 && errno == EWOULDBLOCK; ++i) {
+  for (int i = 1; flock(lock_, (use_ == Use::shard ? LOCK_SH : LOCK_EX) | LOCK_NB) != 0 && errno == EWOULDBLOCK; ++i) {
     if (i == tries) throw InputError(path_.string() + ": another study is running there");
     usleep(pause_us);
   }
@@ -73,7 +78,7 @@ void OutFolder::claim(Use use) {
     create_directories(path_ / name);
   }
   for (const auto& entry : std::filesystem::directory_iterator(path_ / "runs")) {
-    if (use == Use::report && entry.path().extension() == ".tmp") remove(entry.path());
+    if (use_ == Use::report && entry.path().extension() == ".tmp") remove(entry.path());
   }
 }
 
@@ -107,17 +112,32 @@ void OutFolder::write_index() const {
   write_file(path_ / index_file, json_text(index) + "\n");
 }
 
-void OutFolder::replace_report(std::vector<std::string> parts, std::set<std::string> plots) {
-  for (const char* name : report_files) {
-    remove(path_ / name);
-  }
-  for (const auto& entry : std::filesystem::directory_iterator(path_ / "figures")) {
-    const std::string extension = entry.path().extension();
-    const bool is_our_kind = extension == ".svg" || extension == ".pdf" || extension == ".csv" || extension == ".gp";
-    if (is_our_kind && plots_.contains(entry.path().stem())) remove(entry.path());
-  }
+std::filesystem::path OutFolder::begin_draft() const {
+  std::filesystem::path draft = path_ / draft_folder;
+  remove_all(draft);  // An interrupted study leaves it behind.
+  create_directories(draft / "figures");
+  return draft;
+}
+
+void OutFolder::publish_draft(std::vector<std::string> parts, const std::set<std::string>& plots,
+                              const std::set<std::string>& unchanged) {
   parts_ = std::move(parts);
-  plots_ = std::move(plots);
+  plots_.insert(plots.begin(), plots.end());  // Until the end, the figures of either report may be there.
+  write_index();
+  const auto replace = [&](const std::filesystem::path& name) {
+    const std::filesystem::path fresh = path_ / draft_folder / name;
+    if (!exists(fresh)) return static_cast<void>(remove(path_ / name));
+    copy_access(path_ / name, fresh);
+    rename(fresh, path_ / name);
+  };
+  // Pictures before their data, which would otherwise vouch for the old ones.
+  for (const char* extension : {".svg", ".pdf", ".csv", ".gp"}) {
+    for (const std::string& plot : plots_) {
+      if (!unchanged.contains(plot + extension)) replace("figures/" + plot + extension);
+    }
+  }
+  std::ranges::for_each(report_files, replace);
+  plots_ = plots;
   write_index();
 }
 

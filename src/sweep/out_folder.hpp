@@ -26,16 +26,20 @@ class OutFolder {
   /// Copies the runs that another study's folder has and this one lacks.
   void take_runs(const std::filesystem::path& other) const;
 
-  /// Removes the last report and its figures, so that nothing stale outlasts the new one, and notes what the new one
-  /// has. Runs, and files that a user has added, stay.
-  void replace_report(std::vector<std::string> parts, std::set<std::string> plots);
+  /// An empty folder with a `figures` in it, where a report is made whole while the last one still stands.
+  std::filesystem::path begin_draft() const;
+  /// Moves its files into place, and then removes what else the last report had but for the `unchanged` figures. Runs,
+  /// and files that a user has added, stay.
+  void publish_draft(std::vector<std::string> parts, const std::set<std::string>& plots,
+                     const std::set<std::string>& unchanged);
 
  private:
-  void claim(Use use);
+  void claim();
   void read_index();
   void write_index() const;
 
   std::filesystem::path path_;
+  Use use_;
   int lock_ = -1;
   std::vector<std::string> parts_;
   std::set<std::string> plots_;

@@ -95,7 +95,7 @@ class Demands {
   std::optional<double> tolerance_of(const std::string& key) const {
     static const std::set<std::string> never{"date",    "provenance", "baseline", "policy_us_per_step",
                                              "profile", "bottleneck", "notes",    "model_id",
-                                             "text",    "burstiness"};
+                                             "text",    "burstiness", "label"};
     static const std::set<std::string> counts{"num_prompts", "completed", "failed", "total_input_tokens",
                                               "total_output_tokens"};
     static const std::set<std::string> times{"output_throughput", "mean_ttft_ms", "mean_tpot_ms"};

@@ -42,6 +42,11 @@ void Runner::check(const Settings& settings) {
         throw InputError(unknown_name("back end", setting.text(), backend_names()));
       }
       if (quality && setting.is_quality()) check_quality(setting, *quality);
+      // Not on `cuda`, which would no longer work in the children that make the runs.
+      const EngineSettings& engine = quality ? quality->engine : bench.engine;
+      if (key == "model" && engine.options.backend != "sim" && engine.options.backend != "cuda") {
+        refuse_before_download(engine, policies_.maker(engine.policies), options_.progress);
+      }
       keys_.content(key, setting.text(), bench.engine.options.backend == "sim" && !quality);
       if (key == "trace" && checked_.insert(setting.text()).second) make_workload(bench.workload, options_.progress);
     });

@@ -12,8 +12,10 @@
 #include <serve/core/error.hpp>
 
 #include "src/core/files.hpp"
+#include "src/core/flags.hpp"
 #include "src/core/words.hpp"
 #include "src/hub/checksum.hpp"
+#include "src/hub/settings.hpp"
 #include "src/sweep/children.hpp"
 
 namespace serve::detail::studies {
@@ -56,14 +58,33 @@ std::string ranges_text(const std::set<int>& numbers) {
 
 }  // namespace
 
+void SlurmOptions::add(const std::string& option) {
+  const std::string name = option.substr(0, option.find('='));
+  const std::string value = option.substr(std::min(name.size() + 1, option.size()));
+  if (name == "job-name" || name == "wrap") {
+    throw InputError(fmt::format("{} cannot be set: a study finds its array by name, and writes its script", name));
+  }
+  if (name == "cluster" || name == "clusters") clusters = value;
+  if (name != "array") return sbatch.push_back("--" + option);
+
+  const std::string range = value.substr(0, value.find('%'));
+  throttle = value.substr(range.size());
+  if (range.empty()) return;
+  if (!range.starts_with("1-")) throw InputError("shards count from 1, as in array=1-16%4, or just array=%4");
+  array_size = static_cast<int>(to_whole(range.substr(2), {1, most_shards}));
+}
+
 SlurmArray::SlurmArray(const std::filesystem::path& out, SlurmOptions options)
     : folder_(weakly_canonical(absolute(out) / "slurm")),
       options_(std::move(options)),
-      job_name_("servelab-" + sha256(folder_.string()).substr(0, 12)) {}
+      job_name_("servelab-" + sha256(folder_.string()).substr(0, 12)) {
+  if (options_.clusters.empty()) options_.clusters = variable("SBATCH_CLUSTERS");
+}
 
 bool SlurmArray::is_queued() const {
-  const std::string jobs = ask_slurm({"squeue", "--me", "--all", "--noheader", "--format=%j", "--name=" + job_name_});
-  return jobs.find(job_name_) != std::string::npos;
+  std::vector<std::string> squeue{"squeue", "--me", "--all", "--noheader", "--format=%j", "--name=" + job_name_};
+  if (!options_.clusters.empty()) squeue.push_back("--clusters=" + options_.clusters);
+  return ask_slurm(squeue).find(job_name_) != std::string::npos;
 }
 
 std::string SlurmArray::submit(const std::vector<std::string>& arguments, const std::set<int>& shards) const {
@@ -80,19 +101,28 @@ std::string SlurmArray::submit(const std::vector<std::string>& arguments, const 
                                  "--shard \"$SLURM_ARRAY_TASK_ID/{}\"\n",
                                  shell_word(std::filesystem::current_path()), command, options_.tasks));
 
-  // The user's options come first, since of two that clash the later holds.
-  std::vector<std::string> sbatch{"sbatch"};
+  // Of two options that clash, the later holds.
+  std::vector<std::string> sbatch{"sbatch", "--output=" + replace_all(folder_.string(), "%", "%%") + "/%A_%a.log"};
   sbatch.insert(sbatch.end(), options_.sbatch.begin(), options_.sbatch.end());
-  sbatch.insert(sbatch.end(), {"--parsable", "--job-name=" + job_name_, "--array=" + ranges_text(shards),
-                               "--output=" + replace_all(folder_.string(), "%", "%%") + "/%A_%a.log", script});
+  sbatch.insert(sbatch.end(), {"--parsable", "--job-name=" + job_name_,
+                               "--array=" + ranges_text(shards) + options_.throttle, script});
   return split(split(trim(ask_slurm(sbatch)), '\n').back(), ';').front();
 }
 
 /// It asks less and less often, as a cluster's controller serves everybody.
-void SlurmArray::wait() const {
+void SlurmArray::wait(const std::function<void(const std::string&)>& notice) const {
   constexpr std::chrono::duration<double> longest_pause{30};
   constexpr double growth = 1.2;
-  for (std::chrono::duration<double> pause{0.5}; is_queued(); pause = std::min(growth * pause, longest_pause)) {
+  constexpr int most_failures = 60;  // In a row, which takes 20 minutes or more.
+  int failures = 0;
+  for (std::chrono::duration<double> pause{0.5};; pause = std::min(growth * pause, longest_pause)) {
+    try {
+      if (!is_queued()) return;
+      failures = 0;
+    } catch (const Error& error) {
+      if (++failures == most_failures) throw;
+      if (failures == 1) notice(fmt::format("{}; still waiting", error.what()));
+    }
     std::this_thread::sleep_for(pause);
   }
 }

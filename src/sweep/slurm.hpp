@@ -3,15 +3,25 @@
 // says whether one is under way, and there is no record that could go stale.
 
 #include <filesystem>
+#include <functional>
+#include <optional>
 #include <set>
 #include <string>
 #include <vector>
 
 namespace serve::detail::studies {
 
+inline constexpr double most_shards = 100'000;
+
 struct SlurmOptions {
   int tasks = 16;
   std::vector<std::string> sbatch;  ///< Whole arguments, such as `--partition=gpu`.
+  std::string clusters;             ///< Where the job goes, and so where the queue has to be asked.
+  std::string throttle;             ///< As in `%2`.
+  std::optional<int> array_size;    ///< If the user's `array` has a range.
+
+  /// Takes an option of sbatch without its dashes. Throws InputError for one that would lose the job or its shards.
+  void add(const std::string& option);
 };
 
 class SlurmArray {
@@ -23,7 +33,8 @@ class SlurmArray {
   /// Each task runs this program with `arguments` and its own `--shard`, in the present working folder.
   /// Returns the job's id.
   std::string submit(const std::vector<std::string>& arguments, const std::set<int>& shards) const;
-  void wait() const;
+  /// It outlasts a controller that does not answer for a while, and tells `notice`.
+  void wait(const std::function<void(const std::string&)>& notice) const;
 
   /// Has the tasks' script and their logs.
   const std::filesystem::path& folder() const { return folder_; }

@@ -144,7 +144,7 @@ BOOST_AUTO_TEST_CASE(without_gnuplot_all_else_is_written_and_no_old_picture_stay
   const std::string body = in_turn("[sweep]\nnum-prompts = [1, 2]\n[[figure]]\ny = 'steps'");
   BOOST_REQUIRE(succeeded(folder.study(body + "\n[[figure]]\ny = 'duration'")));
   folder.write("out/figures/mine.svg", "");
-  const auto run = folder.study(body, {}, {.environment = {{"PATH", folder.path()}}});
+  const auto run = folder.study(body + "\nlog = 'y'", {}, {.environment = {{"PATH", folder.path()}}});
   BOOST_TEST(succeeded(run));
   BOOST_TEST(contains(run.errors, "gnuplot is not installed"));
   BOOST_TEST(contains(folder.text("report.html"), "gnuplot is not installed"));
