@@ -112,7 +112,7 @@ bool complete(const Download& file, AppendedFile& partial, const Progress& progr
     const Bytes before = std::exchange(furthest, std::max(furthest, partial.size()));
     return furthest > before;
   };
-  retry(file.request.patience, [&] { fetch_rest(file, partial, progress); }, advanced);
+  retry(file.request.patience, progress, [&] { fetch_rest(file, partial, progress); }, advanced);
   return hash_file(partial.path(), file.hash_kind) == file.hash;
 }
 

@@ -34,6 +34,25 @@ std::string origin_of(const std::string& url) {
   return fmt::format("{}://{}:{}", scheme, part(CURLUPART_HOST), part(CURLUPART_PORT));
 }
 
+/// The hub's `RateLimit: "resolvers";r=0;t=12`, whose seconds are rounded down, or else anybody's `Retry-After: 12`.
+std::optional<Duration> wait_asked_by(const HttpResponse& response) {
+  const std::vector<std::string> limit = split(replace_all(response.header("ratelimit"), " ", ""), ';');
+  const bool is_used_up = response.status == 429 && limit.size() > 2 && limit[1] == "r=0" && limit[2].starts_with("t=");
+  const std::optional<double> wait =
+      parse_number(is_used_up ? split(limit[2], ',')[0].substr(2) : response.header("retry-after"));
+  return wait && *wait >= 0 ? std::optional(Duration(*wait + 1)) : std::nullopt;
+}
+
+void wait_out(Duration wait, const Progress& progress) {
+  constexpr std::chrono::milliseconds tick{100};
+  const std::string what = fmt::format("rate limited; waiting {:.0f} s", seconds(wait));
+  const auto ticks = static_cast<std::int64_t>(wait / tick);
+  for (std::int64_t done = 1; done <= ticks; ++done) {
+    std::this_thread::sleep_for(tick);
+    if (progress) progress(what, done, ticks);
+  }
+}
+
 /// A single request and its answer, with no redirect followed.
 class Exchange {
  public:
@@ -54,9 +73,10 @@ class Exchange {
     set(CURLOPT_NOSIGNAL, 1L);
     set(CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
     set(CURLOPT_BUFFERSIZE, 1L << 18);
-    set(CURLOPT_CONNECTTIMEOUT, static_cast<long>(request.patience.connect.count()));
+    const long silence = (sink == nullptr ? request.patience.answer : request.patience.stall).count();
+    set(CURLOPT_CONNECTTIMEOUT, silence);
     set(CURLOPT_LOW_SPEED_LIMIT, 1L);
-    set(CURLOPT_LOW_SPEED_TIME, static_cast<long>(request.patience.stall.count()));
+    set(CURLOPT_LOW_SPEED_TIME, silence);
     set(CURLOPT_HEADERFUNCTION, on_header);
     set(CURLOPT_HEADERDATA, this);
     set(CURLOPT_WRITEFUNCTION, on_body);
@@ -73,7 +93,7 @@ class Exchange {
     if (failure_) std::rethrow_exception(failure_);
     if (code != CURLE_OK) throw NetworkError(fmt::format("{}: {}", origin, curl_easy_strerror(code)));
     if (response_.status >= 500 || response_.status == 429 || response_.status == 408) {
-      throw NetworkError(fmt::format("{}: HTTP status {}", origin, response_.status));
+      throw NetworkError(fmt::format("{}: HTTP status {}", origin, response_.status), wait_asked_by(response_));
     }
     return response_;
   }
@@ -156,16 +176,24 @@ HttpResponse http_get(const HttpRequest& request, Bytes offset, const BodySink& 
   return follow(request, offset, &sink, "");
 }
 
-void retry(const Patience& patience, const std::function<void()>& attempt, const std::function<bool()>& advanced) {
+void retry(const Patience& patience, const Progress& progress, const std::function<void()>& attempt,
+           const std::function<bool()>& advanced) {
   for (int failures = 0;;) {
     try {
       attempt();
       return;
-    } catch (const NetworkError&) {
+    } catch (const NetworkError& error) {
       if (advanced && advanced()) failures = 0;
       if (++failures >= patience.attempts) throw;
+      if (!error.retry_after) {
+        std::this_thread::sleep_for(patience.first_pause * (1 << (failures - 1)));
+      } else if (*error.retry_after <= patience.longest_wait) {
+        wait_out(*error.retry_after, progress);
+      } else {
+        throw NetworkError(
+            fmt::format("{}, and it asks for a wait of {:.0f} s", error.what(), seconds(*error.retry_after)));
+      }
     }
-    std::this_thread::sleep_for(patience.first_pause * (1 << (failures - 1)));
   }
 }
 

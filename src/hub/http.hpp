@@ -4,10 +4,12 @@
 #include <chrono>
 #include <functional>
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 
 #include <serve/core/error.hpp>
+#include <serve/core/progress.hpp>
 #include <serve/core/types.hpp>
 
 namespace serve::detail {
@@ -15,15 +17,19 @@ namespace serve::detail {
 /// No answer, a broken or stalled connection, or a status that says "try later". Trying again may help.
 class NetworkError : public Error {
  public:
-  using Error::Error;
+  explicit NetworkError(const std::string& message, std::optional<Duration> retry_after = {})
+      : Error(message), retry_after(retry_after) {}
+
+  std::optional<Duration> retry_after;  ///< If the server has said when.
 };
 
 /// How long to keep trying.
 struct Patience {
   int attempts = 4;                            ///< Failures in a row before giving up.
   std::chrono::milliseconds first_pause{500};  ///< Doubles after each failure.
-  std::chrono::seconds connect{10};
-  std::chrono::seconds stall{60};  ///< The longest time in which nothing arrives.
+  std::chrono::seconds answer{10};             ///< For a HEAD.
+  std::chrono::seconds stall{60};              ///< For a GET, the longest time in which nothing arrives.
+  std::chrono::seconds longest_wait{600};  ///< Of those that a server asks for. The hub counts requests by 5 minutes.
 };
 
 struct HttpRequest {
@@ -51,8 +57,10 @@ HttpResponse http_head(const HttpRequest& request, const std::string& until_head
 HttpResponse http_get(const HttpRequest& request, Bytes offset, const BodySink& sink);
 
 /// Calls `attempt` until it throws no NetworkError, and passes on the last one when patience runs out.
-/// `advanced`, if given, says whether the failed attempt got somewhere, which starts the count again.
-void retry(const Patience& patience, const std::function<void()>& attempt, const std::function<bool()>& advanced = {});
+/// `advanced`, if given, says whether the failed attempt got somewhere, which starts the count again. `progress` is
+/// told of a wait that the server has asked for.
+void retry(const Patience& patience, const Progress& progress, const std::function<void()>& attempt,
+           const std::function<bool()>& advanced = {});
 
 /// Percent-encodes everything but letters, digits and `-._~`.
 std::string url_escape(std::string_view text);

@@ -13,6 +13,7 @@
 #include "src/core/words.hpp"
 #include "src/hub/cache.hpp"
 #include "src/hub/download.hpp"
+#include "src/hub/weight_names.hpp"
 
 namespace serve::detail {
 namespace {
@@ -21,8 +22,6 @@ namespace fs = std::filesystem;
 
 constexpr const char* config_file = "config.json";
 constexpr const char* tokenizer_file = "tokenizer.json";
-constexpr const char* index_file = "model.safetensors.index.json";
-constexpr const char* single_weights_file = "model.safetensors";
 constexpr Bytes max_index_size = 32 << 20;
 
 /// Fetched in this order, so that a snapshot with a tokenizer.json is not missing one of the others.
@@ -62,6 +61,10 @@ std::set<std::string> shard_names(const fs::path& index_path) {
   return names;
 }
 
+std::optional<double> size_in(const HttpResponse& answer) {
+  return parse_number(answer.header(answer.headers.contains("x-linked-size") ? "x-linked-size" : "content-length"));
+}
+
 /// One revision of one model, on the hub and in the cache.
 class HubModel {
  public:
@@ -88,7 +91,8 @@ class HubModel {
 
     std::string commit;
     try {
-      commit = current_commit(copy ? 1 : settings_.patience.attempts);  // with a copy at hand, nobody wants to wait
+      commit = current_commit(copy ? 1 : settings_.patience.attempts,
+                              progress);  // with a copy at hand, nobody wants to wait
     } catch (const Error&) {
       if (copy) return *copy;
       throw;
@@ -106,9 +110,13 @@ class HubModel {
   }
 
  private:
+  std::set<std::string> indexed_files(const std::string& commit) const {
+    return cache_.has(commit, weights_index_file) ? shard_names(cache_.snapshot(commit) / weights_index_file)
+                                                  : std::set<std::string>{};
+  }
+
   bool has_weights(const std::string& commit) const {
-    if (!cache_.has(commit, index_file)) return cache_.has(commit, single_weights_file);
-    return std::ranges::all_of(shard_names(cache_.snapshot(commit) / index_file),
+    return std::ranges::all_of(weight_files(cache_.has(commit, single_weights_file), indexed_files(commit)),
                                [&](const std::string& name) { return cache_.has(commit, name); });
   }
 
@@ -119,12 +127,11 @@ class HubModel {
   }
 
   /// The hub's word on a file: a 404, or its hash and size. For a large file those are on the redirect to its store.
-  HttpResponse ask(const std::string& revision, const std::string& name, int attempts) const {
+  HttpResponse ask(const std::string& revision, const std::string& name, int attempts, const Progress& progress) const {
     HttpRequest request = request_for(revision, name);
     request.patience.attempts = attempts;
-    request.patience.stall = std::min(request.patience.stall, request.patience.connect);
     HttpResponse answer;
-    retry(request.patience, [&] { answer = http_head(request, "x-linked-size"); });
+    retry(request.patience, progress, [&] { answer = http_head(request, "x-linked-size"); });
     if (answer.status < 400 || answer.status == 404) return answer;
 
     std::string advice = fmt::format("check HF_ENDPOINT, which is {}", settings_.endpoint);
@@ -139,8 +146,8 @@ class HubModel {
     throw InputError(fmt::format("{}: the hub refused {} (HTTP {}); {}", id_.repository, name, answer.status, advice));
   }
 
-  std::string current_commit(int attempts) const {
-    const HttpResponse answer = ask(id_.revision, config_file, attempts);
+  std::string current_commit(int attempts, const Progress& progress) const {
+    const HttpResponse answer = ask(id_.revision, config_file, attempts, progress);
     if (answer.status == 404) {
       throw InputError(
           fmt::format("{}: the hub has no such model with a {} at revision '{}' (HTTP 404); check the name",
@@ -155,7 +162,7 @@ class HubModel {
   bool fetch_if_present(const std::string& commit, const std::string& name, const Progress& progress) const {
     if (cache_.has(commit, name)) return true;
     if (cache_.is_marked_absent(commit, name)) return false;
-    const HttpResponse answer = ask(commit, name, settings_.patience.attempts);
+    const HttpResponse answer = ask(commit, name, settings_.patience.attempts, progress);
     if (answer.status == 404) {
       // A mirror that merely lacks the file names no commit, and its word should not outlast this run.
       if (answer.header("x-repo-commit") == commit) cache_.mark_absent(commit, name);
@@ -166,8 +173,7 @@ class HubModel {
     if (hash.starts_with("W/")) hash.erase(0, 2);
     std::erase(hash, '"');
     if (!is_hex(hash, 40) && !is_hex(hash, 64)) fail_on_answer(name, "checksum");
-    const std::optional<double> size =
-        parse_number(answer.header(answer.headers.contains("x-linked-size") ? "x-linked-size" : "content-length"));
+    const std::optional<double> size = size_in(answer);
     if (size && (*size < 0 || *size > 0x1p53)) fail_on_answer(name, "size");
 
     download({.request = request_for(commit, name),
@@ -190,11 +196,35 @@ class HubModel {
 
   void fetch_weights(const std::string& commit, const Progress& progress) const {
     if (has_weights(commit)) return;
-    const bool sharded = fetch_if_present(commit, index_file, progress);
-    const std::set<std::string> single{single_weights_file};
-    for (const std::string& name : sharded ? shard_names(cache_.snapshot(commit) / index_file) : single) {
+    fetch_if_present(commit, weights_index_file, progress);
+    const std::set<std::string> names =
+        weight_files(is_on_hub(commit, single_weights_file, progress), indexed_files(commit));
+    if (names.size() > 1) require_disk_for(commit, names, progress);
+    for (const std::string& name : names) {
       fetch_required(commit, name, progress);
     }
+  }
+
+  bool is_on_hub(const std::string& commit, const std::string& name, const Progress& progress) const {
+    return cache_.has(commit, name) || ask(commit, name, settings_.patience.attempts, progress).status != 404;
+  }
+
+  /// Each shard may fit, and the last still find the disk full.
+  void require_disk_for(const std::string& commit, const std::set<std::string>& names, const Progress& progress) const {
+    double needed = 0;
+    for (const std::string& name : names) {
+      if (!cache_.has(commit, name))
+        needed += size_in(ask(commit, name, settings_.patience.attempts, progress)).value_or(0);
+    }
+    std::error_code unknown;
+    for (const fs::directory_entry& blob : fs::directory_iterator(cache_.blob("any").parent_path(), unknown)) {
+      needed -= static_cast<double>(blob.file_size());  // It may be a part of them, or another commit's copy.
+    }
+    const fs::space_info disk = fs::space(cache_.snapshot(commit), unknown);
+    if (unknown || disk.capacity == 0 || needed <= static_cast<double>(disk.available)) return;
+    throw Error(fmt::format("{}: needs {} more, but {} has only {} free", id_.repository,
+                            format_size(static_cast<Bytes>(std::min(needed, 0x1p60))), settings_.cache.string(),
+                            format_size(static_cast<Bytes>(disk.available))));
   }
 
   [[noreturn]] void fail_on_answer(const std::string& name, std::string_view missing) const {

@@ -21,10 +21,11 @@ constexpr int most_conv_taps = 16;
 Family read_family(const Fields& config) {
   const std::string type = config.text("model_type");
   if (type == "qwen3_5" || type == "qwen3_5_text") return Family::qwen3_5;
-  if (type == "llama") return Family::llama;
+  if (type == "llama" || type == "mistral") return Family::llama;
   if (type == "qwen2") return Family::qwen2;
   if (type == "qwen3") return Family::qwen3;
-  config.refuse("model_type", "unsupported architecture; the supported ones are qwen3_5, llama, qwen2 and qwen3");
+  config.refuse("model_type",
+                "unsupported architecture; the supported ones are qwen3_5, llama, mistral, qwen2 and qwen3");
 }
 
 void refuse_unsupported(const Fields& config) {
@@ -32,6 +33,22 @@ void refuse_unsupported(const Fields& config) {
   if (activation != "silu" && activation != "swish") config.refuse("hidden_act", "the only activation is silu");
   if (config.flag("use_sliding_window", false)) config.refuse("use_sliding_window", "sliding windows are unsupported");
   if (!config.flag("attn_output_gate", true)) config.refuse("attn_output_gate", "Qwen3.5 needs its attention gate");
+  if (!config.flag("is_causal", true)) config.refuse("is_causal", "attention is always causal");
+  for (const char* key : {"attention_chunk_size", "per_layer_config", "kv_sharing_modes", "num_experts",
+                          "num_local_experts", "attn_logit_softcapping", "final_logit_softcapping"}) {
+    const Json* value = config.find(key);
+    if (value != nullptr && !value->empty() && *value != 0) config.refuse(key, "it is unsupported");
+  }
+  if (config.positive("logit_scale", 1) != 1) config.refuse("logit_scale", "it is unsupported");
+}
+
+/// Mistral has a window unless its config says null. One that spans the model's length never slides.
+void refuse_sliding_window(const Fields& config, bool is_mistral, Tokens max_positions) {
+  constexpr int mistrals_window = 4096;
+  const bool is_unstated = is_mistral && !config.all().contains("sliding_window");
+  if (config.size("sliding_window", most_positions, is_unstated ? mistrals_window : most_positions) < max_positions) {
+    config.refuse("sliding_window", "sliding windows are unsupported");
+  }
 }
 
 std::vector<Mixer> read_layers(const Fields& config, Family family) {
@@ -100,10 +117,11 @@ void read_rope(const Fields& config, ModelShape& shape) {
   }
 }
 
-AttentionShape read_attention(const Fields& config, Family family, int hidden) {
+AttentionShape read_attention(const Fields& config, Family family, bool is_mistral, int hidden) {
   AttentionShape attention;
   attention.query_heads = config.size("num_attention_heads", most_heads);
-  attention.kv_heads = config.size("num_key_value_heads", most_heads, attention.query_heads);
+  const bool has_mistrals_heads = is_mistral && !config.all().contains("num_key_value_heads");
+  attention.kv_heads = config.size("num_key_value_heads", most_heads, has_mistrals_heads ? 8 : attention.query_heads);
   if (attention.query_heads % attention.kv_heads != 0) {
     config.refuse("num_key_value_heads", fmt::format("it must divide the {} attention heads", attention.query_heads));
   }
@@ -118,7 +136,7 @@ AttentionShape read_attention(const Fields& config, Family family, int hidden) {
   attention.head_size = config.size("head_dim", largest_head, usual_size);
   attention.gated = family == Family::qwen3_5;
   attention.qk_norm = family == Family::qwen3_5 || family == Family::qwen3;
-  attention.output_bias = family != Family::qwen2 && config.flag("attention_bias", false);
+  attention.output_bias = family != Family::qwen2 && !is_mistral && config.flag("attention_bias", false);
   attention.qkv_bias = family == Family::qwen2 || attention.output_bias;
   return attention;
 }
@@ -154,17 +172,20 @@ ModelShape read_shape(const std::filesystem::path& config_file) {
   shape.hidden = config.size("hidden_size", widest_layer);
   shape.intermediate = config.size("intermediate_size", widest_layer);
   shape.vocabulary = config.size("vocab_size", largest_vocabulary);
-  const int usual_positions = shape.family == Family::llama ? 2048 : 32768;
+  const bool is_mistral = top.text("model_type") == "mistral";
+  const int llamas_positions = is_mistral ? 131072 : 2048;
+  const int usual_positions = shape.family == Family::llama ? llamas_positions : 32768;
   shape.max_positions = config.size("max_position_embeddings", most_positions, usual_positions);
+  if (shape.family == Family::llama) refuse_sliding_window(config, is_mistral, shape.max_positions);
   shape.layers = read_layers(config, shape.family);
-  shape.attention = read_attention(config, shape.family, shape.hidden);
+  shape.attention = read_attention(config, shape.family, is_mistral, shape.hidden);
   read_rope(config, shape);
   if (shape.hybrid()) shape.delta_net = read_delta_net(config);
   const double epsilon = config.positive("rms_norm_eps", 1e-6);
   if (epsilon >= 1) config.refuse("rms_norm_eps", "it must be below 1");
   shape.norm_epsilon = static_cast<float>(epsilon);
   shape.zero_centred_norms = shape.family == Family::qwen3_5;
-  shape.mlp_bias = shape.family == Family::llama && config.flag("mlp_bias", false);
+  shape.mlp_bias = shape.family == Family::llama && !is_mistral && config.flag("mlp_bias", false);
   shape.tied_head = top.flag("tie_word_embeddings", config.flag("tie_word_embeddings", false));
   return shape;
 }

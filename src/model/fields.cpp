@@ -41,6 +41,15 @@ Fields Fields::object(const std::string& key) const {
   return {value == nullptr ? empty : *value, place_ + key + "."};
 }
 
+std::vector<Fields> Fields::entries(const std::string& key) const {
+  const Fields holder = object(key);
+  std::vector<Fields> entries;
+  for (const auto& [name, entry] : holder.all().items()) {
+    if (entry.is_object()) entries.push_back(holder.object(name));
+  }
+  return entries;
+}
+
 int Fields::size(const std::string& key, int most, std::optional<int> fallback) const {
   const Json* value = find(key);
   if (value == nullptr && fallback) return *fallback;

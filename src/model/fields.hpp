@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "src/core/json.hpp"
 
@@ -32,6 +33,9 @@ class Fields {
   const Json* find(const std::string& key) const;
   /// An absent object has no fields.
   Fields object(const std::string& key) const;
+  /// The members of the object `key` that are objects themselves.
+  std::vector<Fields> entries(const std::string& key) const;
+  const Json& all() const { return *object_; }
   /// A whole number from 1 to `most`.
   int size(const std::string& key, int most, std::optional<int> fallback = {}) const;
   double positive(const std::string& key, std::optional<double> fallback = {}) const;

@@ -1,4 +1,6 @@
 // From what the user calls a model to the model.
+#include <algorithm>
+
 #include <fmt/format.h>
 
 #include <serve/core/error.hpp>
@@ -8,6 +10,7 @@
 #include "src/hub/hub.hpp"
 #include "src/model/built_in.hpp"
 #include "src/model/config.hpp"
+#include "src/model/configured_formats.hpp"
 #include "src/model/quantization_config.hpp"
 #include "src/model/token_limits.hpp"
 #include "src/model/weight_files.hpp"
@@ -29,6 +32,11 @@ Model open_folder(const std::string& name, const fs::path& folder) {
   model.stop_tokens = std::move(limits.stop_tokens);
   model.text_vocabulary = limits.text_vocabulary;
   return model;
+}
+
+bool has_safetensors(const fs::path& folder) {
+  return std::ranges::any_of(fs::directory_iterator(folder),
+                             [](const auto& file) { return file.path().extension() == ".safetensors"; });
 }
 
 /// A mistyped `models/mine` has the form of a hub id, and should not read as a mere failure to download.
@@ -86,8 +94,10 @@ Model open_model_shape(const std::string& name, const Progress& progress) {
     return open_model(name);  // It says what is wrong.
   }
   const fs::path config = is_local ? local : fetch_config(name, progress);
-  if (detail::read_quantization(config).present) return open_model(name, progress);
-  return synthetic_model(name, detail::read_shape(config));
+  if (is_local && detail::read_quantization(config).present && has_safetensors(name)) return open_model(name, progress);
+  ModelShape shape = detail::read_shape(config);
+  shape.stored = detail::configured_formats(config, shape);
+  return synthetic_model(name, std::move(shape));
 }
 
 }  // namespace serve

@@ -30,18 +30,6 @@ void read_block_size(const Fields& fields, const std::string& key, QuantizationC
   config.group_widths.push_back(block->back().get<int>());
 }
 
-/// The members of the object `key` that are objects themselves.
-std::vector<Fields> entries_of(const Fields& fields, const std::string& key) {
-  const Fields all = fields.object(key);
-  std::vector<Fields> entries;
-  if (const Json* object = fields.find(key)) {
-    for (const auto& [name, entry] : object->items()) {
-      if (entry.is_object()) entries.push_back(all.object(name));
-    }
-  }
-  return entries;
-}
-
 void read_awq(const Fields& fields, QuantizationConfig& config) {
   for (const char* key : {"version", "format", "checkpoint_format"}) {
     if (lower_case(fields.text(key, "gemm")) != "gemm") fields.refuse(key, "only AWQ's gemm layout is supported");
@@ -58,10 +46,32 @@ void read_gptq(const Fields& fields, QuantizationConfig& config) {
   if (is_set(fields, "is_marlin_format")) fields.refuse("is_marlin_format", supported);
   if (is_set(fields, "rotation")) fields.refuse("rotation", "rotated activations are not supported");
   config.zeros_less_one = layout == "gptq";
+  config.symmetric = fields.flag("sym", true);
   config.reorders_inputs = fields.flag("desc_act", false) && !fields.flag("static_groups", false);
   read_group_size(fields, config);
-  for (const Fields& exception : entries_of(fields, "dynamic")) {
+  for (const Fields& exception : fields.entries("dynamic")) {
     config.reorders_inputs = config.reorders_inputs && exception.flag("desc_act", true);
+    config.symmetric = config.symmetric || exception.flag("sym", false);
+    read_group_size(exception, config);
+  }
+}
+
+/// AutoRound chooses the codes, and packs them as AWQ or GPTQ does. Its own packing is GPTQ's second.
+void read_auto_round(const Fields& fields, QuantizationConfig& config) {
+  const char* key = fields.find("packing_format") != nullptr ? "packing_format" : "backend";
+  const std::string packing = lower_case(fields.text(key, "auto_round:auto_gptq"));
+  const auto names = [&](const char* word) { return packing.find(word) != std::string::npos; };
+  if (names("marlin") || (!names("gptq") && !names("awq") && packing != "auto_round")) {
+    fields.refuse(key, "only the packings of GPTQ and AWQ are supported");
+  }
+  if (!fields.text("data_type", "int").starts_with("int")) fields.refuse("data_type", "only integers are supported");
+  for (const char* rotation : {"rotation_config", "hadamard_config", "transform_config"}) {
+    if (is_set(fields, rotation)) fields.refuse(rotation, "rotated activations are not supported");
+  }
+  config.zeros_less_one = names("gptq") && !names("gptqmodel");
+  config.symmetric = fields.flag("sym", true);
+  read_group_size(fields, config);
+  for (const Fields& exception : fields.entries("extra_config")) {
     read_group_size(exception, config);
   }
 }
@@ -70,7 +80,7 @@ void read_compressed_tensors(const Fields& fields, QuantizationConfig& config) {
   if (is_set(fields, "transform_config")) fields.refuse("transform_config", "rotated activations are not supported");
   const Fields sparsity = fields.object("sparsity_config");
   if (sparsity.text("format", "dense") != "dense") sparsity.refuse("format", "sparse storage is not supported");
-  const std::vector<Fields> groups = entries_of(fields, "config_groups");
+  const std::vector<Fields> groups = fields.entries("config_groups");
   config.has_zero_points = config.reorders_inputs = !groups.empty();
   for (const Fields& group : groups) {
     const Fields weights = group.object("weights");
@@ -86,40 +96,54 @@ void read_compressed_tensors(const Fields& fields, QuantizationConfig& config) {
   }
 }
 
-QuantizationConfig read_method(const Fields& fields, std::optional<std::string> usual_method = {}) {
+QuantizationConfig read_method(const Fields& fields, const std::string& method) {
   QuantizationConfig config{.present = true};
-  const std::string method = canonical_name(fields.text("quant_method", std::move(usual_method)));
   if (method == "awq") {
     read_awq(fields, config);
   } else if (method == "gptq") {
     read_gptq(fields, config);
+  } else if (method == "auto-round" || method == "intel/auto-round") {
+    read_auto_round(fields, config);
   } else if (method == "compressed-tensors") {
     read_compressed_tensors(fields, config);
   } else if (method == "fp8") {
     read_block_size(fields, "weight_block_size", config);
   } else {
-    fields.refuse("quant_method", "unsupported; the supported methods are awq, gptq, compressed-tensors and fp8");
+    fields.refuse("quant_method",
+                  "unsupported; the supported methods are awq, gptq, auto-round, compressed-tensors and fp8");
   }
   return config;
 }
 
 }  // namespace
 
-QuantizationConfig read_quantization(const std::filesystem::path& config_file) {
+bool visit_quantization(const std::filesystem::path& config_file,
+                        const std::function<void(const Fields&, const std::string& method)>& read) {
+  const auto visit = [&](const Fields& fields, std::optional<std::string> usual_method) {
+    read(fields, canonical_name(fields.text("quant_method", std::move(usual_method))));
+    return true;
+  };
   const Json json = read_object(config_file);
   const Fields top(json, config_file.string() + ": ");
   for (const Fields& holder : {top, top.object("text_config")}) {
     // The second is what compressed-tensors first called it.
     for (const char* key : {"quantization_config", "compression_config"}) {
-      if (holder.find(key) != nullptr) return read_method(holder.object(key));
+      if (holder.find(key) != nullptr) return visit(holder.object(key), {});
     }
   }
   // AutoGPTQ kept it in a file of its own.
   const std::filesystem::path apart = config_file.parent_path() / "quantize_config.json";
   std::error_code ignored;
-  if (!std::filesystem::exists(apart, ignored)) return {};
+  if (!std::filesystem::exists(apart, ignored)) return false;
   const Json gptq = read_object(apart);
-  return read_method(Fields(gptq, apart.string() + ": "), "gptq");
+  return visit(Fields(gptq, apart.string() + ": "), "gptq");
+}
+
+QuantizationConfig read_quantization(const std::filesystem::path& config_file) {
+  QuantizationConfig config;
+  visit_quantization(config_file,
+                     [&](const Fields& fields, const std::string& method) { config = read_method(fields, method); });
+  return config;
 }
 
 }  // namespace serve::detail

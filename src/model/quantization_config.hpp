@@ -3,13 +3,18 @@
 // of modules in published configs are often wrong, and the tensors say it themselves.
 
 #include <filesystem>
+#include <functional>
+#include <string>
 #include <vector>
+
+#include "src/model/fields.hpp"
 
 namespace serve::detail {
 
 struct QuantizationConfig {
   bool present = false;
   bool zeros_less_one = true;  ///< GPTQ's first format stores each zero point minus 1.
+  bool symmetric = false;      ///< Of GPTQ, unless a matrix has zero points that differ.
   // Set if it says so of every matrix. One that had lost these tensors would pass for a sound one of another format.
   bool has_zero_points = false;
   bool reorders_inputs = false;
@@ -18,6 +23,10 @@ struct QuantizationConfig {
   std::vector<int> group_widths;
   std::vector<int> group_heights;
 };
+
+/// Calls `read` with the config's object on quantization, wherever it is kept, and its method. False if there is none.
+bool visit_quantization(const std::filesystem::path& config_file,
+                        const std::function<void(const Fields&, const std::string& method)>& read);
 
 /// Throws InputError for a method or a variant whose tensors would not mean what the reader takes them for.
 QuantizationConfig read_quantization(const std::filesystem::path& config_file);

@@ -131,6 +131,7 @@ class Claim {
     if (!awq) {
       codes.bits = bits_of_codes({4, 8, 3, 2}, true);
       layout_.zeros_less_one = config_.zeros_less_one;
+      layout_.said_symmetric = config_.symmetric;
     }
     take_scales("scales", true);
     if (!awq) take_groups_of_inputs("g_idx");

@@ -31,6 +31,7 @@ struct QuantizedLayout {
 
   std::optional<PackedTable> zeros;  ///< Without them, each is the middle of the codes' range.
   bool zeros_less_one = false;
+  bool said_symmetric = false;
   std::optional<NamedTensor> group_of_input;  ///< With it, a group's inputs need not be consecutive ("act-order").
   std::optional<NamedTensor> divisor;         ///< One number, by which every scale is divided.
   Bytes bytes = 0;                            ///< Of all these tensors.

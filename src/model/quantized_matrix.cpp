@@ -108,6 +108,10 @@ void QuantizedMatrix::read_zeros() {
       zeros_[std::size_t{1} * band * layout_.groups + group] = static_cast<std::int16_t>(zero + rebase);
     }
   }
+  // Some symmetric checkpoints name one of GPTQ's two layouts, and store the zero points of the other.
+  const auto [lowest, highest] = std::ranges::minmax(zeros_);
+  recentred_ = layout_.said_symmetric && lowest == highest && std::abs(lowest - middle()) == 1;
+  if (recentred_) std::ranges::fill(zeros_, middle());
 }
 
 void QuantizedMatrix::read_groups_of_inputs() {

@@ -16,6 +16,9 @@ class QuantizedMatrix {
   /// With the fastest form that holds these very numbers.
   StoredFormat format() const;
 
+  /// Whether its zero points are not the ones that its layout spells.
+  bool was_recentred() const { return recentred_; }
+
   /// Writes whole rows. A weight is the product of its scale and its code in fp32.
   void read_floats(int first_row, int rows, float* values) const;
   /// Writes whole rows as blocks of 32 inputs that decode to the same floats. `format` is this matrix's, and has a
@@ -45,6 +48,7 @@ class QuantizedMatrix {
   std::vector<std::int16_t> zeros_;   ///< The same, in the codes' unsigned numbering.
   std::vector<std::int32_t> groups_;  ///< By input.
   bool reordered_ = false;
+  bool recentred_ = false;
   float unit_ = 1;  ///< 1 over the layout's divisor.
 };
 

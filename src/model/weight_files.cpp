@@ -13,6 +13,7 @@
 #include <serve/core/error.hpp>
 #include <serve/model/tensors.hpp>
 
+#include "src/hub/weight_names.hpp"
 #include "src/model/quantized_matrix.hpp"
 
 namespace serve::detail {
@@ -22,25 +23,26 @@ namespace fs = std::filesystem;
 constexpr const char* embedding_name = "embed_tokens.weight";
 constexpr const char* head_name = "lm_head.weight";
 
+std::string without_prefix(std::string_view name) {
+  for (const std::string_view prefix : {"model.language_model.", "model."}) {
+    if (name.starts_with(prefix)) return std::string(name.substr(prefix.size()));
+  }
+  return std::string(name);
+}
+
 /// The vision tower, the MTP head unless it is wanted, the rotary frequencies that transformers once saved, and the
 /// scales of another engine's KV cache.
-bool is_unused(std::string_view name, bool wants_mtp) {
+bool is_unused(std::string_view stored_name, bool wants_mtp) {
+  const std::string name = without_prefix(stored_name);
   constexpr std::array endings{".rotary_emb.inv_freq", ".q_scale",      ".k_scale",     ".v_scale", ".kv_scale",
                                ".q_zero_point",        ".k_zero_point", ".v_zero_point"};
-  return name.starts_with("model.visual.") || (name.starts_with("mtp.") && !wants_mtp) ||
+  return name.starts_with("visual.") || (name.starts_with("mtp.") && !wants_mtp) ||
          std::ranges::any_of(endings, [&](const char* ending) { return name.ends_with(ending); });
 }
 
 StoredFormat format_of_floats(const StoredTensor& tensor) {
   const Form form = tensor.type == "BF16" ? Form::bf16 : tensor.type == "F16" ? Form::fp16 : Form::fp32;
   return {.name = tensor.type, .bytes = tensor.bytes, .form = form};
-}
-
-std::string without_prefix(std::string_view name) {
-  for (const std::string_view prefix : {"model.language_model.", "model."}) {
-    if (name.starts_with(prefix)) return std::string(name.substr(prefix.size()));
-  }
-  return std::string(name);
 }
 
 /// Judged by the name alone, since the files of the hub's cache are links that lead out of their folder.
@@ -71,18 +73,17 @@ bool stays_in_folder(const std::string& name) {
 class WeightFiles final : public Checkpoint {
  public:
   WeightFiles(fs::path folder, bool wants_mtp) : folder_(std::move(folder)), wants_mtp_(wants_mtp) {
-    const fs::path index = folder_ / "model.safetensors.index.json";
     std::error_code ignored;
-    if (fs::exists(folder_ / "model.safetensors", ignored)) {
-      const SafetensorsFile& file = open("model.safetensors");
+    const bool has_single = fs::exists(folder_ / single_weights_file, ignored);
+    const bool has_index = fs::exists(folder_ / weights_index_file, ignored);
+    if (!has_single && !has_index) refuse_folder(folder_);
+    if (has_single) {
+      const SafetensorsFile& file = open(single_weights_file);
       for (const auto& [name, tensor] : file.tensors()) {
         if (!is_unused(name, wants_mtp_)) add(name, file);
       }
-    } else if (fs::exists(index, ignored)) {
-      follow(index);
-    } else {
-      refuse_folder(folder_);
     }
+    if (has_index) follow(folder_ / weights_index_file, has_single);
     if (wants_mtp &&
         std::ranges::none_of(places_, [](const auto& place) { return place.first.starts_with("mtp.fc."); })) {
       throw InputError(folder_.string() +
@@ -123,12 +124,13 @@ class WeightFiles final : public Checkpoint {
   }
 
   /// Of every matrix, if any is quantized.
-  std::map<std::string, StoredFormat> formats(const ModelShape& shape) const {
+  std::map<std::string, StoredFormat> formats(const ModelShape& shape) {
     std::map<std::string, StoredFormat> formats;
     if (layouts_.empty()) return formats;
     for (const TensorSpec& tensor : tensors_of(shape)) {
       if (!tensor.role) continue;
       const auto matrix = quantized(tensor.name);
+      if (matrix && matrix->was_recentred()) reading_ += "\nrecentred " + tensor.name;
       formats[tensor.name] = matrix ? matrix->format() : format_of_floats(*places_.at(tensor.name).tensor);
     }
     return formats;
@@ -222,17 +224,23 @@ class WeightFiles final : public Checkpoint {
     if (!places_.emplace(without_prefix(name), place).second) place.refuse("is stored twice, under two prefixes");
   }
 
-  void follow(const fs::path& index_file) {
+  void follow(const fs::path& index_file, bool has_single) {
     const Json json = read_object(index_file);
     const Fields index(json, index_file.string() + ": ");
     const Json* weight_map = index.find("weight_map");
     if (weight_map == nullptr || !weight_map->is_object()) index.refuse("weight_map", "expected an object");
+    std::set<std::string> indexed;
     for (const auto& [name, shard] : weight_map->items()) {
       if (!shard.is_string() || !stays_in_folder(shard)) {
         throw InputError(fmt::format("{}: tensor {} is put in {}, which is not a file of this folder",
                                      index_file.string(), excerpt(name), excerpt(shard)));
       }
-      if (!is_unused(name, wants_mtp_)) add(name, open(shard));
+      indexed.insert(shard.get<std::string>());
+    }
+    std::set<std::string> shards = weight_files(has_single, indexed);
+    if (has_single) shards.erase(single_weights_file);  // All of it is taken already.
+    for (const auto& [name, shard] : weight_map->items()) {
+      if (shards.contains(shard) && !is_unused(name, wants_mtp_)) add(name, open(shard));
     }
   }
 

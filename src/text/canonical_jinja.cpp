@@ -94,6 +94,10 @@ class Rewriter {
       if (kind != '#' && !code(letter)) return false;
     }
     if (kind != '#') canonical_ += end;
+    // These mark an assistant's text for training, and print nothing.
+    for (const std::string_view mark : {"{%generation%}", "{%endgeneration%}"}) {
+      if (canonical_.ends_with(mark)) canonical_.resize(canonical_.size() - mark.size());
+    }
     const bool strips = skip("-");
     skip(end);
     if (strips) skip_spaces();

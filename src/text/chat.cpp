@@ -1,7 +1,9 @@
 #include <algorithm>
+#include <ctime>
 #include <utility>
 #include <vector>
 
+#include <fmt/chrono.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
@@ -130,6 +132,31 @@ std::string_view reply_opening(const ChatRules& rules, const ChatOptions& option
   throw InputError(fmt::format("this model's chat template cannot turn thinking {}", thinking ? "on" : "off"));
 }
 
+std::string llama_turn(std::string_view role, std::string_view body) {
+  return fmt::format("<|start_header_id|>{}<|end_header_id|>\n\n{}<|eot_id|>", role, body);
+}
+
+std::string render_llama(const ChatRules& rules, std::span<const ChatMessage> messages, std::span<const Turn> turns,
+                         const ChatOptions& options) {
+  const bool is_dated = rules.dialect != ChatDialect::llama3;
+  const bool takes_system = is_dated && turns.front().role == "system";
+  std::string text = rules.bos;
+  if (is_dated) {
+    const std::time_t now = std::time(nullptr);
+    std::tm today{};
+    const std::string date =
+        rules.dialect == ChatDialect::llama3_1 ? "26 Jul 2024" : fmt::format("{:%d %b %Y}", *localtime_r(&now, &today));
+    text += llama_turn("system", fmt::format("Cutting Knowledge Date: December 2023\nToday Date: {}\n\n{}", date,
+                                             takes_system ? turns.front().content : ""));
+  }
+  for (std::size_t i = takes_system ? 1 : 0; i < turns.size(); ++i) {
+    text += is_dated && turns[i].role == "tool" ? llama_turn("ipython", json_text(Json(messages[i].content)))
+                                                : llama_turn(turns[i].role, turns[i].content);
+  }
+  if (!options.add_generation_prompt && !rules.always_opens_reply) return text;
+  return text.append("<|start_header_id|>assistant<|end_header_id|>\n\n").append(reply_opening(rules, options));
+}
+
 /// tokenizer_config.json has one template, or a list of named ones.
 std::optional<std::string> template_in_config(const std::filesystem::path& path) {
   const Json config = read_json(path, max_config_size);
@@ -143,6 +170,24 @@ std::optional<std::string> template_in_config(const std::filesystem::path& path)
   return std::nullopt;
 }
 
+/// With the file that has it.
+std::optional<std::pair<std::filesystem::path, std::string>> find_template(const std::filesystem::path& folder) {
+  std::filesystem::path path = folder / "chat_template.jinja";
+  if (std::filesystem::exists(path)) return std::pair(path, read_text(path, max_template_size));
+  path.replace_filename("tokenizer_config.json");
+  const std::optional<std::string> jinja = std::filesystem::exists(path) ? template_in_config(path) : std::nullopt;
+  return jinja ? std::optional(std::pair(path, *jinja)) : std::nullopt;
+}
+
+void read_bos(const std::filesystem::path& config_file, ChatRules& rules) {
+  if (!std::filesystem::exists(config_file)) return;
+  const Json config = read_json(config_file, max_config_size);
+  for (const char* place : {"/bos_token", "/bos_token/content"}) {
+    const Json::json_pointer token(place);
+    if (config.contains(token) && config.at(token).is_string()) rules.bos = config.at(token);
+  }
+}
+
 }  // namespace
 
 std::string render_chat(const ChatRules& rules, std::span<const ChatMessage> messages, const ChatOptions& options) {
@@ -151,6 +196,7 @@ std::string render_chat(const ChatRules& rules, std::span<const ChatMessage> mes
   for (const ChatMessage& message : messages) {
     turns.push_back(to_turn(rules, message, turns.size()));
   }
+  if (rules.is_llama()) return render_llama(rules, messages, turns, options);
   if (rules.dialect == ChatDialect::qwen3_5) check_for_qwen3_5(turns);
 
   std::string text;
@@ -175,24 +221,27 @@ std::string render_chat(const ChatRules& rules, std::span<const ChatMessage> mes
 ChatFormat::ChatFormat(std::shared_ptr<const detail::ChatRules> rules) : rules_(std::move(rules)) {}
 
 ChatFormat ChatFormat::load(const std::filesystem::path& folder) {
-  std::filesystem::path path = folder / "chat_template.jinja";
-  std::optional<std::string> jinja;
-  if (std::filesystem::exists(path)) {
-    jinja = detail::read_text(path, detail::max_template_size);
-  } else if (path.replace_filename("tokenizer_config.json"); std::filesystem::exists(path)) {
-    jinja = detail::template_in_config(path);
-  }
-  if (!jinja) {
+  const auto found = detail::find_template(folder);
+  if (!found) {
     throw InputError(fmt::format("{}: no chat template in chat_template.jinja or tokenizer_config.json; {}",
-                                 folder.string(), "give the prompt as plain text"));
+                                 folder.string(), "name a --chat-format, or give the prompt as plain text"));
   }
-  std::optional<detail::ChatRules> rules = detail::recognise_template(*jinja);
+  std::optional<detail::ChatRules> rules = detail::recognise_template(found->second);
   if (!rules) {
-    throw InputError(fmt::format("{}: the chat template is not plain ChatML, Qwen2.5, Qwen3 or Qwen3.5; {}",
-                                 path.string(), "apply it yourself and give the prompt as plain text"));
+    throw InputError(fmt::format("{}: the chat template is not plain ChatML, nor one of Qwen2.5 to 3.6 or Llama 3; {}",
+                                 found->first.string(), "name the nearest with --chat-format, or apply it yourself"));
   }
+  if (rules->is_llama()) detail::read_bos(folder / "tokenizer_config.json", *rules);
   return ChatFormat(std::make_shared<const detail::ChatRules>(std::move(*rules)));
 }
+
+ChatFormat ChatFormat::named(std::string_view name) {
+  return ChatFormat(std::make_shared<const detail::ChatRules>(detail::rules_named(name)));
+}
+
+bool ChatFormat::has_template(const std::filesystem::path& folder) { return detail::find_template(folder).has_value(); }
+
+bool ChatFormat::can_think() const { return rules_->thinking.on.has_value(); }
 
 std::string ChatFormat::render(std::span<const ChatMessage> messages, const ChatOptions& options) const {
   return detail::render_chat(*rules_, messages, options);

@@ -1,7 +1,9 @@
 // No Jinja is run here, so a template is accepted only if all of it is known: one changed line can change the prompt.
-// Plain ChatML is short enough to be matched piece by piece. Qwen's templates are matched by a hash.
+// Plain ChatML is short enough to be matched piece by piece. The others are matched by a hash.
 
 #include <algorithm>
+
+#include <serve/core/error.hpp>
 
 #include "src/core/words.hpp"
 #include "src/hub/checksum.hpp"
@@ -46,6 +48,23 @@ constexpr KnownBody known_bodies[] = {
     {"3e8e317233f0f98869cc80e2bc3a2a93", ChatDialect::qwen3},    // Qwen3 and Qwen3-Thinking-2507
     {"77723a3cbe2c50a7725d75e8ab9ddcf5", ChatDialect::qwen3},    // Qwen3 as first released
     {"d985816be573de3d50e257a32ded1c21", ChatDialect::qwen3_5},  // Qwen3.5, all sizes
+    {"f2f0f433ac67d168549e7354be86a49e", ChatDialect::qwen3_5},  // The same, with a reply's header apart for training
+    {"a95115b47fb0216d70f727daf26eafa8", ChatDialect::qwen3_5},  // Qwen3.6
+    {"c1291fa845d5da3a1ef4ec3898bfa254", ChatDialect::qwen3_5},  // The same, with a reply's header apart
+};
+
+/// Of the whole of a canonical template.
+struct KnownLlama {
+  std::string_view hash;
+  ChatDialect dialect;
+  bool always_opens_reply = false;
+};
+
+constexpr KnownLlama known_llamas[] = {
+    {"0a74c1de744902770856c850ca1eb377", ChatDialect::llama3},
+    {"5786e5a9e9844475f24ecfc3be2e4475", ChatDialect::llama3, true},
+    {"2191e6463b2bdd7c189ccdb1214d400d", ChatDialect::llama3_1},  // Also Llama 3.3
+    {"acce823f5eaa491c19d02b936ad4b295", ChatDialect::llama3_2},
 };
 
 /// The text of the first system turn that is wholly a literal.
@@ -96,6 +115,11 @@ bool match_known_body(std::string_view body, ChatRules& rules) {
 
 std::optional<ChatRules> recognise_template(std::string_view jinja) {
   const std::string canonical = canonical_jinja(jinja).value_or("");
+  const std::string hash = sha256(canonical);
+  for (const KnownLlama& known : known_llamas) {
+    if (hash.starts_with(known.hash))
+      return ChatRules{.dialect = known.dialect, .trims = true, .always_opens_reply = known.always_opens_reply};
+  }
   const std::size_t split = canonical.rfind(generation_prompt);
   if (split == std::string::npos) return std::nullopt;
   const std::string_view body = std::string_view(canonical).substr(0, split);
@@ -107,6 +131,25 @@ std::optional<ChatRules> recognise_template(std::string_view jinja) {
   if (!match_plain_chatml(body, rules) && !match_known_body(body, rules)) return std::nullopt;
   if (rules.default_system) std::ranges::replace(*rules.default_system, inner_quote, '\'');
   return rules;
+}
+
+ChatRules rules_named(std::string_view name) {
+  const std::pair<std::string, ChatRules> formats[] = {
+      {"chatml", {}},
+      {"qwen2.5", {.dialect = ChatDialect::qwen2_5}},
+      {"qwen3", {.dialect = ChatDialect::qwen3, .thinking = {"", empty_reasoning, true}}},
+      {"qwen3.5",
+       {.dialect = ChatDialect::qwen3_5, .trims = true, .thinking = {open_reasoning, empty_reasoning, true}}},
+      {"llama3", {.dialect = ChatDialect::llama3, .trims = true}},
+      {"llama3.1", {.dialect = ChatDialect::llama3_1, .trims = true}},
+      {"llama3.2", {.dialect = ChatDialect::llama3_2, .trims = true}},
+  };
+  std::vector<std::string> names;
+  for (const auto& [known, rules] : formats) {
+    if (known == canonical_name(name)) return rules;
+    names.push_back(known);
+  }
+  throw InputError(unknown_name("chat format", name, names));
 }
 
 }  // namespace serve::detail

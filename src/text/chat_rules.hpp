@@ -1,5 +1,5 @@
 #pragma once
-// What sets one ChatML template apart from another. In all of them a turn is "<|im_start|>ROLE\nBODY<|im_end|>\n".
+// What sets one chat template apart from another. In all but Llama's a turn is "<|im_start|>ROLE\nBODY<|im_end|>\n".
 
 #include <optional>
 #include <span>
@@ -14,7 +14,10 @@ enum class ChatDialect {
   chatml,   ///< Every message is a turn under its own role.
   qwen2_5,  ///< Tool results are wrapped and share a user turn.
   qwen3,  ///< As qwen2_5; reasoning is dropped from turns before the last query, and where empty from all but the last.
-  qwen3_5,  ///< As qwen3, but empty reasoning stays after the last query, and ill-formed conversations are refused.
+  qwen3_5,   ///< As qwen3, but empty reasoning stays after the last query, and ill-formed conversations are refused.
+  llama3,    ///< Every message is a turn under its own role, between Llama's marks.
+  llama3_1,  ///< As llama3, but there is always a system turn, which has a date, and tool results are JSON.
+  llama3_2,  ///< As llama3_1, with today's date.
 };
 
 inline constexpr std::string_view open_reasoning = "<think>\n";
@@ -32,10 +35,17 @@ struct ChatRules {
   bool trims = false;                         ///< Whether content loses the white space at its ends.
   std::optional<std::string> default_system;  ///< For a conversation that begins with no system message.
   ThinkingSwitch thinking;
+  std::string bos = "<|begin_of_text|>";  ///< Only Llama's templates write it.
+  bool always_opens_reply = false;        ///< As Llama 3's first did.
+
+  bool is_llama() const { return dialect >= ChatDialect::llama3; }
 };
 
 /// Empty unless the template, layout and default system prompt aside, is one whose rules are known.
 std::optional<ChatRules> recognise_template(std::string_view jinja);
+
+/// Throws InputError, with the choices, if no format has this name.
+ChatRules rules_named(std::string_view name);
 
 std::string render_chat(const ChatRules& rules, std::span<const ChatMessage> messages, const ChatOptions& options);
 

@@ -11,18 +11,33 @@
 
 #include <serve/core/error.hpp>
 
+#include "src/core/words.hpp"
 #include "src/text/unicode_ranges.hpp"
 
 namespace serve::detail {
 namespace {
 
 using Pattern = std::shared_ptr<pcre2_code>;
+using MatchData = std::unique_ptr<pcre2_match_data, decltype(&pcre2_match_data_free)>;
+using MatchContext = std::unique_ptr<pcre2_match_context, decltype(&pcre2_match_context_free)>;
 
 /// The ranges as members of a character class.
 std::string members(std::span<const CodePointRange> ranges) {
   std::string text;
   for (const auto [first, last] : ranges) {
     text += fmt::format(R"(\x{{{:x}}}-\x{{{:x}}})", std::uint32_t{first}, std::uint32_t{last});
+  }
+  return text;
+}
+
+/// The members of a general category, such as "P" or "Lu", as `tokenizers` has it. Empty for any other name.
+std::string category_members(std::string_view name) {
+  static const std::vector<std::string> known =
+      split("L Lu Ll Lt Lm Lo M Mn Mc Me N Nd Nl No P Pc Pd Ps Pe Pi Pf Po S Sm Sc Sk So Z Zs Zl Zp Cc Cf", ' ');
+  if (std::ranges::count(known, name) == 0) return {};
+  std::string text = fmt::format(R"(\p{{{}}})", name);
+  for (const RecentRange& recent : recent_characters) {
+    if (recent.category.starts_with(name)) text += members({&recent.range, 1});
   }
   return text;
 }
@@ -41,15 +56,19 @@ Rewrite keep(std::string_view text) { return {text, std::string(text)}; }
 
 Rewrite rewrite_escape(std::string_view rest, bool in_class) {
   const auto as_class = [&](const std::string& text) { return in_class ? text : "[" + text + "]"; };
-  if (rest.starts_with(R"(\p{L})")) return {R"(\p{L})", as_class(R"(\p{L})" + members(recent_letters))};
-  if (rest.starts_with(R"(\p{M})")) return {R"(\p{M})", as_class(R"(\p{M})" + members(recent_marks))};
-  if (rest.starts_with(R"(\p{N})")) return {R"(\p{N})", as_class(R"(\p{N})" + members(recent_numbers))};
+  const std::size_t brace = rest.substr(0, 32).find('}');
+  if ((rest.starts_with(R"(\p{)") || rest.starts_with(R"(\P{)")) && brace != std::string_view::npos) {
+    const std::string category = category_members(rest.substr(3, brace - 3));
+    const bool negated = rest[1] == 'P';
+    if (category.empty() || (negated && in_class)) refuse(rest.substr(0, brace + 1));
+    return {rest.substr(0, brace + 1), negated ? "[^" + category + "]" : as_class(category)};
+  }
+  if (rest.starts_with(R"(\d)")) return {R"(\d)", as_class(category_members("Nd"))};
   if (rest.starts_with(R"(\s)")) return {R"(\s)", as_class(members(white_space))};
   if (rest.starts_with(R"(\S)") && !in_class) return {R"(\S)", "[^" + members(white_space) + "]"};
   constexpr std::string_view same_in_both = R"(rntf\.-+*?|/^$()[]{} )";
   if (rest.size() > 1 && same_in_both.find(rest[1]) != std::string_view::npos) return keep(rest.substr(0, 2));
-  const std::size_t brace = rest.substr(0, 32).find('}');
-  refuse(rest.substr(0, rest.starts_with(R"(\p{)") && brace != std::string_view::npos ? brace + 1 : 2));
+  refuse(rest.substr(0, 2));
 }
 
 /// Rewrites what `rest` begins with.
@@ -86,13 +105,18 @@ std::string error_text(int code) {
   return reinterpret_cast<const char*>(text.data());
 }
 
-Pattern compile(const std::string& source) {
+Pattern parse_pattern(const std::string& source, std::uint32_t options) {
   int error = 0;
   PCRE2_SIZE offset = 0;
-  Pattern pattern(pcre2_compile(reinterpret_cast<PCRE2_SPTR>(source.data()), source.size(), PCRE2_UTF | PCRE2_UCP,
-                                &error, &offset, nullptr),
-                  pcre2_code_free);
+  Pattern pattern(
+      pcre2_compile(reinterpret_cast<PCRE2_SPTR>(source.data()), source.size(), options, &error, &offset, nullptr),
+      pcre2_code_free);
   if (!pattern) throw InputError("the pattern is not valid: " + error_text(error));
+  return pattern;
+}
+
+Pattern compile(const std::string& source) {
+  Pattern pattern = parse_pattern(source, PCRE2_UTF | PCRE2_UCP);
   std::uint32_t matches_empty = 0;
   pcre2_pattern_info(pattern.get(), PCRE2_INFO_MATCHEMPTY, &matches_empty);
   if (matches_empty != 0) throw InputError("a pattern that can match empty text is not supported");
@@ -133,18 +157,30 @@ class Search {
   }
 
   const std::function<void(std::string_view)>& take_;
-  std::unique_ptr<pcre2_match_data, decltype(&pcre2_match_data_free)> match_{pcre2_match_data_create(1, nullptr),
-                                                                             pcre2_match_data_free};
-  std::unique_ptr<pcre2_match_context, decltype(&pcre2_match_context_free)> context_{
-      pcre2_match_context_create(nullptr), pcre2_match_context_free};
+  MatchData match_{pcre2_match_data_create(1, nullptr), pcre2_match_data_free};
+  MatchContext context_{pcre2_match_context_create(nullptr), pcre2_match_context_free};
 };
 
 }  // namespace
 
+bool begins_any(const std::string& pattern, const std::vector<std::string>& texts) {
+  constexpr std::uint32_t most_steps = 100'000;
+  const Pattern compiled = parse_pattern(pattern, PCRE2_ANCHORED);
+  const MatchData match(pcre2_match_data_create(1, nullptr), pcre2_match_data_free);
+  const MatchContext context(pcre2_match_context_create(nullptr), pcre2_match_context_free);
+  pcre2_set_match_limit(context.get(), most_steps);
+  return std::ranges::any_of(texts, [&](const std::string& text) {
+    const int result = pcre2_match(compiled.get(), reinterpret_cast<PCRE2_SPTR>(text.data()), text.size(), 0, 0,
+                                   match.get(), context.get());
+    if (result < 0 && result != PCRE2_ERROR_NOMATCH) throw InputError("a pattern fails: " + error_text(result));
+    return result >= 0;
+  });
+}
+
 void Splitter::add_pattern(std::string_view pattern) { patterns_.push_back(compile(for_pcre2(pattern))); }
 
 void Splitter::add_digits(bool individually) {
-  const std::string number = R"([\p{N})" + members(recent_numbers) + members(latest_numbers) + "]";
+  const std::string number = "[" + category_members("N") + members(latest_numbers) + "]";
   patterns_.push_back(compile(individually ? number : number + "+"));
 }
 

@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <memory>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -26,5 +27,8 @@ class Splitter {
  private:
   std::vector<std::shared_ptr<pcre2_real_code_8>> patterns_;
 };
+
+/// Whether any of `texts` begins with a match of `pattern`, in Python's syntax. Throws InputError if it is malformed.
+bool begins_any(const std::string& pattern, const std::vector<std::string>& texts);
 
 }  // namespace serve::detail

@@ -24,6 +24,12 @@ constexpr std::size_t max_steps = 16;
 constexpr std::string_view gpt2_pattern =
     R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
 
+constexpr std::string_view qwen2_pattern =
+    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+/// The same, but that a word keeps its combining marks.
+constexpr std::string_view qwen3_5_pattern =
+    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+
 /// Null if it is absent.
 const Json& member(const Json& object, const char* key) {
   static const Json null;
@@ -123,7 +129,7 @@ void read_normalizer(const Json& normalizer, TokenizerParts& parts) {
   }
 }
 
-void read_pre_tokenizer(const Json& pre_tokenizer, TokenizerParts& parts) {
+void read_pre_tokenizer(const Json& pre_tokenizer, bool is_qwen3_5, TokenizerParts& parts) {
   const std::vector<const Json*> steps = steps_of(pre_tokenizer, "pretokenizers");
   for (const Json* step : steps) {
     const Json& type = step->at("type");
@@ -131,7 +137,9 @@ void read_pre_tokenizer(const Json& pre_tokenizer, TokenizerParts& parts) {
       if (step->at("behavior") != "Isolated") refuse(*step, "behavior");
       if (!step->at("pattern").contains("Regex")) refuse(*step, "pattern");
       require_off(*step, {"invert"});
-      parts.splitter.add_pattern(step->at("pattern").at("Regex").get<std::string>());
+      // transformers has saved Qwen2's pattern into many a Qwen3.5, and puts the right one back when it loads them.
+      const auto pattern = step->at("pattern").at("Regex").get<std::string>();
+      parts.splitter.add_pattern(is_qwen3_5 && pattern == qwen2_pattern ? qwen3_5_pattern : pattern);
     } else if (type == "Digits") {
       parts.splitter.add_digits(step->at("individual_digits").get<bool>());
     } else if (type == "ByteLevel") {
@@ -191,10 +199,10 @@ void add_token(const Json& token, TokenId id, TokenizerParts& parts) {
   (normalized ? parts.added_to_normal_text : parts.added_to_raw_text).add(matched, id);
 }
 
-void read_tokenizer_json(const Json& file, TokenizerParts& parts) {
+void read_tokenizer_json(const Json& file, bool is_qwen3_5, TokenizerParts& parts) {
   reading("model", [&] { read_model(member(file, "model"), parts); });
   reading("normalizer", [&] { read_normalizer(member(file, "normalizer"), parts); });
-  reading("pre_tokenizer", [&] { read_pre_tokenizer(member(file, "pre_tokenizer"), parts); });
+  reading("pre_tokenizer", [&] { read_pre_tokenizer(member(file, "pre_tokenizer"), is_qwen3_5, parts); });
   reading("decoder", [&] { check_decoder(member(file, "decoder")); });
   reading("added_tokens", [&] {
     for (const Json& token : member(file, "added_tokens")) {
@@ -231,14 +239,17 @@ std::optional<TokenId> TokenizerParts::find(std::string_view text) const {
 
 TokenizerParts read_tokenizer(const fs::path& folder) {
   TokenizerParts parts;
-  const auto read_file = [&](const fs::path& path, void (*read)(const Json&, TokenizerParts&)) {
-    const Json file = read_json(path, max_file_size);
-    reading(path.string(), [&] { read(file, parts); });
+  const auto read_if_there = [](const fs::path& path) {
+    return fs::exists(path) ? read_json(path, max_file_size) : Json();
   };
-  read_file(folder / "tokenizer.json", read_tokenizer_json);
-  if (const fs::path config = folder / "tokenizer_config.json"; fs::exists(config)) {
-    read_file(config, read_tokenizer_config);
-  }
+  const fs::path file = folder / "tokenizer.json";
+  const fs::path config_file = folder / "tokenizer_config.json";
+  const Json json = read_json(file, max_file_size);
+  const Json config = read_if_there(config_file);
+  const bool is_qwen3_5 = shown(member(read_if_there(folder / "config.json"), "model_type")).starts_with("\"qwen3_5") ||
+                          shown(member(config, "tokenizer_class")).starts_with("\"Qwen3_5");
+  reading(file.string(), [&] { read_tokenizer_json(json, is_qwen3_5, parts); });
+  reading(config_file.string(), [&] { read_tokenizer_config(config, parts); });
   return parts;
 }
 

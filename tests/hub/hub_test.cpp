@@ -1,6 +1,7 @@
 #include "src/hub/hub.hpp"
 
 #include <future>
+#include <set>
 
 #include "src/hub/checksum.hpp"
 #include "tests/hub/mock_server.hpp"
@@ -237,6 +238,41 @@ BOOST_AUTO_TEST_CASE(a_small_file_is_checked_too) {
   };
   BOOST_TEST(contains(message_of<Error>([&] { fetch(); }), "tokenizer.json: downloaded twice"));
   BOOST_TEST(cached().empty());
+}
+
+BOOST_AUTO_TEST_CASE(files_of_weights_are_chosen_as_in_a_folder) {
+  files.erase("one.safetensors");
+  files["model.safetensors"] = noise(100);
+  BOOST_TEST(!fs::exists(fetch() / "deep"));
+  BOOST_TEST(!cached().empty());
+  commit = std::string(40, 'b');
+  files[index_name] = R"({"weight_map": {"a": "model.safetensors", "mtp.b": "deep/two.safetensors"}})";
+  BOOST_TEST(fs::exists(fetch() / "deep/two.safetensors"));
+}
+
+// The header is as parse_ratelimit_headers in huggingface_hub 2.8 reads it.
+BOOST_AUTO_TEST_CASE(a_rate_limit_is_waited_out_and_told) {
+  int refusals = 1;
+  std::string limit = R"("resolvers";r=0;t=0)";
+  alter = [&](const MockRequest&, MockReply& reply) {
+    if (refusals-- > 0) reply = {.status = 429, .headers = {{"RateLimit", limit}}};
+  };
+  std::set<std::string> told;
+  detail::fetch_model_config(
+      "org/model", [&](std::string_view what, std::int64_t, std::int64_t) { told.emplace(what); }, settings);
+  BOOST_TEST(told.contains("rate limited; waiting 1 s"));
+  refusals = 1;
+  limit = R"("resolvers";r=0;t=7200)";
+  BOOST_TEST(contains(message_of<Error>([&] { fetch(); }), "asks for a wait of 7201 s"));
+}
+
+BOOST_AUTO_TEST_CASE(shards_that_the_disk_cannot_hold_together_are_not_begun) {
+  const std::string most_of_it = std::to_string(fs::space(folder.path()).available / 4 * 3);
+  alter = [&](const MockRequest&, MockReply& reply) {
+    if (reply.headers.contains("X-Linked-Size")) reply.headers["X-Linked-Size"] = most_of_it;
+  };
+  BOOST_TEST(contains(message_of<Error>([&] { fetch(); }), "org/model: needs"));
+  BOOST_TEST(store.take_requests().empty());
 }
 
 BOOST_AUTO_TEST_SUITE_END()

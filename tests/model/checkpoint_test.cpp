@@ -222,6 +222,29 @@ BOOST_AUTO_TEST_CASE(a_folder_without_usable_weights_says_what_it_has) {
   BOOST_TEST(refuses_to_open("no config.json"));
 }
 
+BOOST_AUTO_TEST_CASE(an_index_beside_the_single_file_counts_only_if_it_names_that_too) {
+  const std::vector<float> norm = tensors.at("model.norm.weight").values;
+  write(index_name, R"({"weight_map": {"model.norm.weight": "gone.safetensors"}})");
+  write("model.safetensors", safetensors_bytes(tensors));
+  BOOST_CHECK(read(open_model(path()), "norm.weight", 0, 128) == norm);
+
+  decltype(tensors) apart;
+  apart.insert(tensors.extract("model.norm.weight"));
+  write("model.safetensors", safetensors_bytes(tensors));
+  write("more.safetensors", safetensors_bytes(apart));
+  write(
+      index_name,
+      R"({"weight_map": {"model.norm.weight": "more.safetensors", "model.embed_tokens.weight": "model.safetensors"}})");
+  BOOST_CHECK(read(open_model(path()), "norm.weight", 0, 128) == norm);
+}
+
+BOOST_AUTO_TEST_CASE(a_vision_tower_is_skipped_under_any_prefix) {
+  for (const std::string prefix : {"", "model.", "model.language_model."}) {
+    tensors[prefix + "visual.pos_embed.weight"] = {"F32", {1}, {0}};
+  }
+  BOOST_CHECK_NO_THROW(save_and_open());
+}
+
 BOOST_AUTO_TEST_SUITE_END()
 
 }  // namespace serve::test

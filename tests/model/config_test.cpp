@@ -51,6 +51,11 @@ const Refusal refusals[] = {
     {"qwen3.5-untied", R"({"rope_parameters": {"rope_type": "llama3"}})", "Qwen3.5 supports only default"},
     {"qwen3.5-untied", R"({"rope_parameters": {"partial_rotary_factor": 2}})", "it cannot be above 1"},
     {"qwen3.5-untied", R"({"head_dim": 20})", "5 values of a head would rotate"},
+    {"llama", R"({"sliding_window": 8})", "sliding_window is 8: sliding windows"},
+    {"llama", R"({"model_type": "mistral", "max_position_embeddings": 4097})", "sliding_window is missing"},
+    {"llama", R"({"attention_chunk_size": 8})", "attention_chunk_size is 8"},
+    {"qwen3", R"({"is_causal": false})", "is_causal is false"},
+    {"qwen3", R"({"num_experts": 8})", "num_experts is 8"},
     {"llama", R"({"hidden_act": "gelu"})", R"(hidden_act is "gelu")"},
     {"llama", R"({"rope_scaling": {"rope_type": "yarn"}})", R"(rope_scaling.rope_type is "yarn": unsupported rope)"},
     {"llama", R"({"rope_scaling": {"factor": null}})", "rope_scaling.factor is missing"},
@@ -185,6 +190,17 @@ BOOST_AUTO_TEST_CASE(broken_token_files_are_refused) {
   BOOST_TEST(refuses(read, "tokenizer.json: a Git LFS pointer"));
   write("generation_config.json", R"({"eos_token_id": "</s>"})");
   BOOST_TEST(refuses(read, R"(generation_config.json: eos_token_id is "</s>": expected a token id)"));
+}
+
+// transformers' MistralForCausalLM is its Llama with no biases, and with a window.
+BOOST_AUTO_TEST_CASE(a_dense_mistral_is_a_llama) {
+  const ModelShape llama =
+      patched("llama", R"({"attention_bias": false, "mlp_bias": false, "max_position_embeddings": 131072})");
+  Json config = seeded_config("llama");
+  config.update({{"model_type", "mistral"}, {"sliding_window", nullptr}});
+  BOOST_CHECK(detail::read_shape(write("config.json", config.dump())) == llama);
+  config["sliding_window"] = llama.max_positions;
+  BOOST_CHECK(detail::read_shape(write("config.json", config.dump())) == llama);
 }
 
 BOOST_AUTO_TEST_SUITE_END()

@@ -165,7 +165,7 @@ BOOST_AUTO_TEST_CASE(words_unpack_as_their_formats_define) {
   fill_words(gptq.tensors.at(gate_module + "qweight"), 0x76543210);
   fill_words(gptq.tensors.at(gate_module + "scales"), Float16::from(1));
   BOOST_CHECK(stored_values(gptq.save_and_open(), gate_matrix, 72, 8) == from_minus_8);
-  gptq.config["quantization_config"]["checkpoint_format"] = "gptq_v2";
+  gptq.config["quantization_config"].update({{"checkpoint_format", "gptq_v2"}, {"sym", false}, {"dynamic", nullptr}});
   BOOST_TEST(stored_values(gptq.save_and_open(), gate_matrix, 0, 1).front() == -7);
 
   QuantizedFolder compressed("compressed-integers");
@@ -328,6 +328,59 @@ BOOST_AUTO_TEST_CASE(every_fp8_code_decodes_to_its_value) {
     float tile[group_size];
     detail::PublishedFp8{}.decode({.scale = 3, .codes = {code}}, tile);
     BOOST_TEST((std::isnan(code.value()) ? std::isnan(tile[0]) : tile[0] == 3 * code.value()), "code " << bits);
+  }
+}
+
+// vLLM's pull request 38966.
+BOOST_AUTO_TEST_CASE(a_symmetric_grids_zero_is_its_middle_whichever_layout_is_named) {
+  const Model sound = open_model(quantized_path("gptq"));
+  const std::int64_t count = std::int64_t{sound.shape.hidden} * sound.shape.intermediate;
+  const std::vector<float> expected = stored_values(sound, gate_matrix, 0, count);
+  QuantizedFolder folder("gptq");
+  folder.config["quantization_config"]["checkpoint_format"] = "gptq_v2";
+  BOOST_CHECK(stored_values(folder.save_and_open(), gate_matrix, 0, count) == expected);
+  folder.config["quantization_config"]["checkpoint_format"] = "gptq";
+  fill_words(folder.tensors.at(gate_module + "qzeros"), std::uint32_t{0x88888888});
+  const Model mislabelled = folder.save_and_open();
+  BOOST_CHECK(stored_values(mislabelled, gate_matrix, 0, count) == expected);
+  BOOST_TEST(
+      contains(mislabelled.checkpoint->identity(), "recentred"));  // So no weights that were cached wrong are used.
+}
+
+// The packings are those of auto_round/export/export_to_autoround/export.py.
+BOOST_AUTO_TEST_CASE(auto_round_is_read_as_the_packing_that_it_names) {
+  for (const auto& [name, packing] : {std::pair{"gptq", "auto_round:auto_gptq"},
+                                      {"gptq-v2", "auto_round:gptqmodel"},
+                                      {"gptq-v2", "auto_round"},
+                                      {"awq", "auto_round:auto_awq"}}) {
+    QuantizedFolder folder(name);
+    folder.config["quantization_config"] = {
+        {"quant_method", "auto-round"}, {"packing_format", packing}, {"group_size", 64}};
+    const Model model = folder.save_and_open();
+    const detail::Json expected = detail::read_json(quantized_path(name) / "matrices.json", 1 << 20);
+    const std::string down = "layers.0.mlp.down_proj.weight";
+    const std::int64_t count = std::int64_t{model.shape.hidden} * model.shape.intermediate;
+    BOOST_TEST(is_the_librarys(stored_values(model, down, 0, count), expected.at(down)), packing);
+    folder.config["quantization_config"]["packing_format"] = "auto_round:fp8";
+    BOOST_TEST(folder.is_refused("packing_format"));
+  }
+}
+
+BOOST_AUTO_TEST_CASE(a_config_alone_gives_the_sizes_that_its_library_wrote) {
+  for (const std::string name : quantized_checkpoints) {
+    const ScratchFolder folder;
+    std::filesystem::copy(quantized_path(name) / "config.json", folder.path());
+    const auto configured = open_model_shape(folder.path()).shape.stored;
+    const auto stored = open_model(quantized_path(name)).shape.stored;
+    for (const auto& [tensor, format] : stored) {
+      BOOST_TEST_INFO_SCOPE(name << ": " << tensor);
+      if (!format.quantized()) continue;
+      BOOST_TEST_REQUIRE(configured.contains(tensor));
+      BOOST_TEST(configured.at(tensor).name == format.name + " by its config");
+      // No config tells whether a block's scale has 16 or 32 bits, and NVFP4 has one more scale for the whole matrix.
+      const Bytes untold = name == "block-fp8" ? 2 * (format.bytes / (32L * 32)) : 4;
+      BOOST_TEST(std::abs(configured.at(tensor).bytes - format.bytes) <= untold);
+    }
   }
 }
 

@@ -17,9 +17,10 @@ from jinja2 import TemplateError
 from transformers.utils.chat_template_utils import render_jinja_template
 
 FOLDER = Path(__file__).parent.parent / "data" / "chat"
-TEMPLATES = ["smollm2", "qwen2_5", "qwen3", "qwen3_5_think", "qwen3_5_nothink"]
+TEMPLATES = ["smollm2", "qwen2_5", "qwen3", "qwen3_5_think", "qwen3_5_nothink", "llama3", "llama3_1"]
 VARIANTS = ["qwen2", "qwen2_5_base", "qwen2_5_v2", "qwen3_v2"]
 VARIANTS += ["qwen3_instruct_2507", "qwen3_instruct_2507_v2", "qwen3_thinking_2507"]
+VARIANTS += ["qwen3_6", "qwen3_6_v2", "llama3_1_v2", "llama3_2"]
 
 RESULT = "<tool_response>\n4\n</tool_response>"
 FIXED = [
@@ -50,6 +51,7 @@ def random_conversation(rng):
 def make_case(template, conversation, thinking, opens):
     messages = [dict(zip(["role", "content", "reasoning_content"], turn, strict=False)) for turn in conversation]
     switch = {} if thinking is None else {"enable_thinking": thinking}
+    switch["bos_token"] = "<|begin_of_text|>"
     try:
         prompt = render_jinja_template([messages], chat_template=template, add_generation_prompt=opens, **switch)[0][0]
     except TemplateError:

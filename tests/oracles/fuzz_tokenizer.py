@@ -54,6 +54,7 @@ def main():
     write("qwen3.5-rebuilt", rebuilt_qwen(Path(sys.argv[1])), texts, decodings=20_000)
     write("classes-qwen", revealing_tokenizer("qwen-style"), every_code_point(among_classes))
     write("classes-smollm", revealing_tokenizer("smollm-style"), every_code_point(among_classes))
+    write("classes-categories", revealing_tokenizer("categories-style"), every_code_point(among_classes))
     write("nfc", revealing_tokenizer("qwen-style"), every_code_point(among_marks))
 
 

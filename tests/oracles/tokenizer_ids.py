@@ -1,4 +1,4 @@
-"""Writes tests/data/tokenizers: three small tokenizers trained here, and what the `tokenizers` library gives with
+"""Writes tests/data/tokenizers: four small tokenizers trained here, and what the `tokenizers` library gives with
 them, with SmolLM2's, and with one rebuilt from Qwen3.5's merges.
 
     python tests/oracles/tokenizer_ids.py QWEN_FOLDER    # holds merges.txt and tokenizer_config.4B-9B.json
@@ -15,13 +15,14 @@ from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalize
 from tokenizers.pre_tokenizers import ByteLevel, Digits, Sequence, Split
 
 FOLDER = Path(__file__).parent.parent / "data" / "tokenizers"
-STYLES = ["qwen-style", "smollm-style", "llama3-style"]
+STYLES = ["qwen-style", "smollm-style", "llama3-style", "categories-style"]
 SYMBOLS = sorted(ByteLevel.alphabet())
 CONTRACTIONS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
 SPACES = r"\s*[\r\n]+|\s+(?!\S)|\s+"
 PATTERNS = {
     "qwen-style": r"[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*",
     "llama3-style": r"[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*",
+    "categories-style": r"\p{Lu}*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+|\d+| ?\p{P}+|[\p{S}\p{Lt}]+|\P{L}",
 }
 
 

@@ -64,6 +64,8 @@ BOOST_AUTO_TEST_CASE(agrees_with_transformers) {
       {"qwen3", {.dialect = ChatDialect::qwen3, .thinking = {"", empty, true}}},
       {"qwen3_5_think", {.dialect = ChatDialect::qwen3_5, .trims = true, .thinking = {open, empty, true}}},
       {"qwen3_5_nothink", {.dialect = ChatDialect::qwen3_5, .trims = true, .thinking = {open, empty, false}}},
+      {"llama3", detail::rules_named("llama3")},
+      {"llama3_1", detail::rules_named("llama3.1")},
   };
   for (const auto& [name, rules] : formats) {
     check_chat(std::bind_front(detail::render_chat, rules), source_path("tests/data/chat/" + name + ".jsonl"));
@@ -122,6 +124,17 @@ BOOST_AUTO_TEST_CASE(roles_are_checked) {
   BOOST_TEST(format.render(Messages{{"developer", "Go"}}) == format.render(Messages{{"system", "Go"}}));
   BOOST_TEST(refuses([&] { format.render(Messages{{"user", ""}, {"User", ""}}); }, "message 2: unknown role 'User'"));
   BOOST_TEST(refuses([&] { format.render({}); }, "no messages"));
+}
+
+BOOST_AUTO_TEST_CASE(a_generation_tag_changes_nothing) {
+  const std::string tagged =
+      replace_all(plain_template, "{{ message.content }}", "{% generation %}{{ message.content }}{% endgeneration %}");
+  BOOST_TEST(greet(load(tagged)) == greet(load(plain_template)));
+}
+
+BOOST_AUTO_TEST_CASE(a_format_may_be_named) {
+  check_chat(ChatFormat::named("Qwen3.5"), source_path("tests/data/chat/qwen3_5_think.jsonl"));
+  BOOST_TEST(refuses([] { ChatFormat::named("lama3"); }, "did you mean 'llama3'"));
 }
 
 BOOST_AUTO_TEST_SUITE_END()

@@ -72,6 +72,23 @@ BOOST_AUTO_TEST_CASE(both_templates_are_recognised) {
   }
 }
 
+BOOST_AUTO_TEST_CASE(one_that_was_saved_with_qwen2s_pattern_splits_as_transformers_does) {
+  const std::optional<fs::path> data = external_data("qwen35");
+  if (!data) return skip("SERVE_TEST_DATA has no qwen35 folder");
+  const Json expected = detail::read_json(source_path("tests/data/tokenizers/qwen3.5-resaved.json"), 1 << 20);
+  Json file = Json::parse(rebuild_tokenizer(*data / "merges.txt"));
+  file["pre_tokenizer"]["pretokenizers"][0]["pattern"]["Regex"] = expected["pattern"];
+  const ScratchFolder folder;
+  folder.write("tokenizer.json", file.dump());
+  const Tokenizer of_qwen2 = Tokenizer::load(folder.path());
+  fs::copy(*data / "config.4B.json", folder.path() / "config.json");
+  const Tokenizer tokenizer = Tokenizer::load(folder.path());
+  for (const auto& [text, ids] : expected["ids"].items()) {
+    BOOST_TEST(Json(tokenizer.encode(text)) == ids);
+    BOOST_TEST(of_qwen2.encode(text).size() > ids.size());
+  }
+}
+
 BOOST_AUTO_TEST_SUITE_END()
 
 }  // namespace serve::test

@@ -54,7 +54,7 @@ struct QwenStyle {
 BOOST_FIXTURE_TEST_SUITE(tokenizer, QwenStyle)
 
 BOOST_AUTO_TEST_CASE(agrees_with_the_tokenizers_library) {
-  for (const char* style : {"qwen-style", "smollm-style", "llama3-style"}) {
+  for (const char* style : {"qwen-style", "smollm-style", "llama3-style", "categories-style"}) {
     check_tokenizer(Tokenizer::load(folder_of(style)), folder_of(style) / "cases.jsonl");
   }
 }

@@ -31,7 +31,7 @@ struct Model {
 Model open_model(const std::string& name, const Progress& progress = {});
 
 /// As open_model, but reads and downloads only config.json, which is all that `sim` needs. The weights are synthetic.
-/// A quantized checkpoint is opened whole, since only its tensors tell their sizes.
+/// A folder of quantized weights is opened whole, since its tensors tell their sizes better than its config does.
 Model open_model_shape(const std::string& name, const Progress& progress = {});
 
 /// The model together with its head for multi-token prediction, which is otherwise left in the files. An engine calls

@@ -6,6 +6,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 
 namespace serve {
 
@@ -25,13 +26,17 @@ struct ChatOptions {
   bool add_generation_prompt = true;  ///< End by opening the assistant's turn.
 };
 
-/// Gives what the checkpoint's Jinja template would, for the templates that it recognises: plain ChatML, Qwen2.5,
-/// Qwen3 and Qwen3.5. Never changes once loaded, so any number of threads may use it at once.
+/// Gives what the checkpoint's Jinja template would, for the templates that it recognises: plain ChatML, Qwen2.5
+/// to 3.6, and Llama 3. Never changes once loaded, so any number of threads may use it at once.
 class ChatFormat {
  public:
   /// Reads chat_template.jinja, or else the template in tokenizer_config.json. Throws InputError if there is none, or
   /// if it is not recognised.
   static ChatFormat load(const std::filesystem::path& folder);
+  /// For any other template: chatml, qwen2.5, qwen3, qwen3.5, llama3, llama3.1 or llama3.2.
+  static ChatFormat named(std::string_view name);
+  /// A base model has none.
+  static bool has_template(const std::filesystem::path& folder);
 
   /// Throws InputError for a conversation that the template refuses, an unknown role, or a choice of thinking that the
   /// model does not offer.
@@ -43,6 +48,7 @@ class ChatFormat {
 
   /// Whether the prompt ends with an open `<think>`, so that the reply has only the closing tag.
   bool opens_reasoning(const ChatOptions& options = {}) const;
+  bool can_think() const;
 
  private:
   explicit ChatFormat(std::shared_ptr<const detail::ChatRules> rules);
