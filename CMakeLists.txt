@@ -48,7 +48,7 @@ target_include_directories(serve PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/
                                  PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(serve PRIVATE fmt::fmt nlohmann_json::nlohmann_json CURL::libcurl OpenSSL::Crypto
                                     PkgConfig::pcre2 PkgConfig::utf8proc Threads::Threads
-                                    tomlplusplus::tomlplusplus Eigen3::Eigen)
+                                    tomlplusplus::tomlplusplus Eigen3::Eigen Boost::headers date::date)
 _serve_embed(serve shipped_profiles BASE profiles FILES profiles/*.toml)
 
 # Every shipped policy by name. It is a library of its own so that an edit to a policy rebuilds none of the others.

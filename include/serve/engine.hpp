@@ -61,6 +61,9 @@ class Engine {
   /// Ends a request at any stage and frees its memory. False if it had ended already.
   bool cancel(RequestId id) { return core_.cancel(id); }
 
+  /// Empties the prefix cache, pins included. False, with nothing changed, while a request is running.
+  bool reset_prefix_cache() { return core_.reset_prefix_cache(); }
+
   /// Whether a request is waiting or resident, or has an ending that no report has carried yet.
   bool busy() const { return core_.busy(); }
 

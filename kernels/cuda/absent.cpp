@@ -15,6 +15,8 @@ namespace {
 
 std::unique_ptr<Backend> make_cuda_backend(const Model&, const CodecTable&, const BackendOptions&) { refuse_cuda(); }
 std::string gpu_name() { refuse_cuda(); }
-Bytes gpu_pool_room(const ModelShape&, const CodecTable&, const PoolExtent&, std::optional<Bytes>) { refuse_cuda(); }
+Bytes gpu_pool_room(const ModelShape&, const CodecTable&, const PoolExtent&, std::optional<Bytes>, double) {
+  refuse_cuda();
+}
 
 }  // namespace serve::detail

@@ -298,8 +298,10 @@ std::unique_ptr<Backend> make_cuda_backend(const Model& model, const CodecTable&
 std::string gpu_name() { return gpu::device().name; }
 
 Bytes gpu_pool_room(const ModelShape& shape, const CodecTable& codecs, const PoolExtent& extent,
-                    std::optional<Bytes> beside_weights) {
-  const Bytes free = beside_weights ? *beside_weights : gpu::free_memory() - gpu::resident_bytes(shape, codecs);
+                    std::optional<Bytes> beside_weights, double share_of_free) {
+  const Bytes weights = gpu::resident_bytes(shape, codecs);
+  const Bytes all = beside_weights ? *beside_weights + weights : gpu::free_memory();
+  const Bytes free = static_cast<Bytes>(share_of_free * static_cast<double>(all)) - weights;
   gpu::check_shape(shape);
   const gpu::PoolFormat format(shape, codecs, extent.block_size);
   const Bytes workspace = gpu::Workspace::bytes(

@@ -17,6 +17,6 @@ std::string gpu_name();
 /// The largest budget that a pool can have, given the block size and the largest step of `extent`; negative if the
 /// weights alone do not fit. `beside_weights` is BackendInfo::device_memory, if they are loaded already.
 Bytes gpu_pool_room(const ModelShape& shape, const CodecTable& codecs, const PoolExtent& extent,
-                    std::optional<Bytes> beside_weights = std::nullopt);
+                    std::optional<Bytes> beside_weights = std::nullopt, double share_of_free = 1);
 
 }  // namespace serve::detail

@@ -168,7 +168,9 @@ void Planner::add_draws(const Segment& segment, int last_row) {
   const SampleOrder& order = segment.order;
   const Sampling greedy;
   const int first_penalised = size_of(penalised_);
-  const bool penalises = order.sampling->presence_penalty != 0;
+  const bool penalises = order.sampling->presence_penalty != 0 || order.sampling->repetition_penalty != 1;
+  penalised_.insert(penalised_.end(), order.stop_tokens.begin(), order.stop_tokens.end());
+  penalised_.insert(penalised_.end(), order.prompt.begin(), order.prompt.end());
   if (penalises) {
     penalised_.insert(penalised_.end(), order.generated.begin(), order.generated.end());
     penalised_.insert(penalised_.end(), segment.tokens.end() - segment.drafts, segment.tokens.end());
@@ -179,8 +181,10 @@ void Planner::add_draws(const Segment& segment, int last_row) {
     const Sampling& sampling = forced ? greedy : *order.sampling;
     logit_rows_.push_back(last_row - static_cast<int>(segment.drafts) + guesses);
     draws_.push_back({random_unit(order.seed, index), sampling.temperature, sampling.top_k, sampling.top_p,
-                      sampling.min_p, sampling.presence_penalty, first_penalised,
-                      penalises && !forced ? static_cast<int>(index) : 0});
+                      sampling.min_p, sampling.presence_penalty, sampling.repetition_penalty, first_penalised,
+                      static_cast<int>(order.stop_tokens.size()), static_cast<int>(order.prompt.size()),
+                      penalises && !forced ? static_cast<int>(index) : 0,
+                      static_cast<Tokens>(index) >= sampling.min_tokens});
   }
 }
 

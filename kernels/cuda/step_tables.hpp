@@ -89,8 +89,13 @@ struct Draw {
   float top_p;
   float min_p;
   float presence_penalty;
-  int first_penalised;  ///< In StepTables::penalised.
-  int penalised;
+  float repetition_penalty;
+  /// In StepTables::penalised, where the stop tokens come first, then the prompt's and then the output's.
+  int first_penalised;
+  int stop_tokens;
+  int prompt_tokens;
+  int output_tokens;
+  bool may_stop;
 };
 
 struct StepTables {

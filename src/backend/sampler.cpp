@@ -186,15 +186,23 @@ void rank_all(Logits logits, std::vector<Candidate>& ranked, std::vector<Candida
 }
 
 Logits penalise(Logits logits, const SampleOrder& order, std::span<const TokenId> kept_drafts, Scratch& scratch) {
-  const float penalty = order.sampling->presence_penalty;
-  if (penalty == 0) return logits;
+  const Sampling& sampling = *order.sampling;
+  const bool may_stop = std::ssize(order.generated) + std::ssize(kept_drafts) >= sampling.min_tokens;
+  if (sampling.presence_penalty == 0 && sampling.repetition_penalty == 1 && may_stop) return logits;
   scratch.penalised.assign(logits.begin(), logits.end());
-  for (const std::span<const TokenId> tokens : {order.generated, kept_drafts}) {
+  const auto charge = [&](std::span<const TokenId> tokens, float penalty) {
     for (const TokenId token : tokens) {
       // A forced token may be padding. Starting from the original logit charges a repeated token only once.
-      if (token >= 0 && token < std::ssize(logits)) scratch.penalised[token] = logits[token] - penalty;
+      if (token < 0 || token >= std::ssize(logits)) continue;
+      const float logit = logits[token];
+      scratch.penalised[token] =
+          (logit > 0 ? logit / sampling.repetition_penalty : logit * sampling.repetition_penalty) - penalty;
     }
-  }
+  };
+  charge(order.prompt, 0);
+  charge(order.generated, sampling.presence_penalty);
+  charge(kept_drafts, sampling.presence_penalty);
+  if (!may_stop) charge(order.stop_tokens, HUGE_VALF);
   return scratch.penalised;
 }
 

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <utility>
 
 #include <fmt/format.h>
@@ -50,7 +51,14 @@ class SimBackend final : public Backend {
 
   TokenId made_up_token(const SampleOrder& order, std::size_t index) const {
     if (index < order.forced.size()) return order.forced[index];
-    return static_cast<TokenId>(random_below(order.seed, index, vocabulary_));
+    auto token = static_cast<TokenId>(random_below(order.seed, index, vocabulary_));
+    for (std::size_t tries = 0; tries < order.stop_tokens.size(); ++tries) {
+      if (std::cmp_greater_equal(index, order.sampling->min_tokens) ||
+          std::ranges::count(order.stop_tokens, token) == 0)
+        break;
+      token = static_cast<TokenId>((token + 1) % vocabulary_);
+    }
+    return token;
   }
 
   Duration replay(const std::vector<Duration>& times, const StepLoad& load) {

@@ -7,6 +7,7 @@
 
 #include <serve/core/error.hpp>
 
+#include "src/cli/vllm_flags.hpp"
 #include "src/core/words.hpp"
 
 namespace serve::detail {
@@ -77,7 +78,11 @@ std::string help_text(const Flags& flags, const std::string& program, const std:
   for (const Flag& flag : flags.all()) {
     if (!positional(flag)) names.push_back("--" + flag.name);
   }
-  throw InputError(unknown_name("flag", extra.substr(0, extra.find('=')), names));
+  const std::string flag = extra.substr(0, extra.find('='));
+  const bool takes_vllms = std::ranges::count(names, "--enable-prefix-caching") > 0;
+  if (const auto refusal = refusal_of_vllm_flag(flag); refusal && takes_vllms) throw InputError(*refusal);
+  throw InputError(is_near_any(flag, names) ? unknown_name("flag", flag, names)
+                                            : fmt::format("unknown flag '{}'; --help lists them", flag));
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include "src/cli/command.hpp"
 #include "src/cli/output_paths.hpp"
 #include "src/cli/terminal.hpp"
+#include "src/cli/vllm_flags.hpp"
 #include "src/core/files.hpp"
 #include "src/core/json.hpp"
 #include "src/study/explanation.hpp"
@@ -38,9 +39,14 @@ class Bench final : public Command {
     flags.add("explain", explained_, {}, "tell why this request waited or was preempted");
     flags.toggle("test-bottleneck", test_bottleneck_, "on sim, run again with more of what requests waited for");
     flags.toggle("profile", profile_, "time, bytes and operations of each family of kernels, against its limits");
+    vllm_.declare_engine(flags);
+    vllm_.declare_client(flags);
   }
 
   void run() override {
+    vllm_.apply(settings_.engine);
+    vllm_.check_dataset(settings_.workload);
+    result_path_ = vllm_.result_path(result_path_, settings_);
     EngineMaker make_engine = find_engine_(settings_.engine.policies);
     if (settings_.workload.overlay.length_hints) make_engine = refusing_unread_hints(make_engine);
     if (const std::string& backend = settings_.engine.options.backend;
@@ -62,6 +68,7 @@ class Bench final : public Command {
     if (profile_) profile = kernel_report(run.result, measure_limits(run.result.engine.backend));
     if (result_file_) {
       nlohmann::ordered_json result = result_json(settings_, run);
+      if (!vllm_.label().empty()) result["label"] = vllm_.label();
       if (profile_) result["profile"] = profile;
       result_file_->write(one_key_a_line(result));
       result_file_->commit();
@@ -77,9 +84,9 @@ class Bench final : public Command {
  private:
   /// Before the run, so that a bad path costs nothing.
   void open_outputs() {
-    const EngineOptions& options = settings_.engine.options;
-    require_separate_files({result_path_, step_log_path_, timeline_path_},
-                           {settings_.workload.trace.source, options.replay_steps, options.acceptance_from});
+    std::vector<std::string> of_trace = files_of_model(settings_.workload.trace.tokenizer);
+    of_trace.push_back(settings_.workload.trace.source);
+    require_separate_files({result_path_, step_log_path_, timeline_path_}, inputs_of(settings_.engine, of_trace));
     if (!result_path_.empty()) result_file_.emplace(result_path_);
     if (!step_log_path_.empty()) step_log_.emplace(step_log_path_);
     if (!timeline_path_.empty()) timeline_.emplace(timeline_path_);
@@ -93,6 +100,7 @@ class Bench final : public Command {
 
   EngineFinder find_engine_;
   BenchSettings settings_;
+  VllmFlags vllm_;
   std::string result_path_;
   std::string step_log_path_;
   std::string timeline_path_;

@@ -77,7 +77,9 @@ class Calibrate final : public Command {
 
   void run() override {
     if (out_.empty()) throw InputError("--out is required: the profile to write, or - for standard output");
-    require_separate_files({out_, residuals_}, logs_);
+    std::vector<std::string> inputs = inputs_of(settings_, logs_);
+    inputs.push_back(start_);
+    require_separate_files({out_, residuals_}, inputs);
     const bool on_gpu = settings_.options.backend == "cuda";
     if (start_.empty() && on_gpu) start_ = profile_of_gpu(gpu_name());
     // The fit takes only proportions from its start, so any GPU's will do for one that has no profile yet.

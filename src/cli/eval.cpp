@@ -23,7 +23,9 @@ class Eval final : public Command {
   }
 
   void run() override {
-    require_separate_files({result_path_}, {settings_.eval.text});
+    std::vector<std::string> others = files_of_model(settings_.eval.baseline_model);
+    others.push_back(settings_.eval.text);
+    require_separate_files({result_path_}, inputs_of(settings_.engine, others));
     std::optional<OutputFile> file;  // Opened before the run, so that a bad path costs nothing.
     if (!result_path_.empty()) file.emplace(result_path_);
     leave_out_what_is_idle();

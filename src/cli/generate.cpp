@@ -39,6 +39,8 @@ class Generate final : public Command {
     add_text(flags, "prompt", prompt_, "what to continue, or with --chat the user's message");
     flags.add("input", input_, "FILE", R"(lines of {"prompt": ".."} or {"messages": [..]}; - is standard input)");
     flags.toggle("chat", chat_, "wrap the prompt in the model's chat format");
+    add_chat_format(flags, format_name_)
+        .only_if({[this] { return chat_ || !input_.empty(); }, "needs --chat or --input"});
     add_text(flags, "system", system_, "a system message, with --chat");
     flags.add({.name = "thinking",
                .help = "with --chat; by default as the model's template has it",
@@ -48,13 +50,19 @@ class Generate final : public Command {
 
     Sampling& sampling = request_.sampling;
     flags.begin_group("Sampling");
-    flags.add("max-tokens", request_.max_tokens, {1}, "the most tokens to generate");
+    flags.add("max-tokens", request_.max_tokens, {1}, "the most tokens to generate").set =
+        [this](const std::string& text) {
+          request_.max_tokens = to_whole(text, {1});
+          limit_was_given_ = true;
+        };
     flags.add("temperature", sampling.temperature, {0, 1e6}, "0 is greedy");
     flags.add("top-k", sampling.top_k, {}, "keep the k likeliest tokens; 0 keeps all");
     flags.add("top-p", sampling.top_p, {0, 1}, "keep the likeliest tokens up to this much probability");
     flags.add("min-p", sampling.min_p, {0, 1}, "drop tokens less likely than this share of the likeliest");
     flags.add("presence-penalty", sampling.presence_penalty, {-most_penalty, most_penalty},
               "for tokens already generated");
+    flags.add("repetition-penalty", sampling.repetition_penalty, {0.01, most_penalty},
+              "for tokens of the prompt and the output");
     flags.add({.name = "stop-token-ids",
                .placeholder = "ID",
                .help = "more tokens that end the text",
@@ -79,11 +87,12 @@ class Generate final : public Command {
     settings_.options.progress = progress;
     if (input_.empty()) {
       request_.prompt = encode_prompt(tokenizer, {.text = prompt_});
-      return stream_answer(*make_engine(open_model(settings_.model, progress), settings_.options), tokenizer, progress);
+      return stream_answer(*make_engine(model_for(settings_, make_engine, progress), settings_.options), tokenizer,
+                           progress);
     }
-    const Model model = open_model(settings_.model, progress);
+    const Model model = model_for(settings_, make_engine, progress);
     const Workload workload = workload_of(lines, tokenizer, model.shape);
-    print_answers(*make_engine(model, settings_.options), workload, lines, tokenizer, progress);
+    print_answers(*make_engine(model, settings_.options), workload, lines, tokenizer, limit_was_given_, progress);
   }
 
  private:
@@ -97,7 +106,8 @@ class Generate final : public Command {
     }
     if (messages.empty()) messages.push_back({"user", line.text});
     if (!system_.empty() && messages.front().role != "system") messages.insert(messages.begin(), {"system", system_});
-    if (!chat_format_) chat_format_ = ChatFormat::load(folder_);
+    if (!chat_format_)
+      chat_format_ = format_name_.empty() ? ChatFormat::load(folder_) : ChatFormat::named(format_name_);
     return tokenizer.encode(chat_format_->render(messages, {.thinking = thinking_}));
   }
 
@@ -122,6 +132,7 @@ class Generate final : public Command {
   void stream_answer(AnyEngine& engine, const Tokenizer& tokenizer, const Progress& progress) const {
     const Tokens prompt_length = request_.prompt.size();
     TextStream stream(tokenizer, SpecialTokens::skip);
+    std::optional<Tokens> cut_at;
     engine.submit(request_);
     while (engine.busy()) {
       const StepReport& report = engine.step();
@@ -134,9 +145,14 @@ class Generate final : public Command {
         if (!stops) print_at_once(stream.push(token.sample.token));
       }
       if (outcome != nullptr && !outcome->completed()) throw InputError("the request was refused: " + outcome->reason);
+      if (outcome != nullptr && outcome->ending == Ending::length) cut_at = outcome->generated;
     }
     print_at_once(stream.finish());
     if (isatty(STDOUT_FILENO) != 0) print_at_once("\n");  // A pipe gets the text and nothing else.
+    if (cut_at && (!limit_was_given_ || cut_at < request_.max_tokens)) {
+      print_notice(fmt::format("the text was cut at {} tokens, by {}", *cut_at,
+                               cut_at < request_.max_tokens ? "the model length" : "--max-tokens"));
+    }
   }
 
   const Catalogue* policies_;
@@ -145,7 +161,9 @@ class Generate final : public Command {
   std::string prompt_;
   std::string input_;
   std::string system_;
+  std::string format_name_;
   bool chat_ = false;
+  bool limit_was_given_ = false;
   std::optional<bool> thinking_;
 
   std::filesystem::path folder_;

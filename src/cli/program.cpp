@@ -1,6 +1,7 @@
 // Picks the command, and turns exceptions into one line and an exit status.
 
 #include <algorithm>
+#include <csignal>
 #include <cstdio>
 #include <filesystem>
 #include <new>
@@ -88,6 +89,7 @@ int guarded(int argc, char** argv, const std::function<void(const std::string&, 
     print_notice(fmt::format("{}: {}", program, message));
     return status;
   };
+  std::signal(SIGXFSZ, SIG_IGN);  // A limit on a file's size is then an error like a full disk.
   try {
     action(program, std::span(argv, argc).subspan(1));
     return std::fflush(stdout) == 0 && std::ferror(stdout) == 0 ? 0 : fail("cannot write to standard output", 1);

@@ -88,7 +88,7 @@ std::vector<PromptLine> read_prompt_lines(const std::string& path) {
 }
 
 void print_answers(AnyEngine& engine, const Workload& workload, const std::vector<PromptLine>& lines,
-                   const Tokenizer& tokenizer, const Progress& progress) {
+                   const Tokenizer& tokenizer, bool limit_was_given, const Progress& progress) {
   const StepObserver show_progress = token_progress(workload, progress);
   std::vector<Answer> answers(lines.size());
   std::size_t printed = 0;
@@ -111,6 +111,11 @@ void print_answers(AnyEngine& engine, const Workload& workload, const std::vecto
   if (const Tokens positions = result.engine.draft_tokens; positions > 0) {
     print_notice(describe_drafts(result.totals.drafts, positions));
   }
+  const auto cut = std::ranges::count_if(result.requests, [&](const RequestRecord& request) {
+    return request.ending == Ending::length && !limit_was_given && !lines[number(request.id)].max_tokens;
+  });
+  if (cut > 0)
+    print_notice(fmt::format("{} of {} texts were cut by --max-tokens or the model length", cut, lines.size()));
   if (refused > 0) print_notice(fmt::format("warning: {} of {} prompts were refused", refused, lines.size()));
 }
 

@@ -25,6 +25,6 @@ std::vector<PromptLine> read_prompt_lines(const std::string& path);
 
 /// Serves the workload, which has a request for each line, and prints each answer once those before it are out.
 void print_answers(AnyEngine& engine, const Workload& workload, const std::vector<PromptLine>& lines,
-                   const Tokenizer& tokenizer, const Progress& progress);
+                   const Tokenizer& tokenizer, bool limit_was_given, const Progress& progress);
 
 }  // namespace serve::detail

@@ -1,10 +1,13 @@
 #include <fmt/format.h>
 
 #include "src/cli/command.hpp"
+#include "src/cli/output_paths.hpp"
 #include "src/cli/terminal.hpp"
 #include "src/core/files.hpp"
+#include "src/core/json.hpp"
 #include "src/report/wording.hpp"
 #include "src/sweep/reproduction.hpp"
+#include "src/sweep/run_file.hpp"
 
 namespace serve::detail {
 namespace {
@@ -35,6 +38,7 @@ class Reproduce final : public Command {
     if (new_file_ == "-" || std::filesystem::equivalent(file_, new_file_, ignored)) {
       throw InputError("--result-filename needs a file of its own");
     }
+    require_separate_files({new_file_}, recorded_inputs());
     std::optional<OutputFile> output;
     if (!new_file_.empty()) output.emplace(new_file_);
     options_.progress = terminal_progress();
@@ -51,6 +55,22 @@ class Reproduce final : public Command {
   }
 
  private:
+  /// Any setting may name a file, by itself or after `=`.
+  std::vector<std::string> recorded_inputs() const {
+    std::vector<std::string> texts = options_.overrides;
+    const Json result = read_json(file_, studies::max_run_size);
+    const Json::json_pointer place("/provenance/settings");
+    for (const Json& text : result.contains(place) ? result.at(place).flatten() : Json()) {
+      if (text.is_string()) texts.push_back(text);
+    }
+    std::vector<std::string> inputs;
+    for (const std::string& text : texts) {
+      std::ranges::copy(files_of_model(text), std::back_inserter(inputs));
+      std::ranges::copy(files_of_model(text.substr(text.find('=') + 1)), std::back_inserter(inputs));
+    }
+    return inputs;
+  }
+
   const Catalogue& policies_;
   std::string file_;
   std::string new_file_;

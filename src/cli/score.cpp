@@ -71,7 +71,7 @@ class Score final : public Command {
       line_numbers_.push_back(number);
     });
     const Progress progress = terminal_progress();
-    const Model model = open_model(settings_.model, progress);
+    const Model model = model_for(settings_, make_engine, progress);
     check_requests(workload, model.shape);
 
     settings_.options.progress = progress;

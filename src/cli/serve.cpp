@@ -7,6 +7,7 @@
 #include "src/cli/command.hpp"
 #include "src/cli/terminal.hpp"
 #include "src/cli/text_model.hpp"
+#include "src/cli/vllm_flags.hpp"
 #include "src/server/acceptor.hpp"
 #include "src/server/server.hpp"
 #include "src/study/settings.hpp"
@@ -14,7 +15,7 @@
 namespace serve::detail {
 namespace {
 
-/// Rings at SIGTERM and SIGINT from the first call on.
+/// Rings at SIGTERM, SIGINT and SIGHUP from the first call on.
 const Bell& stop_signal() {
   static const Bell bell;
   struct sigaction action{};
@@ -26,6 +27,7 @@ const Bell& stop_signal() {
   };
   sigaction(SIGTERM, &action, nullptr);
   sigaction(SIGINT, &action, nullptr);
+  if (std::signal(SIGHUP, SIG_IGN) != SIG_IGN) sigaction(SIGHUP, &action, nullptr);  // nohup has it ignored.
   return bell;
 }
 
@@ -56,6 +58,9 @@ class Serve final : public Command {
         };
     flags.add("served-model-name", options_.served_model_names, "NAME", "what clients call the model");
     flags.add("tokenizer", tokenizer_, "NAME", "a folder or a hub id; by default the model's");
+    add_chat_format(flags, chat_format_);
+    flags.add("generation-config", generation_config_, "DIR",
+              "where the defaults of sampling are: auto is the model's folder, and vllm nowhere");
     flags.add("record-trace", options_.record_trace, "FILE", "what was served, without text, for `bench --trace`");
     flags.begin_group("Limits");
     add_size(flags, "max-body-size", max_body_size_, "of a request");
@@ -64,6 +69,8 @@ class Serve final : public Command {
     add_seconds(flags, "client-timeout", options_.client_timeout, {1e-3}, "for a client that stalls or is idle");
     add_seconds(flags, "shutdown-timeout", options_.shutdown_timeout, {}, "for requests in progress, after SIGTERM");
     add_engine_flags(flags, settings_);
+    vllm_.declare_engine(flags);
+    VllmFlags::declare_server(flags);
   }
 
   void run() override {
@@ -71,13 +78,17 @@ class Serve final : public Command {
       throw InputError(fmt::format("two models are named, {} and {}", model_, settings_.model));
     }
     if (!model_.empty()) settings_.model = model_;
+    vllm_.apply(settings_);
     const EngineMaker make_engine = find_engine_(settings_.policies);
     settle_options();
     Server server(options_);
 
     const Progress progress = settings_.options.progress = terminal_progress();
-    Model model = model_for(settings_, progress);
+    const RequestDefaults defaults = load_defaults(progress);
+    Model model = model_for(settings_, make_engine, progress);
     Vocabulary vocabulary = load_vocabulary(model, progress);
+    if (vocabulary.tokenizer() == nullptr && !chat_format_.empty())
+      throw InputError("--chat-format needs a --tokenizer");
     const std::unique_ptr<AnyEngine> engine = make_engine(model, settings_.options);
     if (vocabulary.tokenizer() == nullptr) {
       print_notice(fmt::format("without --tokenizer, every {} bytes of a prompt count as a token",
@@ -88,7 +99,7 @@ class Serve final : public Command {
     }
     const Bell& stop = stop_signal();  // Until now, a signal ends the program at once.
     announce(engine->info(), server.port());
-    server.run(*engine, model.shape, std::move(vocabulary), stop);
+    server.run(*engine, model.shape, std::move(vocabulary), stop, defaults);
   }
 
  private:
@@ -100,12 +111,23 @@ class Serve final : public Command {
     }
     if (options_.host.empty()) throw InputError("--host is empty; 0.0.0.0 stands for every address");
     if (const char* key = std::getenv("SERVE_API_KEY"); key != nullptr && options_.api_key.empty()) {
+      if (*key == '\0')
+        throw InputError("SERVE_API_KEY is empty, which would let everybody in; set a key, or unset it");
       options_.api_key = key;
     }
     if (const std::int64_t room = make_room_for_connections(); room < options_.max_connections) {
       print_notice(fmt::format("warning: the limit on open files (ulimit -Hn) leaves room for {} connections", room));
       options_.max_connections = room;
     }
+  }
+
+  RequestDefaults load_defaults(const Progress& progress) const {
+    if (generation_config_ == "vllm" || (generation_config_ == "auto" && is_built_in(settings_.model))) return {};
+    if (generation_config_ == "auto") return read_generation_config(tokenizer_folder(settings_.model, progress));
+    if (!std::filesystem::exists(std::filesystem::path(generation_config_) / "generation_config.json")) {
+      throw InputError("--generation-config is auto, vllm or a folder that has a generation_config.json");
+    }
+    return read_generation_config(generation_config_);
   }
 
   /// Made-up tokens are then drawn from those that the tokenizer can spell.
@@ -116,7 +138,7 @@ class Serve final : public Command {
     if (!named && model.synthetic() && !exists(folder / "tokenizer.json")) {
       return Vocabulary::stand_in(model.text_vocabulary);
     }
-    Vocabulary vocabulary = Vocabulary::load(folder);
+    Vocabulary vocabulary = Vocabulary::load(folder, chat_format_);
     const TokenId size = vocabulary.tokenizer()->size();
     if (size > model.shape.vocabulary) {
       throw InputError(fmt::format("{}: the tokenizer has {} tokens, and the model only {}", folder.string(), size,
@@ -140,6 +162,9 @@ class Serve final : public Command {
   std::optional<Bytes> max_body_size_ = options_.max_body_size;
   std::string model_;
   std::string tokenizer_;
+  std::string chat_format_;
+  std::string generation_config_ = "auto";
+  VllmFlags vllm_;
 };
 
 }  // namespace

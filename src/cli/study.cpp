@@ -17,7 +17,7 @@
 namespace serve::detail {
 namespace {
 
-constexpr double most_shards = 100'000;
+using studies::most_shards;
 
 studies::Shard read_shard(const std::string& text) {
   const std::vector<std::string> numbers = split(text, '/');
@@ -54,6 +54,7 @@ class Study final : public Command {
   void run() override {
     if (sources_.empty() && list_) return print_shipped_studies();
     check_flags();
+    slurm_options_.tasks = tasks_.value_or(slurm_options_.array_size.value_or(slurm_options_.tasks));
     if (all_) sources_ = studies::shipped_study_names();
     const std::vector<Job> jobs = read_jobs();
     if (list_) {
@@ -84,7 +85,7 @@ class Study final : public Command {
                [this](const std::string& text) { shard_ = read_shard(text); });
     flags.add("merge", merged_, "DIR", "writes the report from the runs in these folders, and makes none");
     flags.toggle("slurm", slurm_, "submits what is missing as a job array, waits for it, and merges");
-    flags.add("tasks", slurm_options_.tasks, {1, most_shards}, "shards in the array");
+    flags.add("tasks", tasks_, {1, most_shards}, "shards in the array (16)");
     for (const std::string name : {"partition", "time", "gpus", "cpus-per-task", "mem", "account"}) {
       add_action({name, "TEXT", "for each task, as sbatch takes it"}, [this, name](const std::string& text) {
         slurm_options_.sbatch.push_back(fmt::format("--{}={}", name, text));
@@ -92,7 +93,7 @@ class Study final : public Command {
     }
     add_action(
         {"sbatch", "OPTION", "any other option of sbatch, without its dashes: exclusive, qos=low", Flag::Kind::list},
-        [this](const std::string& text) { slurm_options_.sbatch.push_back("--" + text); });
+        [this](const std::string& text) { slurm_options_.add(text); });
   }
 
   void check_flags() const {
@@ -103,8 +104,13 @@ class Study final : public Command {
     if (int{shard_.has_value()} + int{!merged_.empty()} + int{slurm_} > 1) {
       throw InputError("give only one of --shard, --merge and --slurm");
     }
-    if (!slurm_ && (!slurm_options_.sbatch.empty() || slurm_options_.tasks != studies::SlurmOptions{}.tasks)) {
+    if (!slurm_ &&
+        (!slurm_options_.sbatch.empty() || tasks_ || slurm_options_.array_size || !slurm_options_.throttle.empty())) {
       throw InputError("--tasks and the options for sbatch need --slurm");
+    }
+    if (tasks_ && slurm_options_.array_size && tasks_ != slurm_options_.array_size) {
+      throw InputError(
+          "--tasks and --sbatch array= give two numbers of shards; array=%4 only limits how many run at once");
     }
   }
 
@@ -165,7 +171,7 @@ class Study final : public Command {
   }
 
   studies::StudyResults results_of(const Job& job) const {
-    if (slurm_) studies::SlurmArray(job.options.out, slurm_options_).wait();
+    if (slurm_) studies::SlurmArray(job.options.out, slurm_options_).wait(print_notice);
     if (!slurm_ && merged_.empty()) return studies::run_study(job.manifest, policies_, job.options);
     std::vector<std::string> folders;
     folders.reserve(merged_.size());
@@ -243,6 +249,7 @@ class Study final : public Command {
   std::optional<studies::Shard> shard_;
   std::vector<std::string> merged_;
   bool slurm_ = false;
+  std::optional<int> tasks_;
   studies::SlurmOptions slurm_options_;
 };
 

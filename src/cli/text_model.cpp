@@ -6,6 +6,8 @@
 
 #include <fmt/format.h>
 
+#include <serve/text/chat.hpp>
+
 #include "src/cli/terminal.hpp"
 #include "src/core/json.hpp"
 #include "src/core/json_objects.hpp"
@@ -25,6 +27,17 @@ std::filesystem::path tokenizer_folder(const std::string& model, const Progress&
   if (std::filesystem::is_directory(model, ignored)) return model;
   if (is_hub_id(model) && !std::filesystem::exists(model, ignored)) return fetch_model_without_weights(model, progress);
   return open_model(model).folder;  // It says what is wrong with the name.
+}
+
+Flag& add_chat_format(Flags& flags, std::string& name) {
+  Flag& flag = flags.add(
+      "chat-format", name, "NAME",
+      "in place of the model's template: chatml, qwen2.5, qwen3, qwen3.5, llama3, llama3.1, llama3.2 or none");
+  flag.set = [&name](const std::string& text) {
+    name = canonical_name(text);
+    if (name != "none") ChatFormat::named(name);
+  };
+  return flag;
 }
 
 void require_tensors(const EngineSettings& settings, std::string_view command) {

@@ -18,6 +18,9 @@ bool is_built_in(const std::string& model);
 /// Where a model's tokenizer is. No weights are downloaded for it.
 std::filesystem::path tokenizer_folder(const std::string& model, const Progress& progress);
 
+/// `name` stays empty for the model's own template.
+Flag& add_chat_format(Flags& flags, std::string& name);
+
 /// Refuses the simulator, whose tokens are made up.
 void require_tensors(const EngineSettings& settings, std::string_view command);
 

@@ -77,6 +77,7 @@ struct Core::Parts {
 
 Core::Core(const Model& model, const EngineOptions& options, Policies policies) : parts_(std::make_unique<Parts>()) {
   set_up(parts_->state, model, options, std::move(policies));
+  if (options.checks_only) abandon();
 }
 
 Core::~Core() = default;
@@ -97,6 +98,11 @@ RequestId Core::submit(std::shared_ptr<const Submission> submission, Time arriva
   sequence.max_tokens = OutputLimit(sequence.limit, submission->limit_is_exact ? state.hindsight_was_read : nullptr);
   sequence.attributes.report_to(state.hindsight_was_read);
   sequence.may_stop = has_stop_tokens(*submission, state.model);
+  sequence.is_penalised = submission->sampling.repetition_penalty != 1 || submission->sampling.min_tokens > 0;
+  if (submission->sampling.min_tokens > 0) {
+    sequence.stop_tokens = state.model.stop_tokens;  // Even with `ignore_eos`, as in vLLM.
+    std::ranges::copy(submission->stop_tokens, std::back_inserter(sequence.stop_tokens));
+  }
   sequence.seed = submission->sampling.seed.value_or(random_bits(state.info.seed, number(sequence.id)));
   sequence.waits[Obstacle::step_running] = state.moment.now - arrival;
   sequence.submission = std::move(submission);
@@ -149,6 +155,18 @@ bool Core::cancel(RequestId id) {
   parts_->in_call = false;
   parts_->asleep_until = never;
   parts_->watchdog.progressed();
+  return true;
+}
+
+bool Core::reset_prefix_cache() {
+  parts_->require_between_steps();
+  EngineState& state = parts_->state;
+  if (state.roster.resident_count() > 0) return false;
+  parts_->in_call = true;
+  while (state.layout->unpin_one(never)) {
+  }
+  state.layout->evict_all();
+  parts_->in_call = false;
   return true;
 }
 

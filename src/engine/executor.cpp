@@ -25,7 +25,7 @@ void describe_tokens(const EngineState& state, const Sequence& sequence, Segment
 }
 
 /// Where a sequence's next token goes. It is nearer than prefetch_ahead() reaches, so that its record has come by now.
-void prefetch_text(std::span<Sequence* const> granted, std::size_t place) {
+[[gnu::always_inline]] inline void prefetch_text(std::span<Sequence* const> granted, std::size_t place) {
   constexpr std::size_t distance = 4;
   if (place + distance < granted.size()) __builtin_prefetch(std::to_address(granted[place + distance]->text.end()));
 }
@@ -128,6 +128,13 @@ void Executor::describe(Sequence& sequence, Segment& segment) {
   segment.order.seed = sequence.seed;
   segment.order.generated = text.last(sequence.generated);
   segment.order.forced = sequence.forced;
+  segment.order.prompt = {};
+  segment.order.stop_tokens = {};
+  if (sequence.is_penalised) {
+    if (sequence.submission->sampling.repetition_penalty != 1)
+      segment.order.prompt = text.first(text.size() - sequence.generated);
+    segment.order.stop_tokens = sequence.stop_tokens;
+  }
 
   state_->report.batch.push_back(state_->work(sequence, segment.start, segment.count));
   if (admitted) state_->report.admitted.push_back(sequence.id);

@@ -28,6 +28,9 @@ void check_sampling(const Sampling& sampling, int vocabulary) {
   require(sampling.top_p > 0 && sampling.top_p <= 1, "top-p must be above 0 and at most 1");
   require(sampling.min_p >= 0 && sampling.min_p <= 1, "min-p must be from 0 to 1");
   require(std::isfinite(sampling.presence_penalty), "the presence penalty must be finite");
+  require(sampling.repetition_penalty >= 0.01F && sampling.repetition_penalty <= 100,
+          "the repetition penalty must be from 0.01 to 100");
+  require(sampling.min_tokens >= 0, "min_tokens must be 0 or more");
   const int logprobs = sampling.logprobs.value_or(0);
   if (logprobs < 0 || logprobs > vocabulary) {
     throw InputError(fmt::format("{} log-probabilities were asked for; the model has {} tokens", logprobs, vocabulary));

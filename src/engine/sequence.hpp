@@ -25,10 +25,11 @@ struct Guesses {
 
 /// All that the engine keeps of a request. What a decode reads comes first, from `id` up to `limit`.
 struct Sequence : Occupant {
-  Tokens output_length = 0;  ///< Where it stops at the latest: at most `limit`.
-  bool may_stop = false;     ///< At a stop token. It spares each token a look at the submission, which lies far away.
-  bool spelled_out = false;  ///< Until then `text` and `forced` are empty.
-  bool admitted = false;     ///< In this step.
+  Tokens output_length = 0;   ///< Where it stops at the latest: at most `limit`.
+  bool may_stop = false;      ///< At a stop token. It spares each token a look at the submission, which lies far away.
+  bool spelled_out = false;   ///< Until then `text` and `forced` are empty.
+  bool admitted = false;      ///< In this step.
+  bool is_penalised = false;  ///< For repetition, or for stopping early.
   std::uint64_t seed = 0;
   std::vector<TokenId> forced;
   std::vector<Tokens> checkpoints;  ///< Still to come, the nearest last.
@@ -45,6 +46,7 @@ struct Sequence : Occupant {
   std::size_t grant = 0;  ///< Its place among this step's grants.
 
   Tokens limit = 0;  ///< `max_tokens`, which the engine must not read: that would count as a policy's doing.
+  std::vector<TokenId> stop_tokens;  ///< Its own and the model's, if it has `min_tokens`.
   Time pin_until;
   Guesses guesses;
   /// The most that it has had computed since any request last passed its furthest, which happened in `regained_era`.
@@ -59,8 +61,8 @@ struct Sequence : Occupant {
 };
 
 /// For a walk that is at `place` among `sequences`, which may have gaps. A thousand records outgrow a core's own cache,
-/// and the processor cannot guess where the next one lies.
-inline void prefetch_ahead(std::span<Sequence* const> sequences, std::size_t place) {
+/// and the processor cannot guess where the next one lies. g++ drops a call that only prefetches, unless it is inlined.
+[[gnu::always_inline]] inline void prefetch_ahead(std::span<Sequence* const> sequences, std::size_t place) {
   constexpr std::size_t distance = 8;
   constexpr std::size_t cache_line = 64;
   if (place + distance >= sequences.size()) return;

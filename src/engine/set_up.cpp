@@ -197,6 +197,7 @@ void set_up(EngineState& state, const Model& model, const EngineOptions& options
   set_up_speculation(state, codecs, options);  // From here on, state.model may have an MTP head that `model` lacks.
   check_sim_flags(options);
   set_up_pool(state, codecs, options);
+  if (options.checks_only) return;
 
   const DeviceProfile& profile = *state.info.profile;
   if (!on_gpu(options) || profile.name != no_profile) {

@@ -20,6 +20,7 @@ namespace serve::detail {
 namespace {
 
 constexpr Tokens default_block_size = 16;
+constexpr double usual_utilization = 0.9;
 constexpr Bytes largest_pool = Bytes{1} << 56;
 
 /// It goes by the device and the flags alone, so that no policy in a sweep brings an allocator of its own.
@@ -85,17 +86,20 @@ Bytes room_for_pool(const EngineState& state, const CodecTable& codecs, const En
   const ModelShape& shape = state.model.shape;
   const DeviceProfile& profile = *state.info.profile;
   const bool simulated = on_sim(options);
+  const double beyond_usual = options.gpu_memory_utilization.value_or(usual_utilization) / usual_utilization - 1;
   const Room room = [&](const CodecTable& table) {
     if (simulated) {
       const double for_drafts = state.info.draft_tokens > 0 ? profile.memory.speculation_workspace : 0;
-      return CostModel(profile, shape, table, options.weight_memory).cache_memory() - static_cast<Bytes>(for_drafts);
+      return CostModel(profile, shape, table, options.weight_memory).cache_memory() -
+             static_cast<Bytes>(for_drafts - beyond_usual * profile.memory.usable);
     }
     if (on_gpu(options)) {
       const auto beside_weights = options.loaded_backend ? options.loaded_backend->info().device_memory : std::nullopt;
-      return gpu_pool_room(shape, table, step_extent(state.info), beside_weights);
+      return gpu_pool_room(shape, table, step_extent(state.info), beside_weights,
+                           options.gpu_memory_utilization.value_or(1));
     }
     const Bytes to_load = options.loaded_backend ? 0 : footprint(shape, table, default_block_size).lowered_weights;
-    return usable_memory() - to_load;
+    return static_cast<Bytes>((1 + beyond_usual) * static_cast<double>(usable_memory())) - to_load;
   };
   const Bytes left = room(codecs);
   if (left < state.info.footprint.slot + state.info.footprint.page) {

@@ -34,6 +34,7 @@ class NativeLayout final : public Layout {
   void release(Occupant& resident) override;
   void pin(const Occupant& resident, Time until) override;
   bool unpin_one(Time limit) override;
+  void evict_all() override { make_room(available()); }
   void collect(Vacated& vacated) override { pool_.collect(vacated); }
 
   // For the vllm layout, which keeps the same tree over blocks of its own.

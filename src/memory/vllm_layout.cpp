@@ -132,6 +132,12 @@ class VllmLayout final : public Layout {
 
   bool unpin_one(Time limit) override { return index_.unpin_one(limit); }
 
+  void evict_all() override {
+    const std::int64_t free = available() / sizes_.page;
+    take(free);
+    blocks_.free_blank(free);
+  }
+
   /// This layout serves only a back end that places nothing.
   void collect(Vacated& /*vacated*/) override {}
 

@@ -1,6 +1,9 @@
 #include "src/server/chat_request.hpp"
 
+#include <algorithm>
+
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 namespace serve::detail {
 namespace {
@@ -37,12 +40,24 @@ ChatMessage read_message(const BodyFields& message, const Vocabulary& vocabulary
   return {role, read_content(message, vocabulary), message.text(reasoning)};
 }
 
-ChatOptions read_chat_options(const BodyFields& body) {
+/// As in vLLM, any effort but "none" switches thinking on in a model that has it. These templates know no degrees.
+std::optional<bool> read_effort(const BodyFields& body, const Vocabulary& vocabulary) {
+  static const std::vector<std::string> efforts{"none", "minimal", "low", "medium", "high", "xhigh", "max"};
+  const std::optional<std::string> effort = body.text("reasoning_effort");
+  if (!effort) return std::nullopt;
+  if (std::ranges::count(efforts, *effort) == 0)
+    body.refuse("reasoning_effort", fmt::format("must be one of {}", fmt::join(efforts, ", ")));
+  return *effort != "none" && vocabulary.can_think();
+}
+
+ChatOptions read_chat_options(const BodyFields& body, const Vocabulary& vocabulary) {
   const BodyFields template_options = body.object("chat_template_kwargs");
   for (const auto& [key, value] : template_options.all().items()) {
     if (key != "enable_thinking") template_options.refuse(key, "is not supported; only 'enable_thinking' is");
   }
-  return {.thinking = template_options.truth("enable_thinking"),
+  const std::optional<bool> by_effort = read_effort(body, vocabulary);
+  const std::optional<bool> by_switch = template_options.truth("enable_thinking");
+  return {.thinking = by_switch ? by_switch : by_effort,
           .add_generation_prompt = body.truth("add_generation_prompt").value_or(true)};
 }
 
@@ -55,7 +70,7 @@ ChatPrompt read_chat(const BodyFields& body, const Vocabulary& vocabulary) {
   for (const Json& item : list) {
     messages.push_back(read_message(BodyFields(item, fmt::format("messages[{}]", messages.size())), vocabulary));
   }
-  const ChatOptions options = read_chat_options(body);
+  const ChatOptions options = read_chat_options(body, vocabulary);
   const bool special = body.truth("add_special_tokens").value_or(false);  // The template has written them.
   return {vocabulary.encode(vocabulary.render(messages, options), special), vocabulary.opens_reasoning(options)};
 }

@@ -6,15 +6,17 @@
 
 namespace serve::detail {
 
-std::string StopFilter::push(std::string_view piece) {
+std::string StopFilter::push(std::string_view piece, bool may_stop) {
   if (met_ != nullptr) return {};
   held_ += piece;
   const std::string_view text = held_;
   std::pair first{std::string::npos, std::string::npos};  // The end and the start of the match that ends first.
   std::size_t safe = text.size();
   for (const std::string& stop : stops_) {
-    if (const std::size_t at = text.find(stop); at != std::string::npos && std::pair(at + stop.size(), at) < first) {
-      first = {at + stop.size(), at};
+    const std::size_t old = text.size() - piece.size();
+    const std::size_t start = may_stop ? text.find(stop, old - std::min(old, stop.size() - 1)) : std::string::npos;
+    if (start != std::string::npos && std::pair(start + stop.size(), start) < first) {
+      first = {start + stop.size(), start};
       met_ = &stop;
     }
     for (std::size_t at = text.size() - std::min(text.size(), stop.size() - 1); at < safe; ++at) {
@@ -31,7 +33,8 @@ ChoiceText::ChoiceText(const Vocabulary& vocabulary, const TextRules& rules)
     : vocabulary_(&vocabulary),
       special_(rules.special),
       reasoning_(rules.reasoning),
-      filter_(rules.stops, rules.keep_stop) {
+      filter_(rules.stops, rules.keep_stop),
+      tokens_to_stop_(rules.min_tokens + 1) {
   if (const Tokenizer* tokenizer = vocabulary.tokenizer()) {
     opening_tag_ = tokenizer->find("<think>");
     closing_tag_ = tokenizer->find("</think>");
@@ -39,6 +42,7 @@ ChoiceText::ChoiceText(const Vocabulary& vocabulary, const TextRules& rules)
 }
 
 TextPiece ChoiceText::push(TokenId token) {
+  --tokens_to_stop_;
   const bool opens = reasoning_ == Reasoning::possible && token == opening_tag_;
   const bool closes = reasoning_ == Reasoning::open && token == closing_tag_;
   if (opens || closes) {
@@ -53,17 +57,18 @@ TextPiece ChoiceText::push(TokenId token) {
   length_ += count_characters(text);
   if (after_tag_) text.erase(0, text.find_first_not_of('\n'));
   after_tag_ = after_tag_ && text.empty();
-  return as_piece(filter_.push(text));
+  return as_piece(std::move(text));
 }
 
 TextPiece ChoiceText::finish() {
-  const std::string last = filter_.push(std::exchange(unfinished_, {}).empty() ? "" : replacement_character);
-  return as_piece(last + filter_.flush());
+  TextPiece last = as_piece(std::string(std::exchange(unfinished_, {}).empty() ? "" : replacement_character));
+  last.content += filter_.flush();
+  return last;
 }
 
-TextPiece ChoiceText::as_piece(std::string text) const {
-  return reasoning_ == Reasoning::open ? TextPiece{.reasoning = std::move(text)}
-                                       : TextPiece{.content = std::move(text)};
+TextPiece ChoiceText::as_piece(std::string text) {
+  if (reasoning_ == Reasoning::open) return {.reasoning = std::move(text)};
+  return {.content = filter_.push(text, tokens_to_stop_ <= 0)};
 }
 
 std::int64_t count_characters(std::string_view text) {

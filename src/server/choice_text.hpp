@@ -17,8 +17,9 @@ class StopFilter {
   /// The strings must outlive it. With `keep`, the one that is met stays in the text.
   StopFilter(std::span<const std::string> stops, bool keep) : stops_(stops), keep_(keep) {}
 
-  /// Holds back an end that may be the beginning of a stop string. Gives nothing once one is met.
-  std::string push(std::string_view piece);
+  /// Holds back an end that may be the beginning of a stop string. Gives nothing once one is met. Without
+  /// `may_stop`, one that this piece completes is passed over.
+  std::string push(std::string_view piece, bool may_stop = true);
   /// What was held back.
   std::string flush() { return std::exchange(held_, {}); }
   /// Null until one is met.
@@ -42,6 +43,7 @@ struct TextRules {
   bool keep_stop = false;
   SpecialTokens special = SpecialTokens::skip;
   Reasoning reasoning = Reasoning::over;
+  Tokens min_tokens = 0;  ///< A stop string counts only if a later token completes it.
 };
 
 /// Whole characters.
@@ -69,7 +71,8 @@ class ChoiceText {
   std::int64_t length() const { return length_; }
 
  private:
-  TextPiece as_piece(std::string text) const;
+  /// Stop strings apply to the answer alone.
+  TextPiece as_piece(std::string text);
 
   const Vocabulary* vocabulary_;
   SpecialTokens special_;
@@ -79,6 +82,7 @@ class ChoiceText {
   bool after_tag_ = false;  ///< The line breaks that follow a tag belong to it.
   std::string unfinished_;  ///< The first bytes of a character.
   StopFilter filter_;
+  Tokens tokens_to_stop_;  ///< Until a stop string counts.
   std::int64_t length_ = 0;
 };
 

@@ -63,6 +63,15 @@ void EngineLoop::finish_early(std::shared_ptr<Order> order, int sequence) { send
 
 void EngineLoop::cancel(std::shared_ptr<Order> order) { send({std::move(order)}); }
 
+bool EngineLoop::reset_prefix_cache() {
+  std::unique_lock lock(mutex_);
+  check_room_under_lock(0);
+  std::future<bool> done = resets_.emplace_back().get_future();
+  mail_.ring();
+  lock.unlock();
+  return done.get();
+}
+
 void EngineLoop::send(Recall recall) {
   const std::lock_guard lock(mutex_);
   recalled_.push_back(std::move(recall));
@@ -118,11 +127,13 @@ bool EngineLoop::await_work() {
 void EngineLoop::take_mail() {
   std::vector<std::shared_ptr<Order>> placed;
   std::vector<Recall> recalled;
+  std::vector<std::promise<bool>> resets;
   {
     const std::lock_guard lock(mutex_);
     mail_.clear();
     placed.swap(placed_);
     recalled.swap(recalled_);
+    resets.swap(resets_);
   }
   for (std::shared_ptr<Order>& order : placed) {
     const Time start = std::max(front_end_free_, order->sent + habits_->request_latency);
@@ -136,6 +147,9 @@ void EngineLoop::take_mail() {
   }
   for (const Recall& recall : recalled) {
     withdraw(recall);
+  }
+  for (std::promise<bool>& reset : resets) {
+    reset.set_value(engine_->reset_prefix_cache());
   }
 }
 
@@ -201,6 +215,9 @@ void EngineLoop::deliver(const StepReport& report) {
 void EngineLoop::fail_all(const ApiError& error) {
   const std::lock_guard lock(mutex_);
   closed_ = error;
+  for (std::promise<bool>& reset : std::exchange(resets_, {})) {
+    reset.set_value(false);
+  }
   const auto fail = [&](const std::shared_ptr<Order>& order) { order->mailbox.fail(error); };
   std::ranges::for_each(placed_, fail);
   std::ranges::for_each(front_end_, fail);

@@ -4,6 +4,7 @@
 
 #include <deque>
 #include <exception>
+#include <future>
 #include <memory>
 #include <mutex>
 #include <thread>
@@ -34,6 +35,9 @@ class EngineLoop {
   void finish_early(std::shared_ptr<Order> order, int sequence);
   /// Whatever is left of an order, when nobody waits for it any more.
   void cancel(std::shared_ptr<Order> order);
+
+  /// Waits for the step in progress. False while a request is running.
+  bool reset_prefix_cache();
 
   /// Rings if the engine has thrown. Every order has failed by then.
   const Bell& broken() const { return broken_; }
@@ -78,9 +82,10 @@ class EngineLoop {
   Bell mail_;
   Bell stopping_;
   Bell broken_;
-  std::mutex mutex_;  ///< For the next four.
+  std::mutex mutex_;  ///< For the next five.
   std::vector<std::shared_ptr<Order>> placed_;
   std::vector<Recall> recalled_;
+  std::vector<std::promise<bool>> resets_;
   std::int64_t in_server_ = 0;  ///< Sequences placed and not ended.
   std::optional<ApiError> closed_;
 

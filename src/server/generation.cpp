@@ -9,6 +9,7 @@ namespace serve::detail {
 
 void Delta::append(Delta later) {
   choice = later.choice;
+  first = first || later.first;
   text.append(later.text);
   std::ranges::move(later.tokens, std::back_inserter(tokens));
   ending = later.ending;
@@ -72,9 +73,12 @@ void Generation::echo_prompts() {
     const ApiPrompt& prompt = request_.prompts[i];
     Delta& echo = echoes_[i];
     ChoiceText text(*vocabulary_, verbatim);
-    for (const TokenId token : prompt.ids) {
-      if (request_.settings.sampling.logprobs) echo.tokens.push_back({{token}, text.length(), false});
-      echo.text.append(text.push(token));
+    // Normalising may have lengthened the text that the tokens spell.
+    const std::int64_t length = prompt.text.empty() ? all_tokens : count_characters(prompt.text);
+    for (int place = 0; place < std::ssize(prompt.ids); ++place) {
+      const TokenId token = prompt.ids[place];
+      if (request_.settings.sampling.logprobs) echo.tokens.push_back({{token}, std::min(text.length(), length), false});
+      if (place >= prompt.added) echo.text.append(text.push(token));
     }
     echo.text.append(text.finish());
     if (!prompt.text.empty()) echo.text.content = prompt.text;
@@ -139,6 +143,7 @@ Delta Generation::take(Update update) {
   if (update.ending != Ending::stop || request_.text.keep_stop) delta.text.append(choice.text.push(token));
   if (update.ending) delta.text.append(choice.text.finish());
   delta.ending = update.ending;
+  if (update.ending && request_.settings.output_length) delta.ending = Ending::stop;  // A made-up answer is over.
   if (const std::string* stop = choice.text.stop_string()) {
     if (!update.ending) loop_->finish_early(order_, update.sequence);
     delta.ending = Ending::stop;

@@ -4,6 +4,7 @@
 #include "src/server/http_server.hpp"
 
 #include <atomic>
+#include <cctype>
 #include <cstring>
 #include <optional>
 
@@ -193,12 +194,22 @@ class HttpServer::Protocol final : public httplib::Server {
   }
 
  private:
+  /// The library takes a regular expression, and a model's name may have any of its signs.
+  static std::string as_pattern(std::string_view path) {
+    std::string pattern;
+    for (const unsigned char letter : path) {
+      pattern += std::ispunct(letter) != 0 && letter != '/' ? fmt::format("\\x{:02x}", letter)
+                                                            : std::string(1, static_cast<char>(letter));
+    }
+    return pattern;
+  }
+
   void add(const Route& route) {
     const auto answer = [&route](std::string_view body, httplib::Response& response) {
       set_reply(response, route.answer(body, *this_exchange.connection));
     };
     if (route.method == "GET") {
-      Get(route.path, [answer](const httplib::Request& request, httplib::Response& response) {
+      Get(as_pattern(route.path), [answer](const httplib::Request& request, httplib::Response& response) {
         this_exchange.read_whole = !request.has_header("Transfer-Encoding") && declared_length(request) == 0;
         answer({}, response);
       });

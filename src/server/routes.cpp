@@ -1,5 +1,7 @@
 #include "src/server/routes.hpp"
 
+#include <unordered_map>
+
 #include <serve/core/version.hpp>
 
 #include "src/server/generation.hpp"
@@ -26,11 +28,16 @@ bool send_events(Generation& generation, std::vector<Delta> deltas, const Served
   const ReplyWriter writer(generation.request(), model);
   Usage sent = generation.usage();
   sent.completion = 0;
+  std::unordered_map<int, std::pair<Delta, int>> held;  // By choice, with the number of tokens.
   try {
     while (true) {
-      for (const Delta& delta : deltas) {
+      for (Delta& delta : deltas) {
         sent.completion = std::min(sent.completion + 1, generation.usage().completion);
-        if (!send(writer.event(delta, sent))) return false;
+        auto& [gathered, count] = held[delta.choice];
+        gathered.append(std::move(delta));
+        if (++count < generation.request().stream_interval && !gathered.first && !gathered.ending) continue;
+        count = 0;
+        if (!send(writer.event(std::exchange(gathered, {}), sent))) return false;
       }
       if (generation.done()) return send(writer.last_events(generation.usage()));
       deltas = generation.next();
@@ -79,7 +86,7 @@ HttpReply detokenize(const BodyFields& body, const ServedModel& model) {
 }
 
 /// It says what a measurement of this server would be a measurement of.
-HttpReply model_list(const ServedModel& model) {
+Json model_cards(const ServedModel& model) {
   const EngineInfo& engine = model.engine;
   const Json set_up{{"scheduler", engine.scheduler},
                     {"cache", engine.cache},
@@ -98,7 +105,7 @@ HttpReply model_list(const ServedModel& model) {
                       {"max_model_len", engine.max_model_len},
                       {"engine", set_up}});
   }
-  return {ascii_text({{"object", "list"}, {"data", models}})};
+  return models;
 }
 
 }  // namespace
@@ -120,14 +127,24 @@ std::vector<Route> api_routes(const ServedModel& model, EngineLoop& loop, const 
   const auto measure = [&metrics](std::string_view /*body*/, const Connection& /*client*/) {
     return HttpReply{metrics.text(), "text/plain; version=0.0.4; charset=utf-8"};
   };
-  return {{"POST", "/v1/completions", generating(Endpoint::completions)},
-          {"POST", "/v1/chat/completions", generating(Endpoint::chat)},
-          {"POST", "/tokenize", reading(tokenize)},
-          {"POST", "/detokenize", reading(detokenize)},
-          {"GET", "/v1/models", fixed(model_list(model))},
-          {"GET", "/version", fixed({ascii_text({{"version", version()}})})},
-          {.method = "GET", .path = "/health", .answer = fixed({.content_type = "text/plain"}), .open = true},
-          {.method = "GET", .path = "/metrics", .answer = measure, .open = true}};
+  const auto reset = [&loop](std::string_view /*body*/, const Connection& /*client*/) {
+    return HttpReply{ascii_text({{"success", loop.reset_prefix_cache()}})};
+  };
+  const Json cards = model_cards(model);
+  std::vector<Route> routes{
+      {"POST", "/v1/completions", generating(Endpoint::completions)},
+      {"POST", "/v1/chat/completions", generating(Endpoint::chat)},
+      {"POST", "/tokenize", reading(tokenize)},
+      {"POST", "/detokenize", reading(detokenize)},
+      {"POST", "/reset_prefix_cache", reset},
+      {"GET", "/v1/models", fixed({ascii_text({{"object", "list"}, {"data", cards}})})},
+      {"GET", "/version", fixed({ascii_text({{"version", version()}})})},
+      {.method = "GET", .path = "/health", .answer = fixed({.content_type = "text/plain"}), .open = true},
+      {.method = "GET", .path = "/metrics", .answer = measure, .open = true}};
+  for (const Json& card : cards) {
+    routes.push_back({"GET", "/v1/models/" + card.at("id").get<std::string>(), fixed({ascii_text(card)})});
+  }
+  return routes;
 }
 
 }  // namespace serve::detail

@@ -6,6 +6,7 @@
 #include <serve/engine/result.hpp>
 #include <serve/model/shape.hpp>
 
+#include "src/server/request_defaults.hpp"
 #include "src/server/vocabulary.hpp"
 
 namespace serve::detail {
@@ -16,6 +17,10 @@ struct ServedModel {
   ModelShape shape;
   EngineInfo engine;
   Vocabulary vocabulary;
+  RequestDefaults defaults;
+
+  /// Such text never closes a reasoning, and never comes to an end by itself.
+  bool makes_text_up() const { return !engine.backend.has_tensors || engine.synthetic_weights; }
 };
 
 }  // namespace serve::detail

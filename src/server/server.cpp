@@ -8,9 +8,10 @@ Server::Server(ServerOptions options) : options_(std::move(options)), http_(opti
   if (!options_.record_trace.empty()) trace_.emplace(options_.record_trace);
 }
 
-void Server::run(AnyEngine& engine, const ModelShape& shape, Vocabulary vocabulary, const Bell& stop) {
+void Server::run(AnyEngine& engine, const ModelShape& shape, Vocabulary vocabulary, const Bell& stop,
+                 const RequestDefaults& defaults) {
   constexpr Duration last_words{1};  // For the errors of requests that are cut short to reach their clients.
-  ServedModel model{options_.served_model_names, shape, engine.info(), std::move(vocabulary)};
+  ServedModel model{options_.served_model_names, shape, engine.info(), std::move(vocabulary), defaults};
   if (model.names.empty()) model.names.push_back(model.engine.model);
   ServerMetrics metrics(model.engine, model.names.front());
   EngineLoop loop(engine, metrics, trace_ ? &*trace_ : nullptr, options_.max_requests);
@@ -24,8 +25,8 @@ void Server::run(AnyEngine& engine, const ModelShape& shape, Vocabulary vocabula
   wait_for_first({drained.rung()}, deadline_in(last_words));
   http_.close();
 
-  if (trace_) trace_->commit();
   if (failure) std::rethrow_exception(failure);
+  if (trace_) trace_->finish();
 }
 
 }  // namespace serve::detail

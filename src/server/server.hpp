@@ -24,7 +24,8 @@ class Server {
 
   /// Serves until `stop` rings, and then lets the requests in progress finish, until the shutdown timeout or a second
   /// ring. If the engine throws, every client gets a 500 and the exception leaves here. Call it once.
-  void run(AnyEngine& engine, const ModelShape& shape, Vocabulary vocabulary, const Bell& stop);
+  void run(AnyEngine& engine, const ModelShape& shape, Vocabulary vocabulary, const Bell& stop,
+           const RequestDefaults& defaults = {});
 
  private:
   ServerOptions options_;

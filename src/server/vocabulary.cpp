@@ -8,13 +8,11 @@
 
 namespace serve::detail {
 
-Vocabulary Vocabulary::load(const std::filesystem::path& folder) {
+Vocabulary Vocabulary::load(const std::filesystem::path& folder, const std::string& chat_format) {
   Vocabulary vocabulary;
   vocabulary.tokenizer_ = Tokenizer::load(folder);
-  try {
-    vocabulary.chat_format_ = ChatFormat::load(folder);
-  } catch (const InputError&) {  // NOLINT(bugprone-empty-catch): a base model serves all but chats.
-  }
+  if (chat_format.empty() && ChatFormat::has_template(folder)) vocabulary.chat_format_ = ChatFormat::load(folder);
+  if (!chat_format.empty() && chat_format != "none") vocabulary.chat_format_ = ChatFormat::named(chat_format);
   return vocabulary;
 }
 
@@ -72,9 +70,7 @@ bool Vocabulary::opens_reasoning(const ChatOptions& options) const {
 
 const ChatFormat& Vocabulary::chat_format() const {
   if (chat_format_) return *chat_format_;
-  throw InputError(
-      "this model has no chat template, or none of plain ChatML, Qwen2.5, Qwen3 and Qwen3.5; apply it yourself and "
-      "use /v1/completions");
+  throw InputError("this model has no chat template; use /v1/completions, or start the server with --chat-format");
 }
 
 }  // namespace serve::detail

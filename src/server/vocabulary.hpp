@@ -14,8 +14,9 @@ namespace serve::detail {
 /// A server's way between text and tokens. Any number of threads may use it at once.
 class Vocabulary {
  public:
-  /// Loads the tokenizer, and the chat format if there is one that we know.
-  static Vocabulary load(const std::filesystem::path& folder);
+  /// Loads the tokenizer, and the chat format: the one that is named, `none`, or by default the folder's if it has one.
+  /// Throws InputError for a template that is not known.
+  static Vocabulary load(const std::filesystem::path& folder, const std::string& chat_format = "");
   /// For a model that has no tokenizer, and so no real text. Every four bytes of a prompt are a token, and prompts that
   /// begin alike get the same ones. Any token is spelled as a space and three letters.
   static Vocabulary stand_in(TokenId size);
@@ -34,6 +35,7 @@ class Vocabulary {
   std::string join(std::span<const std::string> parts) const;
   std::string render(std::span<const ChatMessage> messages, const ChatOptions& options) const;
   bool opens_reasoning(const ChatOptions& options) const;
+  bool can_think() const { return chat_format_ && chat_format_->can_think(); }
 
  private:
   const ChatFormat& chat_format() const;

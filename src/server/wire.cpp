@@ -12,7 +12,8 @@
 namespace serve::detail {
 namespace {
 
-std::string fresh_id(std::string_view prefix) {
+std::string reply_id(std::string_view prefix, const std::string& clients) {
+  if (!clients.empty()) return fmt::format("{}-{}", prefix, clients);
   std::random_device entropy;
   return fmt::format("{}-{:08x}{:08x}{:08x}", prefix, entropy(), entropy(), entropy());
 }
@@ -43,7 +44,7 @@ std::int64_t unix_time() { return std::chrono::system_clock::to_time_t(std::chro
 ReplyWriter::ReplyWriter(const ApiRequest& request, const ServedModel& model) : request_(&request), model_(&model) {
   const bool chat = request.endpoint == Endpoint::chat;
   const char* chat_object = request.stream ? "chat.completion.chunk" : "chat.completion";
-  envelope_ = {{"id", fresh_id(chat ? "chatcmpl" : "cmpl")},
+  envelope_ = {{"id", reply_id(chat ? "chatcmpl" : "cmpl", request.id)},
                {"object", chat ? chat_object : "text_completion"},
                {"created", unix_time()},
                {"model", model.names.front()},

@@ -103,7 +103,7 @@ BenchRun run_bench(const BenchSettings& settings, Workload workload, const Engin
   EngineOptions options = settings.engine.options;
   options.progress = progress;
   BenchRun run{.workload = std::move(workload)};
-  const Model model = model_for(settings.engine, progress);
+  const Model model = model_for(settings.engine, make_engine, progress);
   const std::unique_ptr<AnyEngine> engine = make_engine(model, options);
   const StepObserver show_progress = token_progress(run.workload, progress);
   run.result = engine->run(run.workload, [&](const StepReport& report) {

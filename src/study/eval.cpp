@@ -26,7 +26,7 @@ class Evaluation {
     // The text comes first, so that a wrong one costs no download.
     const bool reads_text = options_.windows > 0 && options_.text != sampled_text;
     const std::string text = reads_text ? read_eval_text(options_.text, progress_) : "";
-    model_ = open_model(settings_.model, progress_);
+    model_ = model_for(settings_, policies.maker(settings_.policies), progress_);
     check_length();
     if (has_baseline() && options_.baseline_model.empty() && !model_.shape.stored.empty()) {
       throw InputError(

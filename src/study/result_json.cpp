@@ -138,6 +138,26 @@ void add_series(Object& json, const Result& result) {
   }
 }
 
+/// How long the client held a request back for `--max-concurrency`, in seconds.
+double client_queue_time(const Result& result, const Workload& workload, const RequestRecord& request) {
+  const Arrival& arrival = workload.arrivals[number(request.id)];
+  const Time due = std::max(result.start + arrival.at,
+                            arrival.after ? result.requests[*arrival.after].end + arrival.delay : result.start);
+  return seconds(request.arrival - due);
+}
+
+void add_client_queue(Object& json, const BenchSettings& settings, const BenchRun& run) {
+  std::vector<Distribution::Entry> waits;
+  std::vector<Distribution::Entry> totals;
+  for (const RequestRecord& request : run.result.requests) {
+    if (!request.completed()) continue;
+    waits.push_back({client_queue_time(run.result, run.workload, request)});
+    totals.push_back({waits.back().value + seconds(request.end - request.arrival)});
+  }
+  add_distribution(json, "client_queue_time", Distribution(std::move(waits)), settings);
+  add_distribution(json, "e2el_including_client_queue", Distribution(std::move(totals)), settings);
+}
+
 Object details_json(const Result& result, const Workload& workload) {
   Object json = Object::object();
   for (const RequestRecord& request : result.requests) {
@@ -151,6 +171,8 @@ Object details_json(const Result& result, const Workload& workload) {
     json["output_lens"].push_back(request.completed() ? request.generated : 0);
     json["ttfts"].push_back(times.empty() ? 0 : seconds(times.front() - request.arrival));
     json["itls"].push_back(gaps);
+    json["latencies"].push_back(request.completed() ? seconds(request.end - request.arrival) : 0);
+    json["queue_times"].push_back(client_queue_time(result, workload, request));
     json["start_times"].push_back(seconds(request.arrival - result.start));
     json["generated_texts"].push_back("");
     json["errors"].push_back(request.reason);
@@ -185,6 +207,7 @@ Object result_json(const BenchSettings& settings, const BenchRun& run) {
                  {"max_concurrency", workload.max_concurrency > 0 ? Object(workload.max_concurrency) : Object()},
                  {"duration", run.metrics.duration}};
   add_metrics(json, run.metrics, settings);
+  if (workload.max_concurrency > 0) add_client_queue(json, settings, run);
   json["output_digest"] = fmt::format("{:016x}", run.metrics.output_digest);
   add_totals(json, run.result);
   const OfferedLoad& offered = run.offered;

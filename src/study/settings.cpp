@@ -7,6 +7,7 @@
 #include <fmt/ranges.h>
 
 #include "src/core/words.hpp"
+#include "src/hub/hub.hpp"
 #include "src/workload/flags.hpp"
 
 namespace serve::detail {
@@ -109,9 +110,19 @@ void add_speculation(Flags& flags, EngineSettings& settings) {
 
 }  // namespace
 
-Model model_for(const EngineSettings& settings, const Progress& progress) {
-  const bool simulated = settings.options.backend == "sim";
-  return simulated ? open_model_shape(settings.model, progress) : open_model(settings.model, progress);
+void refuse_before_download(const EngineSettings& settings, const EngineMaker& make_engine, const Progress& progress) {
+  std::error_code ignored;
+  if (!is_hub_id(settings.model) || std::filesystem::exists(settings.model, ignored) || cached_model(settings.model))
+    return;
+  EngineOptions options = settings.options;
+  options.checks_only = true;
+  make_engine(open_model_shape(settings.model, progress), options);
+}
+
+Model model_for(const EngineSettings& settings, const EngineMaker& make_engine, const Progress& progress) {
+  if (settings.options.backend == "sim") return open_model_shape(settings.model, progress);
+  refuse_before_download(settings, make_engine, progress);
+  return open_model(settings.model, progress);
 }
 
 Flag& add_size(Flags& flags, std::string name, std::optional<Bytes>& size, std::string help) {
@@ -153,7 +164,10 @@ void add_engine_flags(Flags& flags, EngineSettings& settings) {
   flags.add("max-num-batched-tokens", options.max_num_batched_tokens, {1, most_tokens}, "the token budget of a step");
   flags.add("max-model-len", options.max_model_len, {2}, "the most tokens of a prompt and its output");
   flags.toggle("enable-chunked-prefill", options.enable_chunked_prefill, "cut a prompt to the token budget");
-  add_size(flags, "cache-memory", options.cache_memory, "the pool's size; by default what there is room for");
+  add_size(flags, "cache-memory", options.cache_memory, "the pool's size; by default what there is room for")
+      .aliases = {"kv-cache-memory-bytes"};
+  flags.add("gpu-memory-utilization", options.gpu_memory_utilization, {0.01, 1},
+            "the share of memory for weights and pool");
   flags.add("num-blocks", options.num_blocks, {1}, "the pool's size in pages").aliases = {"num-gpu-blocks-override"};
   flags.add("block-size", options.block_size, {1}, "tokens in a page; 16 unless the vllm layout needs more");
   add_layout(flags, options.pool_layout);

@@ -1,2 +1,5 @@
 serve_add_test_area(cli)
 add_dependencies(test_cli servelab)
+
+add_test(NAME cli.interruptions COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/interruptions.py $<TARGET_FILE:servelab>)
+set_tests_properties(cli.interruptions PROPERTIES LABELS cli TIMEOUT 900)

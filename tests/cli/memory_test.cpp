@@ -23,6 +23,17 @@ BOOST_AUTO_TEST_CASE(the_refusal_comes_before_loading_and_its_advice_works) {
   BOOST_TEST(succeeded(run_within(750, joined(bench, {"--quant", "int4"}))));
 }
 
+BOOST_AUTO_TEST_CASE(a_model_on_the_hub_is_refused_before_its_weights_are_asked_for) {
+  const ScratchFolder cache;
+  const std::string commit(40, 'c');
+  detail::Json config = detail::read_json(source_path("tests/data/seeded/qwen3.json"), 1 << 20);
+  config.update({{"hidden_size", 1 << 20}, {"intermediate_size", 1 << 20}});
+  cache.write("models--org--huge/refs/main", commit);
+  cache.write("models--org--huge/snapshots/" + commit + "/config.json", config.dump());
+  const RunOptions offline{.environment = {{"HF_HUB_CACHE", cache.path()}, {"HF_HUB_OFFLINE", "1"}}};
+  BOOST_TEST(refused(run_servelab({"bench", "--model", "org/huge"}, offline), "does not fit in memory"));
+}
+
 BOOST_AUTO_TEST_SUITE_END()
 
 }  // namespace serve::test

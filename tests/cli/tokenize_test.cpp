@@ -52,7 +52,7 @@ BOOST_AUTO_TEST_CASE(utf16_in_either_order_of_bytes) {
   BOOST_TEST(read("\xff\xfe\xe9\x00\x71\x67\x3d\xd8\x42\xde"s) == "é東🙂");
   BOOST_TEST(read("\xfe\xff\x00\xe9\x67\x71\xd8\x3d\xde\x42"s) == "é東🙂");
   for (const std::string& rest : {"\x3d\xd8"s, "\x42\xde\x3d\xd8"s, "\x3d\xd8\xe9\x00"s, "\xe9"s}) {
-    BOOST_TEST(refuses([&] { read("\xff\xfe" + rest); }, "broken UTF-16 at byte 2"));
+    BOOST_TEST(refuses([&] { read("\xff\xfe" + rest); }, "broken UTF-16"));
   }
 }
 

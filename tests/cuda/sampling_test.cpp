@@ -41,6 +41,8 @@ class Drawing {
   }
 
   std::vector<TokenId> generated;
+  std::vector<TokenId> prompt;
+  std::vector<TokenId> stop_tokens;
 
  private:
   static ModelShape shape_with(int vocabulary) {
@@ -50,7 +52,7 @@ class Drawing {
   }
 
   SampleOrder order(const Sampling& sampling, int row) const {
-    return {&sampling, random_bits(round_, row), generated};
+    return {&sampling, random_bits(round_, row), generated, {}, prompt, stop_tokens};
   }
 
   Twins twins_;
@@ -87,6 +89,22 @@ BOOST_AUTO_TEST_CASE(a_penalty_is_taken_once_from_each_generated_token) {
   BOOST_TEST(drawing.on_device(logits, {.presence_penalty = 0.4F})[0] == 5);
   BOOST_TEST(drawing.on_device(logits, {.presence_penalty = 0.6F})[0] == 6);
   drawing.compare(Table::random(1, 6, 70), {.temperature = 0.3F, .presence_penalty = -2});
+}
+
+BOOST_AUTO_TEST_CASE(repetition_is_penalised_and_stop_tokens_wait_for_min_tokens) {
+  Drawing drawing(70);
+  Table logits(1, 70);
+  logits.values[5] = 3;
+  logits.values[6] = 2.5;
+  logits.values[7] = 2.2F;
+  drawing.stop_tokens = {5};
+  drawing.generated = {1, 2};
+  BOOST_TEST(drawing.on_device(logits, {.min_tokens = 2})[0] == 5);
+  BOOST_TEST(drawing.on_device(logits, {.min_tokens = 3})[0] == 6);
+  drawing.prompt = {6, 6, 2, 9, 30};
+  BOOST_TEST(drawing.on_device(logits, {.repetition_penalty = 1.2F, .min_tokens = 3})[0] == 7);
+  drawing.compare(Table::random(1, 6, 70),
+                  {.temperature = 0.3F, .presence_penalty = -1, .repetition_penalty = 0.3F, .min_tokens = 3});
 }
 
 BOOST_AUTO_TEST_CASE(damaged_logits_spoil_only_their_own_row) {

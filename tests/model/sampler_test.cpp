@@ -77,11 +77,14 @@ BOOST_AUTO_TEST_CASE(frequencies_match_the_warpers_of_transformers) {
   const detail::Json expected = detail::read_json(source_path("tests/data/expected/sampler.json"), 1 << 20);
   const Logits logits = expected.at("logits");
   for (const detail::Json& item : expected.at("cases")) {
-    const Sampling sampling{item.at("temperature"), item.value("top_k", 0), item.value("top_p", 1.0F),
-                            item.value("min_p", 0.0F)};
+    Sampling sampling{item.at("temperature"), item.value("top_k", 0), item.value("top_p", 1.0F),
+                      item.value("min_p", 0.0F)};
+    sampling.repetition_penalty = item.value("repetition_penalty", 1.0F);
+    const Ids seen = expected.at("seen");
+    const std::span<const TokenId> all = seen;
     std::vector<int> counts(logits.size());
     for (std::uint64_t seed = 0; seed < draws; ++seed) {
-      ++counts.at(sample(logits, sampling, {.seed = seed}).token);
+      ++counts.at(sample(logits, sampling, {.seed = seed, .generated = all.first(9), .prompt = all.subspan(8)}).token);
     }
     for (std::size_t token = 0; token < logits.size(); ++token) {
       const double probability = item.at("probabilities").at(token);
@@ -198,6 +201,14 @@ BOOST_AUTO_TEST_CASE(threads_draw_what_one_thread_draws) {
   std::future<std::vector<Sample>> other = std::async(std::launch::async, run);
   BOOST_CHECK(run() == alone);
   BOOST_CHECK(other.get() == alone);
+}
+
+BOOST_AUTO_TEST_CASE(no_stop_token_is_drawn_before_min_tokens) {
+  const Logits logits{1, 2, 3};
+  const Ids stops{2};
+  const Ids one{0};
+  BOOST_TEST(sample(logits, {.min_tokens = 2}, {.generated = one, .stop_tokens = stops}).token == 1);
+  BOOST_TEST(sample(logits, {.min_tokens = 2}, {.generated = one, .stop_tokens = stops}, {0}).token == 2);
 }
 
 BOOST_AUTO_TEST_SUITE_END()

@@ -4,7 +4,13 @@ import json
 
 import expected
 import torch
-from transformers import MinPLogitsWarper, TemperatureLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
+from transformers import (
+    MinPLogitsWarper,
+    RepetitionPenaltyLogitsProcessor,
+    TemperatureLogitsWarper,
+    TopKLogitsWarper,
+    TopPLogitsWarper,
+)
 
 SETTINGS = [
     {"temperature": 1.0},
@@ -19,8 +25,11 @@ SETTINGS = [
     {"temperature": 2.0, "top_k": 6, "top_p": 0.7},
     {"temperature": 2.0, "min_p": 0.3, "top_p": 0.7},
     {"temperature": 0.7, "min_p": 0.01, "top_k": 20, "top_p": 0.8},
+    {"temperature": 1.0, "repetition_penalty": 3.0},
 ]
+SEEN = list(range(0, 37, 2))
 WARPERS = {
+    "repetition_penalty": RepetitionPenaltyLogitsProcessor,
     "temperature": TemperatureLogitsWarper,
     "min_p": MinPLogitsWarper,
     "top_k": TopKLogitsWarper,
@@ -32,14 +41,14 @@ def probabilities(logits, settings):
     scores = torch.tensor([logits])
     for name, warper in WARPERS.items():
         if name in settings:
-            scores = warper(settings[name])(None, scores)
+            scores = warper(settings[name])(torch.tensor([SEEN]), scores)
     return [float(f"{probability:.5g}") for probability in scores.softmax(-1)[0].tolist()]
 
 
 def main():
     logits = [round(logit, 3) for logit in (1.5 * torch.randn(37, generator=torch.manual_seed(0))).tolist()]
     cases = [settings | {"probabilities": probabilities(logits, settings)} for settings in SETTINGS]
-    text = json.dumps({"logits": logits, "cases": cases}, separators=(",", ":"))
+    text = json.dumps({"logits": logits, "seen": SEEN, "cases": cases}, separators=(",", ":"))
     (expected.DATA / "expected" / "sampler.json").write_text(text + "\n")
 
 

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -150,6 +151,28 @@ class Simulated(unittest.TestCase):
         result = json.loads(replay.stdout)
         self.assertEqual((result["total_input_tokens"], result["total_output_tokens"]), (3 * 65, 15))
         self.assertEqual(result["prefix_hit_tokens"], hits)
+
+    def test_generation_config_gives_the_defaults_and_a_template_is_known_or_named(self):
+        model = Path(self.enterContext(tempfile.TemporaryDirectory())) / "model"
+        shutil.copytree(DATA / "tiny-qwen3.5", model)
+        (model / "generation_config.json").write_text('{"temperature": 50, "top_k": 1, "max_new_tokens": 5}')
+        (model / "chat_template.jinja").write_text("{{ messages }}")
+        self.assertIn("--chat-format", run("serve", model, "--port", 0).stderr)
+        with serving(model, "--threads", 1, "--cache-memory", "16MiB", "--chat-format", "chatml") as client:
+            asked = {"model": str(model), "prompt": "The"}
+            greedy = client.completions.create(**asked, temperature=0).choices[0].text
+            self.assertEqual(client.completions.create(**asked).choices[0].text, greedy)
+            self.assertNotEqual(client.completions.create(**asked, extra_body={"top_k": 0}).choices[0].text, greedy)
+            chat = client.chat.completions.create(
+                model=str(model), messages=[{"role": "user", "content": "Hi"}], extra_body={"ignore_eos": True}
+            )
+            self.assertEqual(chat.usage.completion_tokens, 5)
+            self.assertEqual(client.models.retrieve(str(model)).id, str(model))
+
+    def test_an_empty_key_in_the_environment_is_refused(self):
+        refusal = run("serve", "--port", 0, *self.flags, env=os.environ | {"SERVE_API_KEY": ""})
+        self.assertEqual(refusal.returncode, 2)
+        self.assertIn("SERVE_API_KEY is empty", refusal.stderr)
 
     def test_what_cannot_be_served_is_refused_in_one_line(self):
         for flags, cause in [

@@ -16,8 +16,8 @@ BOOST_AUTO_TEST_CASE(a_field_that_is_wrong_or_unsupported_is_named_before_the_st
   const ServerRig rig;
   const Json cases = Json::parse(R"([
     ["tools", [{"type": "function"}]], ["tool_choice", "required"], ["response_format", {"type": "json_object"}],
-    ["logit_bias", {"5": 1}], ["frequency_penalty", 0.5], ["repetition_penalty", 1.1], ["best_of", 3], ["suffix", "x"],
-    ["min_tokens", 4], ["guided_regex", "a+"], ["logprobs", 1], ["temperature", -1], ["temperature", "hot"],
+    ["logit_bias", {"5": 1}], ["frequency_penalty", 0.5], ["repetition_penalty", 0], ["best_of", 3], ["suffix", "x"],
+    ["min_tokens", 17], ["guided_regex", "a+"], ["logprobs", 1], ["temperature", -1], ["temperature", "hot"],
     ["top_p", 0], ["top_p", 1e-60], ["top_k", 1.5], ["n", 0], ["n", 129], ["max_tokens", 0], ["max_tokens", 1e30],
     ["max_tokens", 100000], ["seed", "one"], ["stop", ""], ["stop", [1]], ["stop", {"a": "b"}], ["stream", 1],
     ["stop_token_ids", [-1]], ["user", 5], ["priority", 1e12], ["stream_options", true], ["prompt", null],
@@ -52,7 +52,8 @@ BOOST_AUTO_TEST_CASE(no_value_in_any_field_gets_a_500_or_reaches_the_engine_malf
   const ServerRig rig({.script = "a b<think></think>é<|im_end|>"});
   const Json keys = Json::parse(R"(["prompt", "messages", "n", "echo", "logprobs", "top_logprobs", "stop", "stream",
     "stream_options", "seed", "top_k", "top_p", "min_p", "temperature", "presence_penalty", "priority", "user",
-    "cache_salt", "stop_token_ids", "max_completion_tokens", "chat_template_kwargs", "model", "tokens"])");
+    "cache_salt", "stop_token_ids", "max_completion_tokens", "chat_template_kwargs", "model", "tokens",
+    "min_tokens", "repetition_penalty", "stream_interval", "reasoning_effort", "request_id", "session_id"])");
   const Json values = Json::parse(R"([null, true, false, 0, 1, 2, -1, 0.5, 1e-50, 1e300, -1e300, 18446744073709551615,
     "", "a", "\u0000", [], [1], [[1], [2, 3]], ["a", "b"], [null], {}, {"role": 1}, [{}], [{"role": "user", "content": [1]}]])");
   const std::array paths{"/v1/completions", "/v1/chat/completions", "/tokenize", "/detokenize"};

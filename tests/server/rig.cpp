@@ -83,7 +83,9 @@ ServerRig::ServerRig(RigSetUp set_up) : server_(on_any_port(std::move(set_up.ser
   }
   engine_ = make_any_engine<Engine<Moody, Lru, Bf16>>(model, options, Moody{&mood});
   using detail::Vocabulary;
-  const Vocabulary vocabulary = scripted ? Vocabulary::load(model.folder) : Vocabulary::stand_in(model.text_vocabulary);
+  if (scripted && set_up.tokenizer.empty()) set_up.tokenizer = model.folder;
+  const Vocabulary vocabulary =
+      !set_up.tokenizer.empty() ? Vocabulary::load(set_up.tokenizer) : Vocabulary::stand_in(model.text_vocabulary);
   running_ = std::async(std::launch::async,
                         [this, shape = model.shape, vocabulary] { server_.run(*engine_, shape, vocabulary, stop_); });
 }

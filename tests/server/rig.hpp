@@ -21,6 +21,7 @@ struct RigSetUp {
   /// If not empty, the server has the tiny model's tokenizer, and every request generates this text, round and round.
   /// Otherwise it runs on `sim` with no tokenizer.
   std::string script;
+  std::filesystem::path tokenizer;  ///< In place of the tiny model's; with no script, on `sim`.
 };
 
 class ServerRig {

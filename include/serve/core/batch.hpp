@@ -74,10 +74,12 @@ struct StateUse {
 
 /// How to turn a segment's logits into tokens.
 struct SampleOrder {
-  const Sampling* sampling = nullptr;  ///< Null if the segment ends inside the prompt, and no logits are wanted.
-  std::uint64_t seed = 0;              ///< Generated token n uses draw n of this stream.
-  std::span<const TokenId> generated;  ///< The request's output so far.
-  std::span<const TokenId> forced;     ///< Generated token n is `forced[n]`, as far as this goes.
+  const Sampling* sampling = nullptr;    ///< Null if the segment ends inside the prompt, and no logits are wanted.
+  std::uint64_t seed = 0;                ///< Generated token n uses draw n of this stream.
+  std::span<const TokenId> generated;    ///< The request's output so far.
+  std::span<const TokenId> forced;       ///< Generated token n is `forced[n]`, as far as this goes.
+  std::span<const TokenId> prompt;       ///< Only under a repetition penalty.
+  std::span<const TokenId> stop_tokens;  ///< Never drawn before `min_tokens`.
 };
 
 /// Consecutive tokens of one sequence.

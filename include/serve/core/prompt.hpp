@@ -26,10 +26,11 @@ class Prompt {
     return prompt;
   }
 
-  /// Stretches with the same seed begin with the same tokens, which is how a workload shares a prefix.
-  Prompt& append_made_up(std::uint64_t seed, Tokens length) {
+  /// Stretches with the same seed begin with the same tokens, which is how a workload shares a prefix. With
+  /// `first`, it is the part of such a stretch from that token on.
+  Prompt& append_made_up(std::uint64_t seed, Tokens length, Tokens first = 0) {
     if (length > 0) {
-      stretches_.push_back({seed, length});
+      stretches_.push_back({seed, first, first + length});
       size_ += length;
     }
     return *this;
@@ -43,8 +44,8 @@ class Prompt {
   std::vector<TokenId> spell(int vocabulary) const {
     std::vector<TokenId> ids(size_);
     auto next = std::copy(ids_.begin(), ids_.end(), ids.begin());
-    for (const auto [seed, length] : stretches_) {
-      for (Tokens i = 0; i < length; ++i) {
+    for (const auto [seed, first, end] : stretches_) {
+      for (Tokens i = first; i < end; ++i) {
         *next++ = static_cast<TokenId>(random_below(seed, i, vocabulary));
       }
     }
@@ -54,7 +55,8 @@ class Prompt {
  private:
   struct Stretch {
     std::uint64_t seed;
-    Tokens length;
+    Tokens first;
+    Tokens end;
   };
 
   std::vector<TokenId> ids_;

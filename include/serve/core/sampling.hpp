@@ -8,8 +8,8 @@
 
 namespace serve {
 
-/// How a request's tokens are drawn. The steps apply in vLLM's order: presence penalty, temperature, min-p, top-k,
-/// top-p.
+/// How a request's tokens are drawn. The steps apply in vLLM's order: repetition penalty, presence penalty,
+/// temperature, min-p, top-k, top-p.
 struct Sampling {
   float temperature = 0;       ///< 0 is greedy: the largest logit, and the lowest id among equals.
   int top_k = 0;               ///< Keeps the k likeliest tokens; 0 keeps all.
@@ -21,6 +21,9 @@ struct Sampling {
   /// If set, each token comes with its log-probability and with this many of the likeliest tokens. They describe the
   /// model's own distribution, before any of the steps above.
   std::optional<int> logprobs;
+  /// Divides the positive logit of every token of the prompt and the output, and multiplies a negative one.
+  float repetition_penalty = 1;
+  Tokens min_tokens = 0;  ///< None of so many first tokens is one that would end the text.
 };
 
 struct TokenLogprob {

@@ -37,6 +37,7 @@ class Core {
   /// Throws InputError for a workload that these policies and limits cannot serve. Then shows it to an oracle.
   void take_on(const Workload& workload);
   bool cancel(RequestId id);
+  bool reset_prefix_cache();
   void advance_to(Time time);
   /// Makes every later submit, cancel and step an error.
   void abandon() noexcept;

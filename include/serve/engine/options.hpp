@@ -68,6 +68,11 @@ struct EngineOptions {
   std::string acceptance_from;       ///< A result file, ours or vLLM's, in place of those two.
   /// In place of all three: a run's StepReport::drafts, in order. `replay_steps` has them too.
   std::optional<std::vector<Drafted>> replay_drafts;
+
+  /// The share of the device's memory for weights and pool. A profile's `usable_gib` is taken to be 0.9 of it.
+  std::optional<double> gpu_memory_utilization;
+  /// Refuse what can be refused without the weights, and load none. Such an engine cannot run.
+  bool checks_only = false;
 };
 
 }  // namespace serve

@@ -83,6 +83,9 @@ class Layout {
   /// Ends the pin that would end first, if it ends by `limit`, and says whether there was one.
   virtual bool unpin_one(Time limit) = 0;
 
+  /// Evicts all that only the prefix cache keeps.
+  virtual void evict_all() = 0;
+
   /// Adds what has been vacated since the last call.
   virtual void collect(Vacated& vacated) = 0;
 };

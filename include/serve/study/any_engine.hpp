@@ -20,6 +20,7 @@ class AnyEngine {
   virtual RequestId submit_late(Submission request, Time arrival) = 0;
   virtual const StepReport& step() = 0;
   virtual bool cancel(RequestId id) = 0;
+  virtual bool reset_prefix_cache() = 0;
   virtual bool busy() const = 0;
   virtual Time now() const = 0;
   virtual void advance_to(Time time) = 0;
@@ -44,6 +45,7 @@ class ErasedEngine final : public AnyEngine {
   }
   const StepReport& step() override { return engine_.step(); }
   bool cancel(RequestId id) override { return engine_.cancel(id); }
+  bool reset_prefix_cache() override { return engine_.reset_prefix_cache(); }
   bool busy() const override { return engine_.busy(); }
   Time now() const override { return engine_.now(); }
   void advance_to(Time time) override { engine_.advance_to(time); }

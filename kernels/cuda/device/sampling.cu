@@ -112,9 +112,11 @@ class Candidates {
   __device__ int count() const { return count_; }
 
   /// Before any is dropped. Starting from the logit charges a repeated token only once.
-  __device__ void penalise(List<TokenId> tokens, const float* logits, float penalty) const {
+  __device__ void penalise(List<TokenId> tokens, const float* logits, float repetition, float penalty) const {
     for (int i = thread_index(); i < tokens.size; i += sampling_threads) {
-      if (tokens[i] >= 0 && tokens[i] < count_) items_[tokens[i]].score = logits[tokens[i]] - penalty;
+      if (tokens[i] < 0 || tokens[i] >= count_) continue;
+      const float logit = logits[tokens[i]];
+      items_[tokens[i]].score = (logit > 0 ? logit / repetition : logit * repetition) - penalty;
     }
     __syncthreads();
   }
@@ -223,11 +225,17 @@ __device__ TokenId draw_token(const Sampler& sampler, int row, int slices) {
   const Draw draw = sampler.step->draws[row];
   const Rank peak = block().largest(thread_index() < slices ? sampler.slice_peaks[row][thread_index()] : 0);
   if (peak == damaged_rank || from_rank(peak).score == -INFINITY) return damaged_logits;
-  if (draw.temperature <= 0 && draw.penalised == 0) return from_rank(peak).token;
+  const bool is_penalised = draw.prompt_tokens + draw.output_tokens > 0 || !draw.may_stop;
+  if (draw.temperature <= 0 && !is_penalised) return from_rank(peak).token;
 
   Candidates candidates(sampler.candidates[block_column()], sampler.logits[row], sampler.vocabulary);
-  const List<TokenId> penalised{sampler.step->penalised.data + draw.first_penalised, draw.penalised};
-  candidates.penalise(penalised, sampler.logits[row], draw.presence_penalty);
+  const TokenId* stops = sampler.step->penalised.data + draw.first_penalised;
+  const TokenId* prompt = stops + draw.stop_tokens;
+  const float* logits = sampler.logits[row];
+  candidates.penalise({prompt, draw.prompt_tokens}, logits, draw.repetition_penalty, 0);
+  candidates.penalise({prompt + draw.prompt_tokens, draw.output_tokens}, logits, draw.repetition_penalty,
+                      draw.presence_penalty);
+  candidates.penalise({stops, draw.may_stop ? 0 : draw.stop_tokens}, logits, 1, INFINITY);
   const Rank own_best = candidates.own_best();
   const TokenScore best = from_rank(block().largest(own_best));
   if (draw.temperature <= 0) return best.token;
