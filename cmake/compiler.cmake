@@ -28,6 +28,8 @@ if(SERVE_SANITIZE)
   endif()
   add_compile_options(-g1 -fno-omit-frame-pointer -fsanitize=${SERVE_SANITIZE} -fno-sanitize-recover=all)
   add_compile_definitions(_GLIBCXX_ASSERTIONS)
+  # Instrumented code makes g++ give this warning falsely, as in <regex>. The release build still has it.
+  add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
   add_link_options(-fsanitize=${SERVE_SANITIZE})
 endif()
 

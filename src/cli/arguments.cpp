@@ -73,6 +73,7 @@ std::string help_text(const Flags& flags, const std::string& program, const std:
 }
 
 [[noreturn]] void refuse_extra(const Flags& flags, const std::string& extra) {
+  if (extra == "serve") throw InputError("unexpected argument 'serve'; `vllm bench serve` is `servelab bench` here");
   if (!extra.starts_with("-")) throw InputError("unexpected argument '" + extra + "'");
   std::vector<std::string> names;
   for (const Flag& flag : flags.all()) {
@@ -95,7 +96,8 @@ bool parse_arguments(const Flags& flags, const std::string& program, const std::
     add_option(app, flags, flag);
   }
   std::vector<std::string> reversed;
-  std::transform(arguments.rbegin(), arguments.rend(), std::back_inserter(reversed), with_dashes);
+  std::transform(arguments.rbegin(), arguments.rend(), std::back_inserter(reversed),
+                 [](const char* argument) { return with_dashes(with_long_name(argument)); });
   try {
     app.parse(reversed);
   } catch (const CLI::CallForHelp&) {

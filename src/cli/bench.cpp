@@ -74,7 +74,8 @@ class Bench final : public Command {
       result_file_->commit();
     }
     std::ranges::for_each(run.workload.notes, print_notice);
-    const bool output_is_taken = result_path_ == "-" || step_log_path_ == "-" || timeline_path_ == "-";
+    const bool output_is_taken =
+        is_standard_output(result_path_) || is_standard_output(step_log_path_) || is_standard_output(timeline_path_);
     std::FILE* stream = output_is_taken ? stderr : stdout;
     if (explanation_) fmt::print(stream, "{}\n", explanation_->text(run.result));
     fmt::print(stream, "{}", results_table(run.result, run.metrics, run.bottleneck));

@@ -94,7 +94,7 @@ class Calibrate final : public Command {
     const Evidence evidence = logs_.empty() ? evidence_from_probe(*policies_, settings_, probe_)
                                             : evidence_from_logs(*policies_, settings_, logs_);
 
-    start.name = out_ == "-" ? "calibrated" : std::filesystem::path(out_).stem().string();
+    start.name = is_standard_output(out_) ? "calibrated" : std::filesystem::path(out_).stem().string();
     start.description = evidence.description;
     if (evidence.memory) start.memory = {.usable = static_cast<double>(*evidence.memory)};
     Calibration calibration = calibrate(start, evidence.shape, evidence.codecs, evidence.steps);
@@ -107,7 +107,8 @@ class Calibrate final : public Command {
       residuals->write(residuals_table(evidence, calibration.profile));
       residuals->commit();
     }
-    fmt::print(out_ == "-" || residuals_ == "-" ? stderr : stdout, "{}\n{}", evidence.description, errors);
+    fmt::print(is_standard_output(out_) || is_standard_output(residuals_) ? stderr : stdout, "{}\n{}",
+               evidence.description, errors);
     warn(evidence, calibration);
   }
 

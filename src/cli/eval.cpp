@@ -34,7 +34,7 @@ class Eval final : public Command {
       file->write(one_key_a_line(result));
       file->commit();
     }
-    fmt::print(result_path_ == "-" ? stderr : stdout, "{}", eval_table(result));
+    fmt::print(is_standard_output(result_path_) ? stderr : stdout, "{}", eval_table(result));
   }
 
  private:

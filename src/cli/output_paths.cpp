@@ -26,15 +26,18 @@ std::filesystem::path resolved_path(const std::string& path) {
 
 void require_separate_files(const std::vector<std::string>& outputs, const std::vector<std::string>& inputs) {
   std::set<std::filesystem::path> taken;
-  for (const std::string& input : inputs) {
+  for (const std::string& name : inputs) {
     std::error_code ignored;
-    if (input != "-" && std::filesystem::exists(input, ignored)) taken.insert(resolved_path(input));
+    const std::string input = name == "-" ? "/dev/stdin" : name;  // The shell may have opened a file there.
+    if (std::filesystem::exists(input, ignored)) taken.insert(resolved_path(input));
   }
   for (const std::string& output : outputs) {
     if (output.empty() || output == "/dev/null" || taken.insert(resolved_path(output)).second) continue;
     throw InputError(fmt::format("'{}' is named for two files, and one would overwrite the other", output));
   }
 }
+
+bool is_standard_output(const std::string& path) { return path == "-" || path == "/dev/stdout" || path == "/dev/fd/1"; }
 
 std::vector<std::string> files_of_model(const std::string& name) {
   std::vector<std::string> files{name};

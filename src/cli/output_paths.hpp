@@ -8,8 +8,10 @@
 namespace serve::detail {
 
 /// Throws InputError if one of a command's outputs is another of them, or one of its inputs, however the two are
-/// spelled. An empty path is a flag that was not given, and an input that is no file is a name or standard input.
+/// spelled. An empty path is a flag that was not given, and an input that is no file is a name.
 void require_separate_files(const std::vector<std::string>& outputs, const std::vector<std::string>& inputs);
+
+bool is_standard_output(const std::string& path);
 
 /// The files that a model or a tokenizer is made of, if `name` is their folder, and else `name` itself.
 std::vector<std::string> files_of_model(const std::string& name);

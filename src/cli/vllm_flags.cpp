@@ -7,6 +7,7 @@
 #include <fmt/chrono.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
+#include <unistd.h>
 
 #include <serve/core/error.hpp>
 
@@ -70,6 +71,8 @@ void VllmFlags::declare_engine(Flags& flags) {
              "see --quant");
   add_choice(flags, "scheduling-policy", {{"fcfs", "vllm-v1"}, {"priority", "vllm-v1-priority"}}, scheduler_,
              "see --scheduler");
+  add_write_only(flags, {"kv-cache-memory-bytes", "N", "--cache-memory, where 1g is 10^9 and 1G is 2^30"},
+                 [&flags](const std::string& text) { flags.set("cache-memory", multiplied_out(text)); });
   flags.add("revision", revision_, "NAME", "of a model on the hub");
   for (const char* name : {"tensor-parallel-size", "pipeline-parallel-size", "data-parallel-size"}) {
     add_write_only(flags, {name, "1", "an engine has one device"}, [](const std::string& text) {
@@ -148,10 +151,11 @@ std::string VllmFlags::result_path(std::string name, const BenchSettings& settin
   if (name.empty() && saves_result_) {
     const WorkloadOptions& load = settings.workload;
     const std::string& model = settings.engine.model;
-    name = fmt::format("{}-{:#}qps{}-{}-{:%Y%m%d-%H%M%S}.json",
+    // Simulated runs are so short that several end within a second, which the process's id tells apart.
+    name = fmt::format("{}-{:#}qps{}-{}-{:%Y%m%d-%H%M%S}-{}.json",
                        label_.empty() ? settings.engine.options.backend : label_, load.request_rate.value_or(HUGE_VAL),
                        load.max_concurrency > 0 ? fmt::format("-concurrency{}", load.max_concurrency) : "",
-                       model.substr(model.rfind('/') + 1), fmt::gmtime(std::time(nullptr)));
+                       model.substr(model.rfind('/') + 1), fmt::gmtime(std::time(nullptr)), getpid());
   }
   if (name.empty() && (!result_folder_.empty() || !label_.empty()))
     throw InputError("--result-dir and --label need --save-result");
@@ -159,6 +163,23 @@ std::string VllmFlags::result_path(std::string name, const BenchSettings& settin
   if (name == "-") throw InputError("--result-dir cannot go with standard output");
   std::filesystem::create_directories(result_folder_);
   return std::filesystem::path(result_folder_) / name;
+}
+
+std::string with_long_name(const std::string& argument) {
+  static const std::map<std::string, std::string> names{{"-tp", "tensor-parallel-size"},
+                                                        {"-pp", "pipeline-parallel-size"},
+                                                        {"-dp", "data-parallel-size"},
+                                                        {"-ep", "enable-expert-parallel"},
+                                                        {"-dcp", "decode-context-parallel-size"},
+                                                        {"-q", "quantization"},
+                                                        {"-cc", "compilation-config"},
+                                                        {"-sc", "speculative-config"},
+                                                        {"-O0", "optimization-level"},
+                                                        {"-O1", "optimization-level"},
+                                                        {"-O2", "optimization-level"},
+                                                        {"-O3", "optimization-level"}};
+  const std::string flag = argument.substr(0, argument.find_first_of("=."));
+  return names.contains(flag) ? "--" + names.at(flag) + argument.substr(flag.size()) : argument;
 }
 
 std::optional<std::string> refusal_of_vllm_flag(const std::string& flag) {
@@ -174,8 +195,6 @@ std::optional<std::string> refusal_of_vllm_flag(const std::string& flag) {
       {"port", "`bench` runs its own engine; vLLM's client measures `servelab serve`"},
       {"endpoint", "`bench` runs its own engine; vLLM's client measures `servelab serve`"},
       {"tokenizer", "made-up prompts need none; see --trace-tokenizer"}};
-  if (flag == "-tp" || flag == "-pp" || flag == "-dp")
-    return flag + " is vLLM's parallelism, which is not supported; an engine here has one device";
   const std::string name = flag.substr(std::min(flag.find_first_not_of('-'), flag.size()));
   const std::string stem =
       name.substr(0, name.find('.'))

@@ -36,6 +36,9 @@ class VllmFlags {
   std::string label_;
 };
 
+/// vLLM's `-tp=1` as `--tensor-parallel-size=1`; any other argument as it is.
+std::string with_long_name(const std::string& argument);
+
 /// Why a flag of vLLM 0.36's has no place here; nothing if vLLM has no such flag. `flag` has its dashes.
 std::optional<std::string> refusal_of_vllm_flag(const std::string& flag);
 

@@ -12,8 +12,27 @@
 
 namespace serve::detail {
 
-CsvReader::CsvReader(std::string name, std::string& text, TextPlace header, char separator)
-    : name_(std::move(name)), text_(text), separator_(separator), next_(header) {
+CsvHeader find_header(std::string_view text, const std::function<bool(std::string_view)>& is_known,
+                      std::ptrdiff_t enough) {
+  constexpr std::size_t longest_header = 1 << 20;
+  CsvHeader best;
+  for (TextPlace place; place.offset < text.size() && place.line <= max_title_lines; ++place.line) {
+    const std::string_view line = line_at(text, place.offset);
+    for (const char separator : {',', ';', '\t', '|'}) {
+      const std::vector<std::string> names = split(line.substr(0, longest_header), separator);
+      const CsvHeader here{place, separator, std::ranges::count_if(names, is_known), names.size()};
+      const bool is_nearer = std::pair(here.known_names, here.names) > std::pair(best.known_names, best.names);
+      if (is_nearer || here.known_names >= enough) best = here;
+      if (here.known_names >= enough) break;
+    }
+    if (best.known_names >= enough && !strip(line).empty() && !is_remark(strip(line))) break;
+    place.offset += line.size() + 1;
+  }
+  return best;
+}
+
+CsvReader::CsvReader(std::string name, std::string& text, const CsvHeader& header)
+    : name_(std::move(name)), text_(text), separator_(header.separator), next_(header.place) {
   take_row();
   header_ = cells_;
 }

@@ -10,12 +10,24 @@
 namespace serve::detail {
 
 inline constexpr std::uint32_t max_title_lines = 100;
-inline constexpr std::string_view csv_separators = ",;\t|";
 
 struct TextPlace {
   std::size_t offset = 0;
   std::uint32_t line = 1;
 };
+
+struct CsvHeader {
+  TextPlace place;
+  char separator = ',';
+  std::ptrdiff_t known_names = 0;
+  std::size_t names = 0;
+};
+
+/// The first line with `enough` known names between commas, semicolons, tabs or bars, or else the one that comes
+/// nearest. A comment counts, as NumPy writes its header as one, unless it only lists the columns above the real
+/// header.
+CsvHeader find_header(std::string_view text, const std::function<bool(std::string_view)>& is_known,
+                      std::ptrdiff_t enough);
 
 class CsvReader {
  public:
@@ -23,7 +35,7 @@ class CsvReader {
   using Cells = std::vector<std::string_view>;
 
   /// Reads the header. The lines of `text` end in LF, and its cells are unescaped in place.
-  CsvReader(std::string name, std::string& text, TextPlace header, char separator);
+  CsvReader(std::string name, std::string& text, const CsvHeader& header);
 
   /// Moves to the next row, past blank ones, rules, the header again, and comments. A row that begins as a comment does
   /// is one unless `is_data` says otherwise. False at the end. Throws InputError.

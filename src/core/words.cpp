@@ -75,6 +75,12 @@ std::optional<Bytes> parse_size(std::string_view text) {
   return std::llround(*amount * factor);
 }
 
+std::string multiplied_out(const std::string& count) {
+  if (count.empty() || std::string_view("kmgtKMGT").find(count.back()) == std::string_view::npos) return count;
+  const std::optional<Bytes> value = parse_size(count.back() >= 'a' ? count + "b" : count);
+  return value ? std::to_string(*value) : count;
+}
+
 std::optional<double> parse_number(std::string_view text) {
   text = trim(text);
   if (text.starts_with('+')) text.remove_prefix(1);

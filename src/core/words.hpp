@@ -21,6 +21,8 @@ std::string format_size(Bytes bytes);
 
 /// Reads `12MiB`, `1.5 GB` or `4096`. KiB and K count in 1024s, and kB in 1000s; letter case does not matter.
 std::optional<Bytes> parse_size(std::string_view text);
+/// vLLM's `25.6k` as 25600, and `1K` as 1024; likewise m, g and t. Any other text stays as it is.
+std::string multiplied_out(const std::string& count);
 
 /// The whole of `text` as a number, spaces around it allowed. NaN is no number.
 std::optional<double> parse_number(std::string_view text);

@@ -46,8 +46,12 @@ void refuse_unsupported(const Fields& config) {
 void refuse_sliding_window(const Fields& config, bool is_mistral, Tokens max_positions) {
   constexpr int mistrals_window = 4096;
   const bool is_unstated = is_mistral && !config.all().contains("sliding_window");
-  if (config.size("sliding_window", most_positions, is_unstated ? mistrals_window : most_positions) < max_positions) {
-    config.refuse("sliding_window", "sliding windows are unsupported");
+  const auto window = config.size("sliding_window", most_positions, is_unstated ? mistrals_window : most_positions);
+  if (window < max_positions) {
+    config.refuse(
+        "sliding_window",
+        fmt::format("sliding windows are unsupported, and this one has {0} tokens; set max_position_embeddings to {0}",
+                    window));
   }
 }
 

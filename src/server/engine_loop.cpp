@@ -47,7 +47,7 @@ std::shared_ptr<Order> EngineLoop::place(std::vector<Submission> requests) {
   auto order = std::make_shared<Order>();
   order->requests = std::move(requests);
   for (std::int64_t i = 0; trace_ != nullptr && i < count; ++i) {
-    order->trace_keys.push_back(trace_->describe(order->requests[i]));
+    order->trace_lines.push_back(trace_->describe(order->requests[i]));
   }
 
   const std::lock_guard lock(mutex_);
@@ -59,7 +59,11 @@ std::shared_ptr<Order> EngineLoop::place(std::vector<Submission> requests) {
   return order;
 }
 
-void EngineLoop::finish_early(std::shared_ptr<Order> order, int sequence) { send({std::move(order), sequence}); }
+void EngineLoop::finish_early(std::shared_ptr<Order> order, int sequence, Tokens generated) {
+  // Here, since the client has its reply before the engine hears of it, and has gone on by a token or more.
+  if (trace_ != nullptr) trace_->record(order->trace_lines[sequence], order->sent, generated);
+  send({std::move(order), sequence});
+}
 
 void EngineLoop::cancel(std::shared_ptr<Order> order) { send({std::move(order)}); }
 
@@ -193,7 +197,8 @@ void EngineLoop::deliver(const StepReport& report) {
   for (const Outcome& outcome : report.ended) {
     Flight& flight = flights_.at(outcome.id);
     flight.outcome = outcome;
-    if (trace_ != nullptr) trace_->record(flight.order->trace_keys[flight.sequence], outcome);
+    if (trace_ != nullptr)
+      trace_->record(flight.order->trace_lines[flight.sequence], flight.order->sent, outcome.generated);
     if (outcome.ending == Ending::refused) flight.order->mailbox.fail(refusal_of(outcome));
   }
   for (const Work& work : report.batch) {

@@ -31,8 +31,8 @@ class EngineLoop {
   void check_room(std::int64_t count);
   /// The requests must pass check_submission. Throws as check_room does.
   std::shared_ptr<Order> place(std::vector<Submission> requests);
-  /// For a sequence whose text has met a stop string.
-  void finish_early(std::shared_ptr<Order> order, int sequence);
+  /// For a sequence whose text has met a stop string, after so many tokens.
+  void finish_early(std::shared_ptr<Order> order, int sequence, Tokens generated);
   /// Whatever is left of an order, when nobody waits for it any more.
   void cancel(std::shared_ptr<Order> order);
 

@@ -136,6 +136,7 @@ Delta Generation::take(Update update) {
   Delta delta = choice.begun ? Delta{.choice = update.sequence} : begin(update.sequence);
   if (delta.first && update.sequence % request_.choices == 0) usage_.cached += update.cached;
   ++usage_.completion;
+  ++choice.generated;
   const TokenId token = update.sample.token;
   if (request_.settings.sampling.logprobs) {
     delta.tokens.push_back({std::move(update.sample), choice.echoed + choice.text.length()});
@@ -145,7 +146,7 @@ Delta Generation::take(Update update) {
   delta.ending = update.ending;
   if (update.ending && request_.settings.output_length) delta.ending = Ending::stop;  // A made-up answer is over.
   if (const std::string* stop = choice.text.stop_string()) {
-    if (!update.ending) loop_->finish_early(order_, update.sequence);
+    if (!update.ending) loop_->finish_early(order_, update.sequence, choice.generated);
     delta.ending = Ending::stop;
     delta.stop_string = *stop;
   }

@@ -55,6 +55,7 @@ class Generation {
   struct Choice {
     ChoiceText text;
     std::int64_t echoed = 0;  ///< Characters.
+    Tokens generated = 0;
     bool begun = false;
     bool ended = false;
   };

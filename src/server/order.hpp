@@ -11,6 +11,7 @@
 
 #include "src/server/api_error.hpp"
 #include "src/server/bell.hpp"
+#include "src/server/trace_recorder.hpp"
 
 namespace serve::detail {
 
@@ -59,11 +60,11 @@ class Mailbox {
 /// Sequences that arrive together, and fail together.
 struct Order {
   Mailbox mailbox;
+  Time sent;
+  std::vector<TraceRecorder::Line> trace_lines;  ///< By sequence, if a trace is being recorded.
 
   // Once the order is placed, only the engine's thread touches these.
   std::vector<Submission> requests;
-  std::vector<std::string> trace_keys;  ///< By sequence, if a trace is being recorded.
-  Time sent;
   Time due;                    ///< When the scheduler may see it.
   std::vector<RequestId> ids;  ///< Empty until then.
 };

@@ -1,9 +1,11 @@
 #include "src/server/trace_recorder.hpp"
 
+#include <algorithm>
 #include <cerrno>
 #include <cstring>
 #include <fstream>
 #include <random>
+#include <utility>
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -75,11 +77,12 @@ void TraceRecorder::append(std::string_view line) {
 }
 
 void TraceRecorder::finish() const {
+  const std::lock_guard lock(mutex_);
   if (!failure_.empty()) throw Error(failure_);
   fsync(fileno(file_.get()));  // A pipe refuses it, and has nothing to lose.
 }
 
-std::string TraceRecorder::describe(const Submission& request) const {
+TraceRecorder::Line TraceRecorder::describe(const Submission& request) const {
   constexpr int id_digits = 13;  // Hexadecimal: 52 bits, which a reader that uses doubles keeps exactly.
   const std::span<const TokenId> ids = request.prompt.real_ids();
   std::vector<std::int64_t> hash_ids;
@@ -90,16 +93,26 @@ std::string TraceRecorder::describe(const Submission& request) const {
     hash_ids.push_back(std::stoll(digest.substr(0, id_digits), nullptr, 16));
   }
   const Labels& labels = request.labels;
-  const std::string tenant = labels.tenant.empty() ? "" : R"("tenant":)" + json_text(Json(labels.tenant)) + ",";
-  return fmt::format(R"("max_tokens":{},"priority":{},{}"hash_block_size":{},"hash_ids":[{}])", request.max_tokens,
-                     labels.priority, tenant, hash_block_size, fmt::join(hash_ids, ","));
+  std::string names = labels.tenant.empty() ? "" : R"("tenant":)" + json_text(Json(labels.tenant)) + ",";
+  if (labels.conversation) {
+    names +=
+        fmt::format(R"("conversation":"{:.{}}",)", sha256(secret_ + std::to_string(*labels.conversation)), id_digits);
+  }
+  return {std::ssize(ids),
+          fmt::format(R"("max_tokens":{},"priority":{},{}"hash_block_size":{},"hash_ids":[{}])", request.max_tokens,
+                      labels.priority, names, hash_block_size, fmt::join(hash_ids, ","))};
 }
 
-void TraceRecorder::record(const std::string& description, const Outcome& outcome) {
-  if (outcome.generated == 0 || !failure_.empty()) return;
+void TraceRecorder::arrived(Time time) {
+  const std::lock_guard lock(mutex_);
+  origin_ = std::min(origin_, time);
+}
+
+void TraceRecorder::record(Line& line, Time arrival, Tokens generated) {
+  const std::lock_guard lock(mutex_);
+  if (std::exchange(line.is_written, true) || generated == 0 || !failure_.empty()) return;
   append(fmt::format("{}{:.3f},\"input_length\":{},\"output_length\":{},{}}}\n", line_opening,
-                     earlier_ms_ + 1e3 * seconds(outcome.arrival - origin_), outcome.prompt_length, outcome.generated,
-                     description));
+                     earlier_ms_ + 1e3 * seconds(arrival - origin_), line.prompt_length, generated, line.other_keys));
   if (!failure_.empty()) std::fputs((failure_ + "\n").c_str(), stderr);
 }
 

@@ -1,17 +1,16 @@
 #pragma once
 
-#include <algorithm>
 #include <cstdio>
 #include <memory>
+#include <mutex>
 #include <string>
 
 #include <serve/core/submission.hpp>
-#include <serve/engine/report.hpp>
 
 namespace serve::detail {
 
 /// Writes what a server served in the native format of docs/traces.md. It keeps lengths, times and which prompts begin
-/// alike, and nothing from which a prompt could be recovered or a guess at one be checked.
+/// alike, and nothing from which a prompt could be recovered or a guess at one be checked. Any thread may call it.
 class TraceRecorder {
  public:
   static constexpr Tokens hash_block_size = 16;
@@ -20,13 +19,19 @@ class TraceRecorder {
   /// holds anything else.
   explicit TraceRecorder(std::string path);
 
-  /// The keys of a request's line that are known on its arrival. Any thread may call it.
-  std::string describe(const Submission& request) const;
+  /// What is known of a request on its arrival.
+  struct Line {
+    Tokens prompt_length = 0;
+    std::string other_keys;
+    bool is_written = false;
+  };
+
+  Line describe(const Submission& request) const;
   /// The first call is at time 0, or at the latest time of an earlier trace.
-  void arrived(Time time) { origin_ = std::min(origin_, time); }
-  /// A sequence that got no token is left out, since nothing says how long it would have been.
-  /// Each line is written at once, so a kill loses none. A failure ends the recording, and not the server.
-  void record(const std::string& description, const Outcome& outcome);
+  void arrived(Time time);
+  /// Only a line's first call counts. A sequence that got no token is left out, since nothing says how long it would
+  /// have been. Each line is written at once, so a kill loses none. A failure ends the recording, and not the server.
+  void record(Line& line, Time arrival, Tokens generated);
   /// Throws Error if the recording has failed.
   void finish() const;
 
@@ -35,6 +40,7 @@ class TraceRecorder {
   bool take_up_earlier_trace();
   void append(std::string_view line);
 
+  mutable std::mutex mutex_;
   std::string path_;
   std::unique_ptr<std::FILE, int (*)(std::FILE*)> file_{nullptr, std::fclose};
   std::string failure_;

@@ -31,6 +31,13 @@ void add_parameters(Flags& flags, std::map<std::string, std::string>& settings) 
   flags.add({"set", "KEY=VALUE", "a policy's parameter; `list` shows them", Flag::Kind::list, set, get});
 }
 
+void allow_suffix(Flag& flag) {
+  flag.set = [set = std::move(flag.set)](const std::string& text) {
+    if (text == "auto") throw InputError("'auto' is not supported; leave the flag out for its default");
+    set(multiplied_out(text));
+  };
+}
+
 void add_layout(Flags& flags, std::optional<PoolLayout>& layout) {
   static const Texts names{"native", "vllm"};
   const auto set = [&layout](const std::string& text) {
@@ -161,11 +168,11 @@ void add_engine_flags(Flags& flags, EngineSettings& settings) {
 
   flags.begin_group("Batch and pool");
   flags.add("max-num-seqs", options.max_num_seqs, {1, most_tokens}, "the most residents");
-  flags.add("max-num-batched-tokens", options.max_num_batched_tokens, {1, most_tokens}, "the token budget of a step");
-  flags.add("max-model-len", options.max_model_len, {2}, "the most tokens of a prompt and its output");
+  allow_suffix(flags.add("max-num-batched-tokens", options.max_num_batched_tokens, {1, most_tokens},
+                         "the token budget of a step"));
+  allow_suffix(flags.add("max-model-len", options.max_model_len, {2}, "the most tokens of a prompt and its output"));
   flags.toggle("enable-chunked-prefill", options.enable_chunked_prefill, "cut a prompt to the token budget");
-  add_size(flags, "cache-memory", options.cache_memory, "the pool's size; by default what there is room for")
-      .aliases = {"kv-cache-memory-bytes"};
+  add_size(flags, "cache-memory", options.cache_memory, "the pool's size; by default what there is room for");
   flags.add("gpu-memory-utilization", options.gpu_memory_utilization, {0.01, 1},
             "the share of memory for weights and pool");
   flags.add("num-blocks", options.num_blocks, {1}, "the pool's size in pages").aliases = {"num-gpu-blocks-override"};

@@ -16,32 +16,10 @@ namespace {
 
 using Names = std::vector<std::string>;
 
-/// "Offered RPS" is the column offered_rps.
-Names as_column_names(const auto& cells) {
-  Names names;
-  for (const std::string_view cell : cells) {
-    names.push_back(replace_all(column_name(strip(replace_all(cell, "\"", ""))), " ", "_"));
-  }
-  return names;
-}
-
-/// At the first line that has all the wanted names, or else at the one that comes nearest.
-CsvReader open_at_header(std::string& text, const Origin& start, const Names& wanted) {
-  std::pair<TextPlace, char> best;
-  std::pair<std::ptrdiff_t, std::size_t> best_score;
-  for (TextPlace place; place.offset < text.size() && place.line <= max_title_lines; ++place.line) {
-    const std::string_view line = line_at(text, place.offset);
-    for (const char separator : csv_separators) {
-      const Names names = as_column_names(split(line, separator));
-      const auto found = std::ranges::count_if(wanted, [&](auto& name) { return std::ranges::count(names, name) > 0; });
-      if (best_score.first == std::ssize(wanted) || std::pair(found, names.size()) <= best_score) continue;
-      best_score = {found, names.size()};
-      best = {{place.offset, place.line + start.line - 1}, separator};
-    }
-    place.offset += line.size() + 1;
-  }
-  if (best_score.second == 0) start.refuse("the table is empty");
-  return {start.file, text, best.first, best.second};
+/// "Offered RPS" is the column offered_rps, and so is NumPy's "# offered_rps".
+std::string as_column_name(std::string_view cell) {
+  if (cell.starts_with("# ")) cell.remove_prefix(2);
+  return replace_all(column_name(strip(replace_all(cell, "\"", ""))), " ", "_");
 }
 
 /// As in `req/s`, `ms` or `[tokens]`; a column that has none may have a dash.
@@ -68,8 +46,13 @@ Value read_cell(std::string_view cell, traces::DecimalMark mark, const Origin& o
 
 PublishedTable read_published_table(std::string text, const Origin& start, const Names& wanted) {
   unify_line_ends(text);
-  CsvReader reader = open_at_header(text, start, wanted);
-  const Names header = as_column_names(reader.header());
+  const auto is_wanted = [&](std::string_view cell) { return std::ranges::count(wanted, as_column_name(cell)) > 0; };
+  CsvHeader found = find_header(text, is_wanted, std::ssize(std::set(wanted.begin(), wanted.end())));
+  if (found.names == 0) start.refuse("the table is empty");
+  found.place.line += start.line - 1;
+  CsvReader reader(start.file, text, found);
+  Names header(reader.header().size());
+  std::ranges::transform(reader.header(), header.begin(), as_column_name);
   for (const std::string& name : wanted) {
     if (std::ranges::count(header, name) == 0) reader.refuse(unknown_name("column", name, header));
     if (std::ranges::count(header, name) > 1) reader.refuse(fmt::format("one column must be named {}", name));

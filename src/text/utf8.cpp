@@ -8,6 +8,19 @@
 #include <serve/core/error.hpp>
 
 namespace serve::detail {
+namespace {
+
+std::size_t valid_length(std::string_view text) {
+  std::size_t at = 0;
+  while (at < text.size()) {
+    const Utf8Step step = next_character(text.substr(at));
+    if (step.kind != Utf8Step::Kind::character) break;
+    at += step.length;
+  }
+  return at;
+}
+
+}  // namespace
 
 // Table 3-7 of the Unicode standard. utf8proc's decoder does not tell an unfinished character from an invalid one.
 Utf8Step next_character(std::string_view bytes) {
@@ -36,14 +49,12 @@ void append_character(std::string& text, char32_t code_point) {
   text.append(reinterpret_cast<const char*>(bytes.data()), length);
 }
 
+bool is_utf8(std::string_view text) { return valid_length(text) == text.size(); }
+
 void require_utf8(std::string_view text) {
-  for (std::size_t at = 0; at < text.size();) {
-    const Utf8Step step = next_character(text.substr(at));
-    if (step.kind != Utf8Step::Kind::character) {
-      throw InputError(fmt::format("the text is not UTF-8: byte 0x{:02x} at offset {} begins no character",
-                                   static_cast<unsigned char>(text[at]), at));
-    }
-    at += step.length;
+  if (const std::size_t at = valid_length(text); at < text.size()) {
+    throw InputError(fmt::format("the text is not UTF-8: byte 0x{:02x} at offset {} begins no character",
+                                 static_cast<unsigned char>(text[at]), at));
   }
 }
 

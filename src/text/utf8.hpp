@@ -21,6 +21,8 @@ Utf8Step next_character(std::string_view bytes);
 
 void append_character(std::string& text, char32_t code_point);
 
+bool is_utf8(std::string_view text);
+
 /// Throws InputError with the offset of the first bad byte.
 void require_utf8(std::string_view text);
 

@@ -180,6 +180,9 @@ class Interruptions(unittest.TestCase):
             "reproduce result --result-filename mine.toml",
         ]:
             self.assertIn("one would overwrite the other", finish(words)[1])
+        with Path("result").open() as source:
+            errors = finish("bench --backend sim --trace - --result-filename result", stdin=source)[1]
+        self.assertIn("one would overwrite the other", errors)
         self.assertEqual(files(), earlier)
 
     def test_a_replaced_file_keeps_its_permissions(self):

@@ -30,6 +30,23 @@ BOOST_AUTO_TEST_CASE(those_with_a_meaning_here_set_ours) {
   BOOST_TEST(pool("0.9") - pool("0.5") == 0.4 * 79, boost::test_tools::tolerance(1e-3));
 }
 
+// vllm/utils/argparse_utils.py, human_readable_int
+BOOST_AUTO_TEST_CASE(a_small_suffix_is_decimal_and_a_capital_binary) {
+  const detail::Json limits =
+      pasted_result("-tp 1 --max-model-len 25.6k --max-num-batched-tokens 8K")["provenance"]["limits"];
+  BOOST_TEST((limits["max_model_len"] == 25'600 && limits["max_num_batched_tokens"] == 8192));
+  const auto pool = [](const std::string& flag) { return pasted_result(flag)["provenance"]["limits"]["cache_memory"]; };
+  BOOST_TEST(pool("--kv-cache-memory-bytes 40g") == pool("--cache-memory 40000000000"));
+  BOOST_TEST(pool("--kv-cache-memory-bytes 40G") == pool("--cache-memory 40GiB"));
+}
+
+BOOST_AUTO_TEST_CASE(results_of_one_second_do_not_replace_each_other) {
+  for (int run = 0; run < 4; ++run) {
+    BOOST_TEST_REQUIRE(succeeded(pasted("--save-result --result-dir " + (path() / "all").string())));
+  }
+  BOOST_TEST(std::distance(std::filesystem::directory_iterator(path() / "all"), {}) == 4);
+}
+
 BOOST_AUTO_TEST_CASE(a_saved_result_has_vllms_name) {
   BOOST_TEST_REQUIRE(
       succeeded(pasted("--request-rate 2 --save-result --label mine --result-dir " + (path() / "all").string())));
@@ -48,6 +65,7 @@ BOOST_AUTO_TEST_CASE(latencies_and_queue_times_are_as_its_client_has_them) {
 
 BOOST_AUTO_TEST_CASE(the_others_are_refused_as_what_they_are) {
   BOOST_TEST(refused(pasted("--tensor-parallel-size 2"), "parallelism is not supported"));
+  BOOST_TEST(refused(pasted("-q awq"), "--quantization is a flag of `vllm serve`"));
   BOOST_TEST(refused(pasted("--enable-lora"), "--enable-lora is a flag of `vllm serve`"));
   BOOST_TEST(refused(pasted("--base_url x"), "is a flag of `vllm bench serve`"));
   BOOST_TEST(refused(pasted("--backend openai-chat"), "a protocol of vLLM's client"));

@@ -152,6 +152,18 @@ class Simulated(unittest.TestCase):
         self.assertEqual((result["total_input_tokens"], result["total_output_tokens"]), (3 * 65, 15))
         self.assertEqual(result["prefix_hit_tokens"], hits)
 
+    def test_a_request_that_meets_a_stop_string_is_recorded_as_its_client_saw_it(self):
+        trace = Path(self.enterContext(tempfile.TemporaryDirectory())) / "served.jsonl"
+        with serving(*self.flags, "--model", "qwen2.5-7b", "--record-trace", trace) as client:
+            for count in (1, 2, 3):
+                reply = client.completions.create(
+                    model="qwen2.5-7b", prompt="a", max_tokens=999, stop="e", extra_body={"session_id": "mine"}
+                )
+                _, *lines = map(json.loads, trace.read_text().splitlines())
+                self.assertEqual((len(lines), lines[-1]["output_length"]), (count, reply.usage.completion_tokens))
+        self.assertEqual(len({line["conversation"] for line in lines}), 1)
+        self.assertEqual(len(trace.read_text().splitlines()), 4)
+
     def test_generation_config_gives_the_defaults_and_a_template_is_known_or_named(self):
         model = Path(self.enterContext(tempfile.TemporaryDirectory())) / "model"
         shutil.copytree(DATA / "tiny-qwen3.5", model)

@@ -108,6 +108,8 @@ BOOST_AUTO_TEST_CASE(a_published_table_reads_the_same_however_it_was_saved) {
       "# rates\rrate\tcold\ttok_per_s\r4.0\t0\t4.825e2\rrate\tcold\ttok_per_s\r∞\t0\t1,092.25\r",
       "rate,cold,tok_per_s\nreq/s,-,[tokens/s]\n4,0,482.5\ninf,0,1092.25\n",
       "note,rate,cold,tok_per_s\n# a remark\n// best,4,0,482.5\n# 2,inf,0,1092.25\n",
+      "# rate,cold,tok_per_s\n4,0,482.5\ninf,0,1092.25\n",
+      "# rate, cold, tok_per_s\nrate;cold;tok_per_s\n4;0;482.5\ninf;0;1092.25\n",
       "rate,cold,tok_per_s\n# 2,0,9\n4,0,482.5\ninf,0,1092.25\n",
       "| rate | cold | tok_per_s |\n| --- | --- | --- |\n| 4 | 0 | 482.5 |\n| inf | FALSE | 1 092.25 |\n",
   };

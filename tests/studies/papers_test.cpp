@@ -43,7 +43,7 @@ BOOST_AUTO_TEST_CASE(marconi_gains_on_the_hybrid_alone) {
 
 BOOST_AUTO_TEST_CASE(those_that_need_traces_run_on_one_of_our_own) {
   const ScratchFolder scratch;
-  std::string rows = "timestamp,input_length,output_length\n";
+  std::string rows = "timestamp (ms),input_length,output_length\n";
   for (int i = 0; i < 24; ++i) {
     rows += std::to_string(1'800'000 + i) + "," + std::to_string(200 + 37 * i) + ",12\n";
   }

@@ -30,6 +30,24 @@ BOOST_AUTO_TEST_CASE(unix_times_are_read_in_each_unit_and_format) {
   }
 }
 
+BOOST_AUTO_TEST_CASE(a_time_that_a_log_or_a_spreadsheet_has_spoilt_is_not_replayed_in_silence) {
+  BOOST_TEST(refuses_trace(at_times({"1700000000.5", "0", "1700000010"}), ":2: timestamp: '0' is over 20 years"));
+  BOOST_TEST(refuses_trace(at_times({"1700000000000", "1700000010"}), ":2: timestamp: '1700000010' is over 20 years"));
+  BOOST_TEST(refuses_trace(at_times({"\"1970-01-01\"", "\"2024-01-01\""}), "is over 20 years"));
+  BOOST_TEST(outline(replay(at_times({"0", "500000000", "1500000000"}))) == "0:1:1 500000:1:1 1500000:1:1");
+  const std::string header = "TIMESTAMP,ContextTokens,GeneratedTokens\n";
+  BOOST_TEST(refuses_trace(header + "1.70016E+12,1,1\n", "has been rounded"));
+  BOOST_TEST(refuses_trace(header + "45246.7634,1,1\n", "a spreadsheet's days"));
+  BOOST_TEST(replay(at_times(std::vector<std::string>(6, "\"11/16/2023 18:19\""))).notes.size() == 1);
+}
+
+BOOST_AUTO_TEST_CASE(a_gateways_log_has_failures_and_parts_of_text) {
+  const std::string names = "--trace-columns timestamp=at,input_length=in,output_length=out";
+  BOOST_TEST(outline(replay("at,in,out\n0,1,1\n1000,2,0\n2000,3,1\n", names)) == "0:1:1 2:3:1");
+  BOOST_TEST(outline(replay(R"({"messages": [{"role": "user", "content": [{"type": "text", "text": "12345678"}]},
+                                             {"role": "assistant", "content": "1234"}]})")) == "0:2:1");
+}
+
 // guidellm/data/deserializers/trace_common.py takes `timestamp` in seconds.
 BOOST_AUTO_TEST_CASE(times_that_are_likelier_seconds_are_refused_until_a_unit_is_given) {
   const std::string halves = at_times({"0", "0.5", "1.0"});

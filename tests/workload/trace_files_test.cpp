@@ -44,6 +44,7 @@ BOOST_AUTO_TEST_CASE(untidy_tables_equal_the_clean_one) {
       "arrived_at,num_prefill_tokens,num_decode_tokens\r0.5,1313,1000\r1.25,20,7\r",
       "Load test, arrived_at in seconds\nExported:,today\n\n" + vidur +
           "0.5,1313,1000\n,,\n1.25,20,7\nTotal,1333,1007\n",
+      "note," + vidur + "total,0.5,1313,1000\nsum,1.25,20,7\nTotal,1.75,\"1,333\",1007\n",
       "NUM_DECODE_TOKENS \t Num Prefill Tokens\tnote\tArrivedAt\n1000\t1313\t\t0.5\n7\t20\tx\t1.25\n",
       ",arrived_at,num_prefill_tokens,num_decode_tokens,\n0, 5e-1 ,1.313E+03,1000.0,\n1,1.25,20,7,\n",
       std::string("\"arrived_at\",\"num_prefill_tokens\",\"num_decode_tokens\",note\n") +

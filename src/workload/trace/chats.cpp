@@ -45,13 +45,26 @@ std::size_t find_answer(const Json& messages) {
   return has_roles ? messages.size() : 1;
 }
 
+/// OpenAI's content may be a list of parts. Nothing if one of them is not text.
+std::optional<std::string> text_of(const Json& message) {
+  if (const std::string* text = text_under(message, "value", "content")) return *text;
+  if (!message.contains("content") || !message["content"].is_array()) return std::nullopt;
+  std::string text;
+  for (const Json& part : message["content"]) {
+    const std::string* piece = text_under(part, "text", "text");
+    if (piece == nullptr) return std::nullopt;
+    text += *piece;
+  }
+  return text;
+}
+
 /// Of the messages from `first` to before `end`.
 std::int32_t count_tokens(const Value& chat, const Json& messages, std::size_t first, std::size_t end,
                           const std::optional<Tokenizer>& tokenizer) {
   std::size_t count = 0;
   for (std::size_t place = first; place < end; ++place) {
-    const std::string* text = text_under(messages[place], "value", "content");
-    if (text == nullptr) chat.refuse(fmt::format("has no text under \"value\" in message {}", place + 1));
+    const std::optional<std::string> text = text_of(messages[place]);
+    if (!text) chat.refuse(fmt::format("has no text under \"value\" or \"content\" in message {}", place + 1));
     if (std::cmp_greater(count + text->size(), max_workload_tokens)) chat.refuse("is too long for a request");
     count += tokenizer ? tokenizer->encode(*text).size() : ceil_div(text->size(), bytes_per_token);
   }

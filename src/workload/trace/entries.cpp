@@ -23,6 +23,9 @@ const char* usual_name(TraceFormat format, Meaning meaning) {
 
 [[noreturn]] void refuse_missing(const Sheet& sheet, std::size_t row, TraceFormat format, Meaning meaning) {
   const char* const name = usual_name(format, meaning);
+  if (std::ranges::count(sheet.columns, "sub_requests", &Column::name) > 0) {
+    sheet.refuse(sheet.rows[row].line, "LLMServingSim's sub_requests are not read; give each a row, linked by `after`");
+  }
   if (sheet.column_for(meaning) != nullptr) sheet.refuse(sheet.rows[row].line, fmt::format("{} is missing", name));
   sheet.refuse(
       sheet.is_table ? sheet.first_line : sheet.rows[row].line,
@@ -33,14 +36,15 @@ const char* usual_name(TraceFormat format, Meaning meaning) {
 }
 
 /// Logs of real services record a failed request as one with no tokens. In a file that someone made, it is a mistake.
-bool records_failures(TraceFormat format) {
-  return format == TraceFormat::azure || format == TraceFormat::burstgpt || format == TraceFormat::bailian;
+bool records_failures(const Sheet& sheet, TraceFormat format) {
+  return !sheet.own_names.empty() || format == TraceFormat::azure || format == TraceFormat::burstgpt ||
+         format == TraceFormat::bailian;
 }
 
 std::int32_t read_length(const Sheet& sheet, std::size_t row, TraceFormat format, Meaning meaning) {
   const std::optional<Value> length = Value::find(sheet, row, meaning);
   if (!length) refuse_missing(sheet, row, format, meaning);
-  return static_cast<std::int32_t>(length->whole(records_failures(format) ? 0 : 1, max_workload_tokens));
+  return static_cast<std::int32_t>(length->whole(records_failures(sheet, format) ? 0 : 1, max_workload_tokens));
 }
 
 /// The row of each session's latest turn, by the session's name.

@@ -45,8 +45,10 @@ RequestMaker::Blocks RequestMaker::read_blocks(const TraceEntry& entry) const {
     Blocks blocks{list->ids(), size_or(format_ == TraceFormat::bailian ? 16 : 512)};
     const Tokens needed = ceil_div(Tokens{entry.input_length}, blocks.size);
     if (format_ != TraceFormat::bailian && !blocks.ids.empty() && std::ssize(blocks.ids) != needed) {
-      list->refuse(fmt::format("has {} ids, but {} tokens need {}: one for each {}, and one for any rest",
-                               blocks.ids.size(), entry.input_length, needed, blocks.size));
+      list->refuse(
+          fmt::format("has {} ids, but {} tokens need {}: one for each {}, and one for any rest; hash_block_size tells "
+                      "another size",
+                      blocks.ids.size(), entry.input_length, needed, blocks.size));
     }
     return blocks;
   }

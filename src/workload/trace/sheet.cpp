@@ -47,18 +47,21 @@ bool looks_like_json(std::string_view line) {
 }
 
 void read_below_title(Sheet& sheet, const Progress& progress) {
-  const std::string_view text = sheet.text;
-  // A comment may list the columns above the real header, or be the header, as NumPy writes it.
-  std::optional<std::pair<TextPlace, char>> header;
-  for (TextPlace place; place.offset < text.size() && place.line <= max_title_lines; ++place.line) {
-    const std::size_t end = std::min(text.find('\n', place.offset), text.size());
-    const std::string_view line = strip(text.substr(place.offset, end - place.offset));
-    if (!is_remark(line) && looks_like_json(line)) return read_objects(sheet, place, progress);
-    if (const std::optional<char> separator = header_separator(line, sheet.own_names)) header = {place, *separator};
-    if (header && !line.empty() && !is_remark(line)) break;
-    place.offset = end + 1;
+  constexpr int enough_names = 2;  // A title may mention one.
+  const auto is_needed = [&](std::string_view name) {
+    const Column column(name, sheet.own_names);
+    return column.is_length() || column.meaning == Meaning::time;
+  };
+  const CsvHeader header = find_header(sheet.text, is_needed, enough_names);
+  for (TextPlace place; place.offset < sheet.text.size() && place.line <= max_title_lines; ++place.line) {
+    const std::string_view line = strip(line_at(sheet.text, place.offset));
+    if (!line.empty() && !is_remark(line)) {
+      if (looks_like_json(line)) return read_objects(sheet, place, progress);
+      if (header.known_names >= enough_names && place.line >= header.place.line) break;
+    }
+    place.offset += line_at(sheet.text, place.offset).size() + 1;
   }
-  if (header) return read_table(sheet, header->first, header->second, progress);
+  if (header.known_names >= enough_names) return read_table(sheet, header, progress);
   sheet.refuse(1,
                "not a trace: found neither JSON objects nor a header with input_length, ContextTokens, Request tokens "
                "or num_prefill_tokens among its columns; --trace-columns tells other names");
@@ -119,7 +122,8 @@ Sheet read_sheet(std::string name, std::string text, const ColumnNames& own_name
   if (sheet.rows.empty()) throw InputError(sheet.name + ": the trace holds no requests");
   for (const auto& [ours, theirs] : own_names) {
     if (std::ranges::count(sheet.columns, plain_words(theirs), &Column::plain_name) > 0) continue;
-    sheet.refuse(sheet.first_line, fmt::format("there is no column {}, which --trace-columns names", excerpt(theirs)));
+    sheet.refuse(sheet.first_line, fmt::format("there is no column {}, which --trace-columns names{}", excerpt(theirs),
+                                               sheet.is_table ? "" : "; keys within a nested object are not read"));
   }
   if (progress && sheet.rows.size() >= 65536) {
     progress("reading the trace", std::ssize(sheet.text), std::ssize(sheet.text));
@@ -151,15 +155,6 @@ std::string excerpt(std::string_view text) {
     text.remove_prefix(step.length);
   }
   return fmt::format("'{}{}'", shown, text.empty() ? "" : "...");
-}
-
-bool is_utf8(std::string_view text) {
-  while (!text.empty()) {
-    const Utf8Step step = next_character(text);
-    if (step.kind != Utf8Step::Kind::character) return false;
-    text.remove_prefix(step.length);
-  }
-  return true;
 }
 
 }  // namespace serve::detail::traces

@@ -80,6 +80,4 @@ class RowCounter {
 /// In quotes, cut short and on one line, for a message.
 std::string excerpt(std::string_view text);
 
-bool is_utf8(std::string_view text);
-
 }  // namespace serve::detail::traces

@@ -36,11 +36,20 @@ bool take_units(Sheet& sheet, const CsvReader& reader) {
   return true;
 }
 
-bool is_total(const Sheet& sheet, const Cells& cells) {
+bool is_label_of_totals(std::string_view cell) {
   constexpr std::array<std::string_view, 4> labels{"total", "totals", "sum", "grand_total"};
+  return !cell.empty() && !is_digit(cell.front()) && std::ranges::count(labels, plain_words(cell)) > 0;
+}
+
+double length_in(const Sheet& sheet, const Cells& cells) {
+  return read_number(cell_for(sheet, cells, Meaning::input_length)).whole().settle(DecimalMark::point).value_or(0);
+}
+
+/// A tenant may be called "total" too, so a row that has a time counts only if it does add up the rows above.
+bool is_total(const Sheet& sheet, const Cells& cells, double lengths_above) {
   const std::string_view time = cell_for(sheet, cells, Meaning::time);
-  if (!time.empty() && is_digit(time.front())) return false;
-  return std::ranges::count(labels, plain_words(time.empty() ? cells.front() : time)) > 0;
+  if (!is_label_of_totals(cells.front())) return is_label_of_totals(time);
+  return time.empty() || !is_digit(time.front()) || (sheet.rows.size() > 1 && length_in(sheet, cells) == lengths_above);
 }
 
 /// Among commas, only times such as "0,5" count. Otherwise any value that has one reading does, as 1.234 has as a
@@ -58,26 +67,12 @@ DecimalMark find_decimal_mark(const Sheet& sheet, char separator) {
 
 }  // namespace
 
-std::optional<char> header_separator(std::string_view line, const ColumnNames& names) {
-  constexpr std::size_t max_header_size = 1 << 20;
-  if (line.size() > max_header_size) return std::nullopt;
-  // A title may mention one of the names, so a header has to hold two.
-  const auto is_needed = [&](const std::string& name) {
-    const Column column(name, names);
-    return column.is_length() || column.meaning == Meaning::time;
-  };
-  for (const char separator : csv_separators) {
-    if (std::ranges::count_if(split(line, separator), is_needed) >= 2) return separator;
-  }
-  return std::nullopt;
-}
-
-void read_table(Sheet& sheet, TextPlace header, char separator, const Progress& progress) {
+void read_table(Sheet& sheet, const CsvHeader& header, const Progress& progress) {
   sheet.is_table = true;
-  sheet.first_line = header.line;
-  CsvReader reader(sheet.name, sheet.text, header, separator);
+  sheet.first_line = header.place.line;
+  CsvReader reader(sheet.name, sheet.text, header);
   for (const std::string_view name : reader.header()) {
-    const Column& column = sheet.columns[sheet.add_column(name, header.line)];
+    const Column& column = sheet.columns[sheet.add_column(name, sheet.first_line)];
     const Column& twin =
         *std::ranges::find_if(sheet.columns, [&](auto& one) { return &one == &column || one.repeats(column); });
     if (&twin != &column)
@@ -87,18 +82,20 @@ void read_table(Sheet& sheet, TextPlace header, char separator, const Progress& 
   const auto is_data = [&](const Cells& cells) {
     return sheet.columns.front().holds_text() && !read_number(cell_for(sheet, cells, Meaning::input_length)).empty();
   };
+  double lengths = 0;
   while (reader.next(is_data)) {
     if (sheet.rows.empty() && take_units(sheet, reader)) continue;
-    if (is_total(sheet, reader.cells())) {
+    if (is_total(sheet, reader.cells(), lengths)) {
       sheet.notes.push_back(fmt::format("{}:{}: left out a row of totals", sheet.name, reader.line()));
       continue;
     }
+    lengths += length_in(sheet, reader.cells());
     for (std::size_t i = 0; i < reader.cells().size(); ++i) {
       if (!sheet.columns[i].name.empty()) sheet.add_cell(i, reader.cells()[i]);  // pandas leaves its index unnamed
     }
     sheet.end_row(reader.line(), progress);
   }
-  sheet.decimal_mark = find_decimal_mark(sheet, separator);
+  sheet.decimal_mark = find_decimal_mark(sheet, header.separator);
 }
 
 }  // namespace serve::detail::traces

@@ -1,6 +1,7 @@
 #include "src/workload/trace/times.hpp"
 
 #include <algorithm>
+#include <bitset>
 #include <cmath>
 #include <limits>
 
@@ -92,6 +93,7 @@ struct BareTimes {
   std::optional<Value> first;
   double least = std::numeric_limits<double>::infinity();
   double most = 0;
+  std::bitset<64> powers_of_ten;  ///< Those that the numbers have.
   double count = 0;
   bool have_fractions = false;
 
@@ -102,16 +104,25 @@ struct BareTimes {
       if (!first) first = time;
       least = std::min(least, *number);
       most = std::max(most, *number);
+      powers_of_ten.set(static_cast<std::size_t>(std::log10(std::clamp(*number, 1.0, 1e63))));
       have_fractions = have_fractions || *number != std::floor(*number);
       ++count;
     });
   }
 
+  /// A trace that merely runs for so long also has times of a tenth or a hundredth of that. A stray 0 does not count.
   std::optional<double> unix_unit() const {
-    for (const double unit : {1.0, 1e3, 1e6, 1e9}) {
-      if (least / unit >= first_unix_time && least / unit < 5 * first_unix_time) return unit;
+    for (const int digits : {0, 3, 6, 9}) {
+      const double unit = std::pow(10, digits);
+      if (most / unit < first_unix_time || most / unit >= 5 * first_unix_time) continue;
+      if (!powers_of_ten[digits + 7] && !powers_of_ten[digits + 8]) return unit;
     }
     return std::nullopt;
+  }
+
+  /// A spreadsheet counts days from 1900.
+  const char* hint_at_days() const {
+    return least > 36'500 && most < 73'000 ? ", or save a spreadsheet's days as dates with seconds" : "";
   }
 
   /// As milliseconds they would be over 100 requests a second. Whole numbers are what milliseconds usually are, so
@@ -139,14 +150,15 @@ double unit_of_times(const Sheet& sheet, TraceFormat format, const WorkloadOptio
   const BareTimes times(sheet);
   if (const std::optional<double> unit = times.unix_unit()) return *unit;
   if (times.first && format == TraceFormat::azure) {
-    times.first->refuse("is a number where a date belongs; give its unit with --trace-time-unit");
+    times.first->refuse(
+        fmt::format("is a number where a date belongs; give its unit with --trace-time-unit{}", times.hint_at_days()));
   }
   const bool only_order_counts = options.request_rate && options.trace.start == 0 && !options.trace.end;
   if (is_ours && !only_order_counts && times.look_like_seconds()) {
     sheet.refuse(sheet.first_line,
                  fmt::format("{} requests lie within {:g} of time, which could be seconds or milliseconds; "
-                             "give --trace-time-unit s or ms",
-                             times.count, times.most - times.least));
+                             "give --trace-time-unit s or ms{}",
+                             times.count, times.most - times.least, times.hint_at_days()));
   }
   return is_ours ? 1000 : 1;
 }
@@ -167,6 +179,9 @@ Times read_numbers(const Sheet& sheet, TraceFormat format, double units_per_seco
     }
     if (!second && as_moment(time)) time.refuse("is a date, but the first row's time is not");
     if (!second) time.refuse("is neither a number nor a date and time such as 2024-01-31 18:15:46.68");
+    // A spreadsheet saves a long number as it shows it, in six digits: 1.70016E+12.
+    if (*second >= first_unix_time && time.written().find("E+") <= 7)
+      time.refuse("is a Unix time that has been rounded");
     times[row] = second;
     earliest = std::min(earliest, *second);
   });
@@ -179,15 +194,38 @@ Times read_numbers(const Sheet& sheet, TraceFormat format, double units_per_seco
   return times;
 }
 
+/// Logs write 0 or 1970 for a time that they do not know.
+Times refusing_strays(const Sheet& sheet, Times times) {
+  constexpr double twenty_years = 20 * 365.25 * 86'400;
+  const double latest = std::ranges::max(times).value_or(0);
+  for (std::size_t row = 0; row < times.size(); ++row) {
+    if (latest - times[row].value_or(latest) <= twenty_years) continue;
+    if (const std::optional<Value> time = Value::find(sheet, row, Meaning::time))
+      time->refuse("is over 20 years before another row's time");
+  }
+  return times;
+}
+
+/// A spreadsheet saves a date as it shows it, which is often without seconds.
+bool has_lost_seconds(const Times& times) {
+  const auto is_whole_minute = [](std::optional<double> time) { return std::fmod(time.value_or(0), 60) == 0; };
+  const double minutes = 1 + std::ranges::max(times).value_or(0) / 60;
+  return static_cast<double>(times.size()) > 5 * minutes && std::ranges::all_of(times, is_whole_minute);
+}
+
 }  // namespace
 
-Times read_times(const Sheet& sheet, TraceFormat format, const WorkloadOptions& options) {
+Times read_times(Sheet& sheet, TraceFormat format, const WorkloadOptions& options) {
   for (std::size_t row = 0; row < sheet.rows.size(); ++row) {
     const std::optional<Value> first = Value::find(sheet, row, Meaning::time);
     if (!first) continue;
-    if (!as_moment(*first)) return read_numbers(sheet, format, unit_of_times(sheet, format, options));
+    if (!as_moment(*first))
+      return refusing_strays(sheet, read_numbers(sheet, format, unit_of_times(sheet, format, options)));
     if (!options.trace.time_unit.empty()) first->refuse("is a date, which --trace-time-unit cannot act on");
-    return read_dates(sheet);
+    Times times = refusing_strays(sheet, read_dates(sheet));
+    if (has_lost_seconds(times))
+      sheet.notes.push_back(sheet.name + ": all times are whole minutes apart, so requests come in bursts");
+    return times;
   }
   return Times(sheet.rows.size());
 }
