@@ -38,7 +38,8 @@ void for_each_piece(const fs::path& path, Bytes limit, const PieceReader& take) 
 
   std::array<char, 1 << 16> buffer{};
   while (const std::size_t count = std::fread(buffer.data(), 1, buffer.size(), stream.get())) {
-    if ((limit -= static_cast<Bytes>(count)) < 0) throw refuse(too_large);
+    limit -= static_cast<Bytes>(count);
+    if (limit < 0) throw refuse(too_large);
     take({buffer.data(), count});
   }
   if (std::ferror(stream.get()) != 0) throw refuse(std::strerror(errno));

@@ -144,7 +144,7 @@ Form form_of(const Grid& grid, bool has_one_group) {
 }
 
 StoredFormat format_of(const Grid& grid, const TensorSpec& matrix) {
-  const std::int64_t groups = ceil_div<std::int64_t>(matrix.dims[1], grid.width);
+  const auto groups = ceil_div<std::int64_t>(matrix.dims[1], grid.width);
   const std::int64_t scales = groups * ceil_div<std::int64_t>(matrix.dims[0], grid.height);
   const Bytes bytes = (matrix.elements() + (grid.stores_zeros ? scales : 0)) * grid.bits / 8 +
                       scales * grid.scale_bytes +

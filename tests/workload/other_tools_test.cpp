@@ -48,6 +48,15 @@ BOOST_AUTO_TEST_CASE(a_gateways_log_has_failures_and_parts_of_text) {
                                              {"role": "assistant", "content": "1234"}]})")) == "0:2:1");
 }
 
+BOOST_AUTO_TEST_CASE(a_speaker_of_an_unknown_name_is_whoever_the_chat_waits_for) {
+  for (const auto& [user, model] : {std::pair{"Human ", "GPT."}, {"customer", "gpt"}, {"human", "agent"}, {"a", "b"}}) {
+    const std::string chat = fmt::format(R"({{"conversations": [{{"from": "system", "value": "1234"}},
+        {{"from": "{}", "value": "1234"}}, {{"from": "{}", "value": "123456789012"}}]}})",
+                                         user, model);
+    BOOST_TEST(outline(replay(chat)) == "0:2:3");
+  }
+}
+
 // guidellm/data/deserializers/trace_common.py takes `timestamp` in seconds.
 BOOST_AUTO_TEST_CASE(times_that_are_likelier_seconds_are_refused_until_a_unit_is_given) {
   const std::string halves = at_times({"0", "0.5", "1.0"});

@@ -29,20 +29,21 @@ const std::string* text_under(const Json& message, const char* key, const char* 
   return value == message.end() ? nullptr : value->get_ptr<const std::string*>();
 }
 
-/// The place of the first answer that follows a question; past the end if there is none.
+/// The place of the first answer that follows a question; past the end if there is none. A speaker whose name is not
+/// known is whoever the chat is waiting for.
 std::size_t find_answer(const Json& messages) {
   static const std::set<std::string> users{"human", "user", "prompter"};
   static const std::set<std::string> models{"gpt", "chatgpt", "assistant", "bing", "bard", "model", "function_call"};
+  static const std::set<std::string> others{"system", "developer", "tool", "function", "observation"};
   bool was_asked = false;
-  bool has_roles = false;
   for (std::size_t place = 0; place < messages.size(); ++place) {
     const std::string* written = text_under(messages[place], "from", "role");
-    const std::string role = written == nullptr ? "" : lower_case(*written);
-    if (was_asked && models.contains(role)) return place;
-    was_asked = was_asked || users.contains(role);
-    has_roles = has_roles || was_asked || models.contains(role) || role == "system";
+    const std::string role = written == nullptr ? "" : plain_words(*written);
+    if (others.contains(role)) continue;
+    if (was_asked && !users.contains(role)) return place;
+    was_asked = was_asked || !models.contains(role);
   }
-  return has_roles ? messages.size() : 1;
+  return messages.size();
 }
 
 /// OpenAI's content may be a list of parts. Nothing if one of them is not text.
@@ -64,7 +65,7 @@ std::int32_t count_tokens(const Value& chat, const Json& messages, std::size_t f
   std::size_t count = 0;
   for (std::size_t place = first; place < end; ++place) {
     const std::optional<std::string> text = text_of(messages[place]);
-    if (!text) chat.refuse(fmt::format("has no text under \"value\" or \"content\" in message {}", place + 1));
+    if (!text) chat.refuse(fmt::format(R"(has no text under "value" or "content" in message {})", place + 1));
     if (std::cmp_greater(count + text->size(), max_workload_tokens)) chat.refuse("is too long for a request");
     count += tokenizer ? tokenizer->encode(*text).size() : ceil_div(text->size(), bytes_per_token);
   }

@@ -59,13 +59,17 @@ Moment take_date(std::string_view& text, bool is_dotted) {
   return {day_first, month_first};
 }
 
+nanoseconds take_fraction(std::string_view& text) {
+  nanoseconds fraction{};
+  for (nanoseconds unit{100'000'000}; !text.empty() && is_digit(text.front()); unit /= 10, text.remove_prefix(1)) {
+    fraction += unit * (text.front() - '0');
+  }
+  return fraction;
+}
+
 std::optional<nanoseconds> take_time(std::string_view& text) {
   std::optional<nanoseconds> time = take_by<std::chrono::seconds>(text, {"%H:%M:%S", "%H%M%S"});
-  if (time && (take_word(text, ".") || take_word(text, ","))) {
-    for (nanoseconds unit{100'000'000}; !text.empty() && is_digit(text.front()); unit /= 10, text.remove_prefix(1)) {
-      *time += unit * (text.front() - '0');
-    }
-  }
+  if (time && (take_word(text, ".") || take_word(text, ","))) *time += take_fraction(text);
   if (!time) time = take_by<std::chrono::minutes>(text, {"%H:%M"});
   take_word(text, "\u202f");
   const bool afternoon = take_word(text, "pm");
@@ -103,6 +107,20 @@ std::optional<Moment> parse_moment(std::string_view written) {
   for (std::optional<nanoseconds>* reading : {&moment.day_first, &moment.month_first}) {
     if (*reading) **reading += *time - moment.zone.value_or(std::chrono::minutes{0});
   }
+  return moment;
+}
+
+std::optional<Moment> MomentParser::operator()(std::string_view written) {
+  const std::size_t point = written.find('.', written.find(':'));
+  std::string_view rest = written.substr(point == std::string_view::npos ? written.size() : point + 1);
+  const std::size_t start = written.size() - rest.size();
+  const nanoseconds fraction = take_fraction(rest);
+  std::string second(written);
+  std::fill(second.begin() + start, second.end() - rest.size(), '0');
+  if (second != second_) moment_ = parse_moment(second_ = second);
+  std::optional<Moment> moment = moment_;
+  if (moment && moment->day_first) *moment->day_first += fraction;
+  if (moment && moment->month_first) *moment->month_first += fraction;
   return moment;
 }
 

@@ -3,6 +3,7 @@
 
 #include <chrono>
 #include <optional>
+#include <string>
 #include <string_view>
 
 namespace serve::detail::traces {
@@ -17,6 +18,16 @@ struct Moment {
 
 /// Nothing unless the whole text is a real date from 1970 to 2200, with four digits in its year, and perhaps a time.
 std::optional<Moment> parse_moment(std::string_view written);
+
+/// The same, for the rows of a log. Parsing takes a microsecond, and most rows share their second with the one before.
+class MomentParser {
+ public:
+  std::optional<Moment> operator()(std::string_view written);
+
+ private:
+  std::string second_;  ///< The last text, with zeros for its fraction.
+  std::optional<Moment> moment_;
+};
 
 /// `18:15:46.68`, as the time since midnight. The seconds are required, since `15:46` could also be minutes.
 std::optional<std::chrono::nanoseconds> parse_clock(std::string_view written);

@@ -69,10 +69,11 @@ class Calendar {
 
 Times read_dates(const Sheet& sheet) {
   Calendar calendar;
+  MomentParser parse;
   std::vector<nanoseconds> day_first(sheet.rows.size(), nanoseconds::max());  // max: the row has no time
   std::vector<nanoseconds> month_first = day_first;
   for_each_time(sheet, [&](std::size_t row, const Value& time) {
-    const std::optional<Moment> moment = parse_moment(time.written());
+    const std::optional<Moment> moment = parse(time.written());
     if (!moment) time.refuse("is not a date and time such as 2024-01-31 18:15:46.68");
     calendar.add(time, *moment);
     day_first[row] = moment->day_first.value_or(nanoseconds{});
