@@ -1,5 +1,6 @@
 #include "src/cli/arguments.hpp"
 
+#include <algorithm>
 #include <cctype>
 
 #include <CLI/CLI.hpp>
@@ -22,6 +23,19 @@ std::string with_dashes(std::string argument) {
     std::replace(argument.begin(), argument.begin() + name_end, '_', '-');
   }
   return argument;
+}
+
+/// The arguments with their flags in our spelling, last first as CLI11 takes them. A flag's value stays as it is.
+std::vector<std::string> respelled(const Flags& flags, std::span<char* const> arguments) {
+  std::vector<std::string> words;
+  for (const char* argument : arguments) {
+    const bool is_value = !words.empty() && std::ranges::any_of(flags.all(), [&](const Flag& flag) {
+      return flag.kind == Flag::Kind::value && words.back() == "--" + flag.name;
+    });
+    words.push_back(is_value ? argument : with_dashes(with_long_name(argument)));
+  }
+  std::ranges::reverse(words);
+  return words;
 }
 
 void add_option(CLI::App& app, const Flags& flags, const Flag& flag) {
@@ -95,9 +109,7 @@ bool parse_arguments(const Flags& flags, const std::string& program, const std::
   for (const Flag& flag : flags.all()) {
     add_option(app, flags, flag);
   }
-  std::vector<std::string> reversed;
-  std::transform(arguments.rbegin(), arguments.rend(), std::back_inserter(reversed),
-                 [](const char* argument) { return with_dashes(with_long_name(argument)); });
+  std::vector<std::string> reversed = respelled(flags, arguments);
   try {
     app.parse(reversed);
   } catch (const CLI::CallForHelp&) {

@@ -69,7 +69,8 @@ EngineOptions relieved(EngineOptions options, const EngineInfo& engine, Obstacle
   if (obstacle == Obstacle::token_budget) options.max_num_batched_tokens *= factor;
   if (obstacle != Obstacle::memory) return options;
   DeviceProfile larger = *engine.profile;
-  larger.memory.usable += factor * static_cast<double>(engine.cache_memory);
+  larger.memory.usable +=
+      factor * static_cast<double>(engine.cache_memory) / options.gpu_memory_utilization.value_or(1);
   options.profile = std::make_shared<const DeviceProfile>(std::move(larger));
   options.num_blocks.reset();
   options.cache_memory = factor * engine.cache_memory;

@@ -47,6 +47,16 @@ BOOST_AUTO_TEST_CASE(results_of_one_second_do_not_replace_each_other) {
   BOOST_TEST(std::distance(std::filesystem::directory_iterator(path() / "all"), {}) == 4);
 }
 
+BOOST_AUTO_TEST_CASE(a_value_that_looks_like_a_flag_stays_as_it_is) {
+  BOOST_TEST(pasted_result("--label -q")["label"] == "-q");
+}
+
+BOOST_AUTO_TEST_CASE(a_small_share_of_memory_can_be_tested_as_a_bottleneck) {
+  const detail::Json result = pasted_result(
+      "--model llama-3.1-8b --gpu-memory-utilization 0.25 --num-prompts 100 --input-len 500 --output-len 2000");
+  BOOST_TEST(contains(result["bottleneck"].get<std::string>(), "The bottleneck is cache memory"));
+}
+
 BOOST_AUTO_TEST_CASE(a_saved_result_has_vllms_name) {
   BOOST_TEST_REQUIRE(
       succeeded(pasted("--request-rate 2 --save-result --label mine --result-dir " + (path() / "all").string())));

@@ -57,6 +57,11 @@ BOOST_AUTO_TEST_CASE(a_speaker_of_an_unknown_name_is_whoever_the_chat_waits_for)
   }
 }
 
+// RFC 3339, section 5.8
+BOOST_AUTO_TEST_CASE(a_leap_second_is_a_time) {
+  BOOST_TEST(outline(replay(at_times({"\"1990-12-31T23:59:59Z\"", "\"1990-12-31T23:59:60.5Z\""}))) == "0:1:1 1.5:1:1");
+}
+
 // guidellm/data/deserializers/trace_common.py takes `timestamp` in seconds.
 BOOST_AUTO_TEST_CASE(times_that_are_likelier_seconds_are_refused_until_a_unit_is_given) {
   const std::string halves = at_times({"0", "0.5", "1.0"});

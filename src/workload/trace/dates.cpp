@@ -69,6 +69,9 @@ nanoseconds take_fraction(std::string_view& text) {
 
 std::optional<nanoseconds> take_time(std::string_view& text) {
   std::optional<nanoseconds> time = take_by<std::chrono::seconds>(text, {"%H:%M:%S", "%H%M%S"});
+  if (const auto minute = time ? std::nullopt : take_by<std::chrono::minutes>(text, {"%H:%M:60"})) {
+    time = *minute + std::chrono::minutes{1};  // A leap second, which the library refuses.
+  }
   if (time && (take_word(text, ".") || take_word(text, ","))) *time += take_fraction(text);
   if (!time) time = take_by<std::chrono::minutes>(text, {"%H:%M"});
   take_word(text, "\u202f");
