@@ -1,13 +1,12 @@
 #pragma once
 
-#include <algorithm>
+#include <array>
 #include <cstdint>
-#include <deque>
-#include <vector>
+#include <optional>
 
 #include <serve/policy/blocks/blended_order.hpp>
 #include <serve/policy/blocks/node_order.hpp>
-#include <serve/policy/blocks/shadow_cache.hpp>
+#include <serve/policy/blocks/shadow_trials.hpp>
 
 namespace serve {
 
@@ -27,21 +26,30 @@ class Marconi {
         .between(0, 1000);
   }
   void measure(Measurements& m) { m.counter("alpha", alpha); }
-  void start(Setup& setup) { setup_ = &setup; }
+  void start(Setup& setup) {
+    setup_ = &setup;
+    std::array<double, alphas> values{};
+    for (int tenths = 0; tenths < alphas; ++tenths) {
+      values.at(tenths) = tenths / 10.0;
+    }
+    if (bootstrap > 0) trials_.emplace(setup, values);
+  }
 
   Eviction evict(const Shortage& /*shortage*/) {
-    if (tune_at_ == 0) tune_at_ = (1 + bootstrap) * std::ssize(seen_);
-    return Eviction::all_of(candidates_.least_useful(alpha));
+    if (trials_ && tune_at_ == 0) tune_at_ = (1 + bootstrap) * trials_->requests();
+    return Eviction::all_of(candidates_.victim(alpha));
   }
 
   void on(const PrefixSought& event) {
-    if (bootstrap == 0 || tuned_ || event.request.preemptions > 0) return;
-    seen_.push_back({{event.keys.begin(), event.keys.end()}, now_});
-    seen_pages_ += std::ssize(event.keys) + 1;
-    if (std::ssize(seen_) == tune_at_ || seen_pages_ > most_seen_pages) return tune();
+    if (!trials_ || event.request.preemptions > 0) return;
+    trials_->record(event.keys, now_);
+    if (trials_->requests() == tune_at_ || trials_->pages() > most_seen_pages) {
+      alpha = trials_->best();
+      return trials_.reset();
+    }
     // At these paces the trials have caught up when they are due.
-    if (tune_at_ > 0) replay(alphas + alphas / bootstrap + 1);
-    if (seen_pages_ > most_seen_pages / 2) replay(2 * alphas);
+    if (tune_at_ > 0) trials_->replay(alphas + alphas / bootstrap + 1);
+    if (trials_->pages() > most_seen_pages / 2) trials_->replay(2 * alphas);
   }
   void on(const Stepped& event) { now_ = event.start + event.duration; }
   void on(const PrefixChanged& event) { candidates_.update(event.node, *setup_, event.node.last_use); }
@@ -65,24 +73,10 @@ class Marconi {
       plain.erase(node);
       forks.erase(node);
     }
-    const Prefix& least_useful(double weight) {
+    const Prefix& victim(double weight) {
       const Prefix* node = plain.first(weight);
       return node != nullptr ? *node : *forks.first(weight);
     }
-  };
-
-  /// What the cache would have done under one alpha.
-  struct Trial {
-    double alpha;
-    ShadowCache cache;
-    Candidates candidates;
-    std::size_t served = 0;
-    Tokens hits = 0;
-  };
-
-  struct Seen {
-    std::vector<PageKey> keys;
-    Time time;
   };
 
   /// Operations for each byte. Pages with no state after them save a hybrid nothing.
@@ -93,41 +87,10 @@ class Marconi {
     return saved / static_cast<double>(bytes_of(node, setup));
   }
 
-  /// Serves up to `count` requests in all. One trial goes on until it has caught up, which keeps it in the processor's
-  /// cache.
-  void replay(std::int64_t count) {
-    while (trials_.size() < alphas) {
-      trials_.push_back({trials_.size() / 10.0, ShadowCache(*setup_)});
-    }
-    for (int turn = 0; turn < alphas; ++turn, current_ = (current_ + 1) % alphas) {
-      Trial& trial = trials_[current_];
-      const auto changed = [&](const Prefix& node, std::uint64_t birth) {
-        trial.candidates.update(node, *setup_, birth);
-      };
-      const auto victim = [&]() -> const Prefix& { return trial.candidates.least_useful(trial.alpha); };
-      for (; trial.served < seen_.size(); ++trial.served) {
-        if (count-- == 0) return;
-        trial.hits += trial.cache.serve(seen_[trial.served].keys, seen_[trial.served].time, changed, victim);
-      }
-    }
-  }
-
-  void tune() {
-    replay(alphas * std::ssize(seen_));
-    alpha = std::ranges::max_element(trials_, {}, &Trial::hits)->alpha;
-    trials_.clear();
-    seen_.clear();
-    tuned_ = true;
-  }
-
   const Setup* setup_ = nullptr;
   Candidates candidates_;
-  std::deque<Trial> trials_;
-  int current_ = 0;
-  std::vector<Seen> seen_;
-  std::int64_t seen_pages_ = 0;
-  std::int64_t tune_at_ = 0;  ///< 0 until the first eviction.
-  bool tuned_ = false;
+  std::optional<ShadowTrials<Candidates>> trials_;  ///< Until alpha is tuned.
+  std::int64_t tune_at_ = 0;                        ///< 0 until the first eviction.
   Time now_;
 };
 

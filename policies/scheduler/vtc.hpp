@@ -1,11 +1,10 @@
 #pragma once
-#include <map>
+#include <algorithm>
 #include <optional>
 #include <string>
-#include <unordered_map>
-#include <vector>
 
 #include <serve/core/error.hpp>
+#include <serve/policy/blocks/tenant_queues.hpp>
 #include <serve/policy/greedy.hpp>
 
 namespace serve {
@@ -23,53 +22,31 @@ class LeastServed {
 
   /// Each admission raises its tenant's counter, so the order is played out ahead, as far as a step can reach.
   Requests queue(Step& step) {
-    std::map<Rank, Backlog::const_iterator> heads;  // Of the tenants that have come into play.
-    auto next_tenant = ranking().begin();
-    Requests queue;
-    for (auto seats = std::min(step.seats_left(), step.tokens_left()); seats > 0; --seats) {
-      if (next_tenant != ranking_.end()) {
-        heads.emplace(next_tenant->first, next_tenant->second->backlog.begin());
-        ++next_tenant;
-      }
-      if (heads.empty()) break;
-      auto head = heads.extract(heads.begin());
-      const Request& request = *head.mapped()->second;
-      queue.push_back(request);
-      if (++head.mapped() == tenants_.at(request.tenant).backlog.end()) continue;
-      head.key() = {head.key().first + admission_cost(request), head.mapped()->first};
-      heads.insert(std::move(head));
-    }
-    return queue;
+    return queues_.least_served_first(std::min(step.seats_left(), step.tokens_left()),
+                                      [&](const Request& request) { return admission_cost(request); });
   }
 
   // A tenant that comes back starts level with the least served of those waiting: idling earns no credit.
   void on(const Arrived& event) {
-    const double level = ranking().empty() ? tenants_[last_to_leave_].counter : ranking_.begin()->first.first;
-    Tenant& tenant = changing(event.request);
-    if (tenant.backlog.empty()) tenant.counter = std::max(tenant.counter, level);
-    join(event.request);
+    const std::string& tenant = event.request.tenant;
+    if (!queues_.has_backlog(tenant)) {
+      const std::optional<double> least = queues_.least_counter();
+      const double level = least ? *least : queues_.counter(last_to_leave_);
+      queues_.counter(tenant) = std::max(queues_.counter(tenant), level);
+    }
+    queues_.join(event.request);
   }
   void on(const Admitted& event) {
-    changing(event.request).counter += admission_cost(event.request);
+    queues_.counter(event.request.tenant) += admission_cost(event.request);
     leave(event.request);
   }
   void on(const Advanced& event) {
-    changing(event.request).counter += output_price_ * event.generated / weight(event.request);
+    queues_.counter(event.request.tenant) += output_price_ * event.generated / weight(event.request);
   }
-  void on(const Preempted& event) { join(event.request); }
+  void on(const Preempted& event) { queues_.join(event.request); }
   void on(const Finished& event) { leave(event.request); }
 
  private:
-  using Backlog = std::map<std::int64_t, const Request*>;  ///< By arrival.
-  using Rank = std::pair<double, std::int64_t>;            ///< A counter, and the arrival of the oldest request.
-
-  struct Tenant {
-    double counter = 0;
-    Backlog backlog;
-    std::optional<Rank> rank;  ///< Under which it stands in the ranking.
-    bool changed = false;
-  };
-
   static double weight(const Request& request) {
     const double given = request.attributes.number("weight", 1);
     if (given <= 0) throw InputError("request " + std::to_string(number(request.id)) + ": its weight must be above 0");
@@ -80,33 +57,13 @@ class LeastServed {
     return request.preemptions > 0 ? 0 : input_price_ * request.prompt_length / weight(request);
   }
 
-  Tenant& changing(const Request& request) {
-    Tenant& tenant = tenants_[request.tenant];
-    if (!std::exchange(tenant.changed, true)) changed_.push_back(&tenant);
-    return tenant;
-  }
-
-  /// The tenants that have requests waiting, least served first.
-  const std::map<Rank, const Tenant*>& ranking() {
-    for (Tenant* tenant : std::exchange(changed_, {})) {
-      tenant->changed = false;
-      if (const auto old = std::exchange(tenant->rank, std::nullopt)) ranking_.erase(*old);
-      if (tenant->backlog.empty()) continue;
-      ranking_.emplace(tenant->rank.emplace(tenant->counter, tenant->backlog.begin()->first), tenant);
-    }
-    return ranking_;
-  }
-
-  void join(const Request& request) { changing(request).backlog.emplace(request.arrival_rank, &request); }
   void leave(const Request& request) {
-    if (changing(request).backlog.erase(request.arrival_rank) > 0) last_to_leave_ = request.tenant;
+    if (queues_.leave(request)) last_to_leave_ = request.tenant;
   }
 
   double input_price_ = 1;
   double output_price_ = 2;
-  std::unordered_map<std::string, Tenant> tenants_;
-  std::map<Rank, const Tenant*> ranking_;
-  std::vector<Tenant*> changed_;  ///< Since the ranking was last brought up to date.
+  TenantQueues queues_;
   std::string last_to_leave_;
 };
 
