@@ -196,11 +196,11 @@ std::optional<std::string> refusal_of_vllm_flag(const std::string& flag) {
       {"endpoint", "`bench` runs its own engine; vLLM's client measures `servelab serve`"},
       {"tokenizer", "made-up prompts need none; see --trace-tokenizer"}};
   const std::string name = flag.substr(std::min(flag.find_first_not_of('-'), flag.size()));
-  const std::string stem =
-      name.substr(0, name.find('.'))
-          .substr(name.starts_with("no-") && name != "no-stream" && name != "no-oversample" ? 3 : 0);
+  const std::string stem = name.substr(0, name.find('.'));
   const auto lists = [&](std::string_view names) {
-    return replace_all(names, "\n", " ").find(" " + stem + " ") != std::string::npos;
+    const std::string spaced = replace_all(names, "\n", " ");
+    const auto has = [&](const std::string& one) { return spaced.find(" " + one + " ") != std::string::npos; };
+    return has(stem) || (stem.starts_with("no-") && has(stem.substr(3)));
   };
   if (stem.empty() || (!lists(vllm_serve_flags) && !lists(vllm_bench_flags))) return std::nullopt;
   return fmt::format("{} is a flag of `vllm {}` that this command does not support{}", flag,

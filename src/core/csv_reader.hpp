@@ -41,7 +41,6 @@ class CsvReader {
   /// is one unless `is_data` says otherwise. False at the end. Throws InputError.
   bool next(const std::function<bool(const Cells&)>& is_data);
 
-  char separator() const { return separator_; }
   const Cells& header() const { return header_; }
   const Cells& cells() const { return cells_; }
   std::uint32_t line() const { return line_; }  ///< On which the row begins.

@@ -117,11 +117,10 @@ QuantizationConfig read_method(const Fields& fields, const std::string& method) 
 
 }  // namespace
 
-bool visit_quantization(const std::filesystem::path& config_file,
+void visit_quantization(const std::filesystem::path& config_file,
                         const std::function<void(const Fields&, const std::string& method)>& read) {
   const auto visit = [&](const Fields& fields, std::optional<std::string> usual_method) {
     read(fields, canonical_name(fields.text("quant_method", std::move(usual_method))));
-    return true;
   };
   const Json json = read_object(config_file);
   const Fields top(json, config_file.string() + ": ");
@@ -134,9 +133,9 @@ bool visit_quantization(const std::filesystem::path& config_file,
   // AutoGPTQ kept it in a file of its own.
   const std::filesystem::path apart = config_file.parent_path() / "quantize_config.json";
   std::error_code ignored;
-  if (!std::filesystem::exists(apart, ignored)) return false;
+  if (!std::filesystem::exists(apart, ignored)) return;
   const Json gptq = read_object(apart);
-  return visit(Fields(gptq, apart.string() + ": "), "gptq");
+  visit(Fields(gptq, apart.string() + ": "), "gptq");
 }
 
 QuantizationConfig read_quantization(const std::filesystem::path& config_file) {

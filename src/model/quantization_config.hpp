@@ -24,8 +24,8 @@ struct QuantizationConfig {
   std::vector<int> group_heights;
 };
 
-/// Calls `read` with the config's object on quantization, wherever it is kept, and its method. False if there is none.
-bool visit_quantization(const std::filesystem::path& config_file,
+/// Calls `read` with the config's object on quantization, wherever it is kept, and its method, if there is one.
+void visit_quantization(const std::filesystem::path& config_file,
                         const std::function<void(const Fields&, const std::string& method)>& read);
 
 /// Throws InputError for a method or a variant whose tensors would not mean what the reader takes them for.

@@ -80,8 +80,7 @@ PublishedTable read_published_table(std::string text, const Origin& start, const
     const std::size_t row = table.values.add_row();
     for (const std::string& name : wanted) {
       const std::string_view cell = cells[std::ranges::find(header, name) - header.begin()];
-      table.values.set(row, name,
-                       read_cell(cell, evidence.verdict(reader.separator()), {start.file, table.lines[row]}));
+      table.values.set(row, name, read_cell(cell, evidence.verdict(found.separator), {start.file, table.lines[row]}));
     }
   }
   return table;

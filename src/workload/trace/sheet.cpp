@@ -52,16 +52,18 @@ void read_below_title(Sheet& sheet, const Progress& progress) {
     const Column column(name, sheet.own_names);
     return column.is_length() || column.meaning == Meaning::time;
   };
-  const CsvHeader header = find_header(sheet.text, is_needed, enough_names);
+  std::optional<CsvHeader> header;  // Not sought in a file that begins as JSON, whose lines may be huge.
   for (TextPlace place; place.offset < sheet.text.size() && place.line <= max_title_lines; ++place.line) {
-    const std::string_view line = strip(line_at(sheet.text, place.offset));
-    if (!line.empty() && !is_remark(line)) {
-      if (looks_like_json(line)) return read_objects(sheet, place, progress);
-      if (header.known_names >= enough_names && place.line >= header.place.line) break;
+    const std::string_view line = line_at(sheet.text, place.offset);
+    if (const std::string_view content = strip(line); !content.empty() && !is_remark(content)) {
+      if (looks_like_json(content)) return read_objects(sheet, place, progress);
+      if (!header) header = find_header(sheet.text, is_needed, enough_names);
+      if (header->known_names >= enough_names && place.line >= header->place.line) break;
     }
-    place.offset += line_at(sheet.text, place.offset).size() + 1;
+    place.offset += line.size() + 1;
   }
-  if (header.known_names >= enough_names) return read_table(sheet, header, progress);
+  if (!header) header = find_header(sheet.text, is_needed, enough_names);
+  if (header->known_names >= enough_names) return read_table(sheet, *header, progress);
   sheet.refuse(1,
                "not a trace: found neither JSON objects nor a header with input_length, ContextTokens, Request tokens "
                "or num_prefill_tokens among its columns; --trace-columns tells other names");

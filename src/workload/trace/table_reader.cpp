@@ -82,6 +82,7 @@ void read_table(Sheet& sheet, const CsvHeader& header, const Progress& progress)
   const auto is_data = [&](const Cells& cells) {
     return sheet.columns.front().holds_text() && !read_number(cell_for(sheet, cells, Meaning::input_length)).empty();
   };
+  const bool may_sum_times = sheet.columns.front().meaning != Meaning::time;  // Else the label stands in their place.
   double lengths = 0;
   while (reader.next(is_data)) {
     if (sheet.rows.empty() && take_units(sheet, reader)) continue;
@@ -89,7 +90,7 @@ void read_table(Sheet& sheet, const CsvHeader& header, const Progress& progress)
       sheet.notes.push_back(fmt::format("{}:{}: left out a row of totals", sheet.name, reader.line()));
       continue;
     }
-    lengths += length_in(sheet, reader.cells());
+    if (may_sum_times) lengths += length_in(sheet, reader.cells());
     for (std::size_t i = 0; i < reader.cells().size(); ++i) {
       if (!sheet.columns[i].name.empty()) sheet.add_cell(i, reader.cells()[i]);  // pandas leaves its index unnamed
     }
