@@ -31,11 +31,11 @@ file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/include/serve)
 file(CREATE_LINK ${PROJECT_SOURCE_DIR}/policies ${PROJECT_BINARY_DIR}/include/serve/policies SYMBOLIC)
 set_property(GLOBAL PROPERTY serve_shipped_policies ${PROJECT_SOURCE_DIR}/policies)
 
-file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.cpp)
-list(FILTER library_sources EXCLUDE REGEX "/src/(cli|sweep|report|server|testing)/[^/]*$")
+file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.cpp tools/eval/*.cpp tools/run/*.cpp)
+list(FILTER library_sources EXCLUDE REGEX "/src/(testing|backend/cuda)/|/src/backend/reference")
 if(SERVE_ENGINE_ONLY)
-  list(FILTER library_sources EXCLUDE REGEX "/src/(study|workload|workload/trace)/[^/]*$")
-  list(APPEND library_sources src/study/catalogue.cpp src/study/distribution.cpp src/study/metrics.cpp)
+  list(FILTER library_sources EXCLUDE REGEX "/(src/results|src/workload|tools)/")
+  list(APPEND library_sources src/results/distribution.cpp src/results/metrics.cpp)
 endif()
 add_library(serve STATIC ${library_sources})
 add_library(serve::serve ALIAS serve)
@@ -66,7 +66,7 @@ target_include_directories(serve_testing PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(serve_testing PUBLIC serve PRIVATE fmt::fmt)
 
 # The HTTP server, which the command line's `serve` runs.
-file(GLOB server_sources CONFIGURE_DEPENDS src/server/*.cpp)
+file(GLOB server_sources CONFIGURE_DEPENDS tools/server/*.cpp)
 add_library(serve_server STATIC ${server_sources})
 target_compile_options(serve_server PRIVATE ${serve_cold_code})
 target_include_directories(serve_server PRIVATE ${PROJECT_SOURCE_DIR})
@@ -74,7 +74,7 @@ target_link_libraries(serve_server PUBLIC serve PRIVATE httplib::httplib fmt::fm
                                                         OpenSSL::Crypto Threads::Threads)
 
 # The command line, apart from the library so that a program of your own need not wait for it to compile.
-file(GLOB program_sources CONFIGURE_DEPENDS src/cli/*.cpp src/sweep/*.cpp src/report/*.cpp)
+file(GLOB_RECURSE program_sources CONFIGURE_DEPENDS tools/cli/*.cpp tools/study/*.cpp)
 list(FILTER program_sources EXCLUDE REGEX "/main\\.cpp$")
 add_library(serve_program STATIC ${program_sources})
 add_library(serve::program ALIAS serve_program)
@@ -86,13 +86,13 @@ _serve_embed(serve_program shipped_studies BASE bench/studies FILES bench/studie
 _serve_embed(serve_program starter_files BASE examples FILES examples/starter/* examples/policies/*/*.hpp)
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/serve)
 file(RELATIVE_PATH package_from_program ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR}/cmake/serve)
-set_source_files_properties(src/cli/new.cpp PROPERTIES COMPILE_DEFINITIONS SERVE_PACKAGE_FROM_PROGRAM="${package_from_program}")
+set_source_files_properties(tools/cli/new.cpp PROPERTIES COMPILE_DEFINITIONS SERVE_PACKAGE_FROM_PROGRAM="${package_from_program}")
 
 add_subdirectory(kernels)
 
 # A project that takes ServeLab as a subdirectory gets only the libraries, and keeps names like `servelab` for itself.
 if(PROJECT_IS_TOP_LEVEL OR SERVE_BUILD_TESTS)
-  add_executable(servelab src/cli/main.cpp)
+  add_executable(servelab tools/cli/main.cpp)
   target_link_libraries(servelab PRIVATE serve::program serve::policies)
   add_subdirectory(bench)
   # What `./dev build` makes: the programs, and all that is installed.

@@ -1,5 +1,6 @@
 # The kernels are part of the serve library.
-file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS host/*.cpp cpu/*.cpp)
+file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS *.cpp)
+list(FILTER kernel_sources EXCLUDE REGEX "/kernels/(cuda|reference)/")
 target_sources(serve PRIVATE ${kernel_sources})
 # Each compiles the same headers for another instruction set, so it has to be the first to include them.
 file(GLOB isa_sources cpu/isa/*.cpp)
@@ -8,7 +9,7 @@ set_source_files_properties(${isa_sources} TARGET_DIRECTORY serve PROPERTIES SKI
 # Kokkos is optional, and only one source sees it.
 find_package(Kokkos QUIET)
 if(Kokkos_FOUND)
-  target_sources(serve PRIVATE reference/backend.cpp reference/kernels.cpp)
+  target_sources(serve PRIVATE ../src/backend/reference.cpp reference/kernels.cpp)
   if(TARGET trilinos_kokkoscore)
     # Debian ships it as a part of Trilinos, whose targets name an include folder that does not exist.
     get_target_property(kokkos_library trilinos_kokkoscore LOCATION)
@@ -19,16 +20,16 @@ if(Kokkos_FOUND)
   endif()
 else()
   message(NOTICE "ServeLab: building without the back end 'reference', since Kokkos was not found")
-  target_sources(serve PRIVATE reference/absent.cpp)
+  target_sources(serve PRIVATE ../src/backend/reference_absent.cpp)
 endif()
 
 if(NOT serve_has_cuda)
   message(NOTICE "ServeLab: building without the back end 'cuda', which needs nvcc 12.3 or later")
-  target_sources(serve PRIVATE cuda/absent.cpp)
+  target_sources(serve PRIVATE ../src/backend/cuda/absent.cpp)
   return()
 endif()
 
-file(GLOB cuda_host_sources CONFIGURE_DEPENDS cuda/*.cpp)
+file(GLOB cuda_host_sources CONFIGURE_DEPENDS cuda/*.cpp ../src/backend/cuda/*.cpp)
 list(FILTER cuda_host_sources EXCLUDE REGEX "/absent\\.cpp$")
 target_sources(serve PRIVATE ${cuda_host_sources})
 set_source_files_properties(cuda/cublas_library.cpp TARGET_DIRECTORY serve PROPERTIES

@@ -16,9 +16,9 @@
 #include <serve/policies/quant/int8.hpp>
 
 #include "bench/kernels/workload.hpp"
-#include "kernels/cpu/limits.hpp"
-#include "src/core/machine.hpp"
-#include "src/core/words.hpp"
+#include "src/backend/limits.hpp"
+#include "src/support/machine.hpp"
+#include "src/support/words.hpp"
 
 namespace serve::bench {
 namespace {

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include <serve/backend/backend.hpp>
+#include <serve/engine/backend.hpp>
 #include <serve/model/footprint.hpp>
 
 namespace serve::bench {

@@ -2,7 +2,7 @@
 #include <cmath>
 
 #include "bench/simulator/published.hpp"
-#include "src/backend/profile_fit.hpp"
+#include "src/sim/profile_fit.hpp"
 
 namespace serve::wall {
 namespace {

@@ -2,7 +2,7 @@
 #include <fmt/format.h>
 
 #include "bench/simulator/published.hpp"
-#include "src/core/files.hpp"
+#include "src/support/files.hpp"
 
 using namespace serve;
 using namespace serve::wall;

@@ -6,16 +6,16 @@
 
 #include <fmt/format.h>
 
-#include <serve/backend/cost_model.hpp>
 #include <serve/engine.hpp>
 #include <serve/policies/cache/none.hpp>
 #include <serve/policies/quant/bf16.hpp>
 #include <serve/policies/quant/int4.hpp>
 #include <serve/policies/scheduler/vllm_v1.hpp>
+#include <serve/sim/cost_model.hpp>
 #include <serve/study/metrics.hpp>
 
-#include "src/core/files.hpp"
-#include "src/core/words.hpp"
+#include "src/support/files.hpp"
+#include "src/support/words.hpp"
 
 namespace serve::wall {
 namespace {

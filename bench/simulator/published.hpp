@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include <serve/backend/profile.hpp>
 #include <serve/engine/result.hpp>
+#include <serve/sim/profile.hpp>
 #include <serve/study/workloads.hpp>
 
 namespace serve::wall {

@@ -1,7 +1,7 @@
 #include "kernels/cpu/attention.hpp"
 
 #include "kernels/cpu/row_operations.hpp"
-#include "kernels/host/watch.hpp"
+#include "kernels/watch.hpp"
 
 namespace serve::detail {
 

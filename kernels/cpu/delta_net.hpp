@@ -7,7 +7,7 @@
 #include <serve/model/layers.hpp>
 
 #include "kernels/cpu/instruction_set.hpp"
-#include "kernels/host/host_context.hpp"
+#include "src/backend/host_context.hpp"
 
 namespace serve::detail {
 

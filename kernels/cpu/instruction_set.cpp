@@ -8,7 +8,7 @@
 
 #include <serve/core/error.hpp>
 
-#include "src/core/words.hpp"
+#include "src/support/words.hpp"
 
 namespace serve::detail {
 namespace {

@@ -1,7 +1,7 @@
 #include "kernels/cpu/kernels.hpp"
 
 #include "kernels/cpu/row_operations.hpp"
-#include "kernels/host/lowered.hpp"
+#include "src/backend/lowered.hpp"
 
 namespace serve::detail {
 namespace {

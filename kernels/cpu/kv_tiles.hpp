@@ -8,7 +8,7 @@
 // the same bits.
 
 #include "kernels/cpu/instruction_set.hpp"
-#include "kernels/host/host_context.hpp"
+#include "src/backend/host_context.hpp"
 
 namespace serve::detail {
 

@@ -18,7 +18,7 @@
 // one. Only fp32, whose tiles also serve attention, keeps its groups in plain order.
 
 #include "kernels/cpu/instruction_set.hpp"
-#include "kernels/host/weight_reader.hpp"
+#include "src/backend/weight_reader.hpp"
 
 namespace serve::detail {
 

@@ -4,7 +4,7 @@
 #include <serve/quant/codec.hpp>
 
 #include "kernels/cpu/instruction_set.hpp"
-#include "kernels/host/memory.hpp"
+#include "kernels/memory.hpp"
 
 namespace serve::detail {
 

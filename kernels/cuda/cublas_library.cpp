@@ -4,7 +4,7 @@
 #include <fmt/format.h>
 
 #include "kernels/cuda/blas.hpp"
-#include "kernels/cuda/refusals.hpp"
+#include "src/backend/cuda/refusals.hpp"
 
 namespace serve::detail::gpu {
 namespace {

@@ -6,7 +6,7 @@
 
 #include <serve/core/error.hpp>
 
-#include "src/core/words.hpp"
+#include "src/support/words.hpp"
 
 namespace serve::detail::gpu {
 namespace {

@@ -8,7 +8,7 @@
 
 #include <Kokkos_Core.hpp>
 
-#include "kernels/host/watch.hpp"
+#include "kernels/watch.hpp"
 
 namespace serve::detail {
 namespace {

@@ -9,8 +9,8 @@
 
 #include <serve/model/layers.hpp>
 
-#include "kernels/host/host_context.hpp"
-#include "kernels/host/weight_reader.hpp"
+#include "src/backend/host_context.hpp"
+#include "src/backend/weight_reader.hpp"
 
 namespace serve::detail {
 

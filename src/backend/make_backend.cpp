@@ -1,11 +1,11 @@
-#include <serve/backend/backend.hpp>
 #include <serve/core/error.hpp>
+#include <serve/engine/backend.hpp>
 
-#include "kernels/cpu/backend.hpp"
-#include "kernels/cuda/backend.hpp"
-#include "kernels/reference/backend.hpp"
 #include "src/backend/backend_names.hpp"
-#include "src/core/words.hpp"
+#include "src/backend/cpu.hpp"
+#include "src/backend/cuda/backend.hpp"
+#include "src/backend/reference.hpp"
+#include "src/support/words.hpp"
 
 namespace serve {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <serve/backend/backend.hpp>
+#include <serve/engine/backend.hpp>
 #include <serve/engine/options.hpp>
 
 namespace serve::detail {

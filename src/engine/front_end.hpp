@@ -5,8 +5,8 @@
 #include <cstdint>
 #include <vector>
 
-#include <serve/backend/profile.hpp>
 #include <serve/engine/result.hpp>
+#include <serve/sim/profile.hpp>
 
 #include "src/engine/client.hpp"
 

@@ -9,7 +9,7 @@
 
 #include "src/engine/retention.hpp"
 #include "src/engine/speculation.hpp"
-#include "src/policy/timed.hpp"
+#include "src/support/timed.hpp"
 
 namespace serve::detail {
 

@@ -1,8 +1,8 @@
 #include <fmt/format.h>
 
-#include <serve/backend/profile.hpp>
 #include <serve/core/error.hpp>
 #include <serve/engine/replay.hpp>
+#include <serve/sim/profile.hpp>
 
 #include "src/engine/client.hpp"
 #include "src/engine/front_end.hpp"

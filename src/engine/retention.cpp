@@ -1,7 +1,7 @@
 #include "src/engine/retention.hpp"
 
-#include "src/policy/timed.hpp"
-#include "src/retention/thinning.hpp"
+#include "src/engine/thinning.hpp"
+#include "src/support/timed.hpp"
 
 namespace serve::detail {
 namespace {

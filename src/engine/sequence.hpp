@@ -7,7 +7,7 @@
 #include <serve/engine/report.hpp>
 #include <serve/memory/layout.hpp>
 
-#include "src/retention/signal_log.hpp"
+#include "src/engine/signal_log.hpp"
 
 namespace serve::detail {
 

@@ -5,15 +5,15 @@
 
 #include <fmt/format.h>
 
-#include <serve/backend/calibration.hpp>
-#include <serve/backend/sim.hpp>
 #include <serve/core/error.hpp>
 #include <serve/model/tensors.hpp>
+#include <serve/sim/calibration.hpp>
+#include <serve/sim/sim.hpp>
 
-#include "kernels/cuda/backend.hpp"
-#include "src/core/words.hpp"
+#include "src/backend/cuda/backend.hpp"
 #include "src/engine/backend_options.hpp"
 #include "src/engine/speculation.hpp"
+#include "src/support/words.hpp"
 
 namespace serve::detail {
 namespace {

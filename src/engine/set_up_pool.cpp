@@ -11,10 +11,10 @@
 #include <serve/policies/quant/int4.hpp>
 #include <serve/policies/quant/int8.hpp>
 
-#include "kernels/cuda/backend.hpp"
-#include "src/core/machine.hpp"
-#include "src/core/words.hpp"
+#include "src/backend/cuda/backend.hpp"
 #include "src/engine/set_up.hpp"
+#include "src/support/machine.hpp"
+#include "src/support/words.hpp"
 
 namespace serve::detail {
 namespace {

@@ -4,12 +4,12 @@
 
 #include <fmt/format.h>
 
-#include <serve/backend/calibration.hpp>
 #include <serve/core/error.hpp>
 #include <serve/core/random.hpp>
+#include <serve/sim/calibration.hpp>
 
-#include "src/core/format_versions.hpp"
-#include "src/core/json.hpp"
+#include "src/support/format_versions.hpp"
+#include "src/support/json.hpp"
 
 namespace serve::detail {
 namespace {

@@ -5,7 +5,7 @@
 #include <serve/core/error.hpp>
 
 #include "src/engine/set_up.hpp"
-#include "src/policy/timed.hpp"
+#include "src/support/timed.hpp"
 
 namespace serve::detail {
 namespace {

@@ -4,10 +4,10 @@
 #include <string>
 #include <vector>
 
-#include <serve/backend/cost_model.hpp>
 #include <serve/engine/result.hpp>
 #include <serve/memory/layout.hpp>
 #include <serve/policy/wiring.hpp>
+#include <serve/sim/cost_model.hpp>
 
 #include "src/engine/roster.hpp"
 #include "src/engine/simulated_drafter.hpp"

@@ -5,7 +5,7 @@
 
 #include <fmt/format.h>
 
-#include "src/policy/timed.hpp"
+#include "src/support/timed.hpp"
 
 namespace serve::detail {
 

@@ -8,7 +8,7 @@
 
 #include <serve/core/error.hpp>
 
-#include "src/quant/layer.hpp"
+#include "src/backend/calibration/layer.hpp"
 #include "src/testing/codec_checks.hpp"
 
 namespace serve::detail {

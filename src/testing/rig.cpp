@@ -2,12 +2,12 @@
 
 #include <cmath>
 
-#include <serve/backend/sim.hpp>
 #include <serve/policies/cache/lru.hpp>
 #include <serve/policies/cache/streaming_llm.hpp>
 #include <serve/policies/scheduler/vllm_v1.hpp>
+#include <serve/sim/sim.hpp>
 
-#include "src/retention/plan.hpp"
+#include "src/memory/retention_plan.hpp"
 
 namespace serve::detail {
 namespace {

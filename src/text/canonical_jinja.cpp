@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cctype>
 
-#include "src/core/words.hpp"
+#include "src/support/words.hpp"
 
 namespace serve::detail {
 namespace {

@@ -10,9 +10,9 @@
 #include <serve/core/error.hpp>
 #include <serve/text/chat.hpp>
 
-#include "src/core/files.hpp"
-#include "src/core/json.hpp"
-#include "src/core/words.hpp"
+#include "src/support/files.hpp"
+#include "src/support/json.hpp"
+#include "src/support/words.hpp"
 #include "src/text/chat_rules.hpp"
 #include "src/text/unicode_ranges.hpp"
 #include "src/text/utf8.hpp"

@@ -5,8 +5,8 @@
 
 #include <serve/core/error.hpp>
 
-#include "src/core/words.hpp"
-#include "src/hub/checksum.hpp"
+#include "src/loader/checksum.hpp"
+#include "src/support/words.hpp"
 #include "src/text/canonical_jinja.hpp"
 #include "src/text/chat_rules.hpp"
 

@@ -11,7 +11,7 @@
 
 #include <serve/core/error.hpp>
 
-#include "src/core/words.hpp"
+#include "src/support/words.hpp"
 #include "src/text/unicode_ranges.hpp"
 
 namespace serve::detail {

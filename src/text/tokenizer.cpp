@@ -5,7 +5,7 @@
 #include <serve/core/error.hpp>
 #include <serve/text/tokenizer.hpp>
 
-#include "src/core/words.hpp"
+#include "src/support/words.hpp"
 #include "src/text/nfc.hpp"
 #include "src/text/tokenizer_parts.hpp"
 #include "src/text/utf8.hpp"

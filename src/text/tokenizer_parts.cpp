@@ -6,7 +6,7 @@
 
 #include <serve/core/error.hpp>
 
-#include "src/core/json.hpp"
+#include "src/support/json.hpp"
 #include "src/text/byte_symbols.hpp"
 #include "src/text/nfc.hpp"
 

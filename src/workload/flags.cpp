@@ -7,7 +7,7 @@
 
 #include <serve/core/error.hpp>
 
-#include "src/core/words.hpp"
+#include "src/support/words.hpp"
 #include "src/workload/specs.hpp"
 #include "src/workload/trace/columns.hpp"
 

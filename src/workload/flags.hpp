@@ -2,7 +2,7 @@
 
 #include <serve/study/workloads.hpp>
 
-#include "src/core/flags.hpp"
+#include "src/support/flags.hpp"
 
 namespace serve::detail {
 

@@ -7,8 +7,8 @@
 #include <serve/core/error.hpp>
 #include <serve/study/workloads.hpp>
 
-#include "src/core/files.hpp"
-#include "src/hub/checksum.hpp"
+#include "src/loader/checksum.hpp"
+#include "src/support/files.hpp"
 #include "src/workload/draws.hpp"
 #include "src/workload/flags.hpp"
 #include "src/workload/synthetic.hpp"

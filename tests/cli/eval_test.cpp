@@ -1,10 +1,10 @@
 // `servelab eval` on the trained checkpoint, against transformers.
-#include "src/study/eval.hpp"
+#include "tools/eval/eval.hpp"
 
 #include <cmath>
 
-#include "kernels/reference/backend.hpp"
-#include "src/core/words.hpp"
+#include "src/backend/reference.hpp"
+#include "src/support/words.hpp"
 #include "tests/cli/helpers.hpp"
 #include "tests/support/agreement.hpp"
 

@@ -5,7 +5,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include "src/core/files.hpp"
+#include "src/support/files.hpp"
 
 namespace serve::test {
 namespace {

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "src/core/json.hpp"
+#include "src/support/json.hpp"
 #include "tests/support/agreement.hpp"
 #include "tests/support/program.hpp"
 

@@ -1,4 +1,4 @@
-#include "kernels/reference/backend.hpp"
+#include "src/backend/reference.hpp"
 #include "tests/cli/helpers.hpp"
 
 namespace serve::test {

@@ -1,6 +1,6 @@
 // Published weights from an empty cache to an answer. It downloads 270 MB, and is skipped without a network.
-#include "kernels/reference/backend.hpp"
-#include "src/hub/hub.hpp"
+#include "src/backend/reference.hpp"
+#include "src/loader/hub/hub.hpp"
 #include "tests/cli/helpers.hpp"
 
 namespace serve::test {

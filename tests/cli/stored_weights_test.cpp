@@ -3,7 +3,7 @@
 
 #include <serve/policies/quant/int4.hpp>
 
-#include "src/model/weight_cache.hpp"
+#include "src/loader/weight_cache.hpp"
 #include "tests/cli/helpers.hpp"
 
 namespace serve::test {

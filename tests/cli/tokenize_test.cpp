@@ -1,5 +1,5 @@
 // `servelab tokenize`, and with it the reader of `--input` that `score` shares.
-#include "src/core/files.hpp"
+#include "src/support/files.hpp"
 #include "tests/cli/helpers.hpp"
 
 namespace serve::test {

@@ -1,5 +1,5 @@
 // Commands that were pasted from vLLM 0.36.
-#include "src/core/words.hpp"
+#include "src/support/words.hpp"
 #include "tests/cli/helpers.hpp"
 
 namespace serve::test {

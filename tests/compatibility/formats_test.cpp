@@ -3,12 +3,12 @@
 
 #include <set>
 
-#include <serve/backend/profile.hpp>
+#include <serve/sim/profile.hpp>
 #include <serve/study/workloads.hpp>
 
-#include "src/core/files.hpp"
-#include "src/core/json_objects.hpp"
-#include "src/core/words.hpp"
+#include "src/support/files.hpp"
+#include "src/support/json_objects.hpp"
+#include "src/support/words.hpp"
 #include "tests/support/program.hpp"
 
 BOOST_AUTO_TEST_SUITE(formats)

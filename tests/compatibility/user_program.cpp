@@ -7,9 +7,6 @@
 #include <iostream>
 #include <source_location>
 
-#include <serve/backend/calibration.hpp>
-#include <serve/backend/cost_model.hpp>
-#include <serve/backend/sim.hpp>
 #include <serve/core/version.hpp>
 #include <serve/engine.hpp>
 #include <serve/policies/cache/lru.hpp>
@@ -25,6 +22,9 @@
 #include <serve/policy/ranked.hpp>
 #include <serve/quant/quantizer.hpp>
 #include <serve/quant/rounding.hpp>
+#include <serve/sim/calibration.hpp>
+#include <serve/sim/cost_model.hpp>
+#include <serve/sim/sim.hpp>
 #include <serve/study/catalogue.hpp>
 #include <serve/study/metrics.hpp>
 #include <serve/study/program.hpp>

@@ -1,6 +1,6 @@
 // The arena under the engine's own pool: whatever that grants by count has a place, and keeps its contents.
 
-#include "kernels/cuda/arena.hpp"
+#include "src/backend/cuda/arena.hpp"
 
 #include <map>
 #include <random>

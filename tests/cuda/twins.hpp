@@ -4,9 +4,9 @@
 #include <string>
 #include <vector>
 
-#include "kernels/cuda/forward.hpp"
-#include "kernels/cuda/planner.hpp"
 #include "kernels/reference/kernels.hpp"
+#include "src/backend/cuda/forward.hpp"
+#include "src/backend/cuda/planner.hpp"
 #include "tests/support/support.hpp"
 
 namespace serve::test {

@@ -3,8 +3,8 @@
 #include <serve/memory/prefix_tree.hpp>
 #include <serve/policy/blocks/shadow_cache.hpp>
 
-#include "src/core/files.hpp"
-#include "src/core/json.hpp"
+#include "src/support/files.hpp"
+#include "src/support/json.hpp"
 #include "tests/engine/rig.hpp"
 
 BOOST_AUTO_TEST_SUITE(caches)

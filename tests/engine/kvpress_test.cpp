@@ -1,6 +1,6 @@
 // The shipped scorers against kvpress, on SmolLM2's published weights. The first run downloads 270 MB.
 
-#include "src/hub/hub.hpp"
+#include "src/loader/hub/hub.hpp"
 #include "tests/engine/retention_rig.hpp"
 
 BOOST_AUTO_TEST_SUITE(kvpress)

@@ -4,9 +4,9 @@
 #include <cmath>
 #include <limits>
 
-#include <serve/backend/sim.hpp>
 #include <serve/policies/cache/none.hpp>
 #include <serve/policies/quant/bf16.hpp>
+#include <serve/sim/sim.hpp>
 
 #include "tests/engine/rig.hpp"
 

@@ -4,7 +4,7 @@
 
 #include <serve/policies/drafter/ngram.hpp>
 
-#include "src/core/json.hpp"
+#include "src/support/json.hpp"
 #include "tests/engine/speculation_rig.hpp"
 #include "tests/support/instruction_sets.hpp"
 

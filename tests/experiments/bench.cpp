@@ -2,7 +2,7 @@
 
 #include "examples/policies/scheduler/pin_tool_calls.hpp"
 #include "examples/policies/scheduler/shortest_prompt.hpp"
-#include "src/core/words.hpp"
+#include "src/support/words.hpp"
 
 namespace serve::test {
 namespace {

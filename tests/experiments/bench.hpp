@@ -5,9 +5,9 @@
 
 #include <serve/study/catalogue.hpp>
 
-#include "src/core/json.hpp"
-#include "src/study/bench.hpp"
+#include "src/support/json.hpp"
 #include "tests/support/program.hpp"
+#include "tools/run/bench.hpp"
 
 namespace serve::test {
 

@@ -1,6 +1,6 @@
 // A cost that the simulator does not know is not zero, and a flag that nothing reads is refused.
 
-#include <serve/backend/cost_model.hpp>
+#include <serve/sim/cost_model.hpp>
 
 #include "src/engine/backend_options.hpp"
 #include "tests/experiments/bench.hpp"

@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include <serve/backend/profile.hpp>
+#include <serve/sim/profile.hpp>
 
 #include "tests/experiments/bench.hpp"
 

@@ -2,20 +2,20 @@
 
 #include <fstream>
 
-#include <serve/backend/profile.hpp>
 #include <serve/engine.hpp>
 #include <serve/policies/cache/lru.hpp>
 #include <serve/policies/quant/bf16.hpp>
 #include <serve/policies/scheduler/vllm_v1.hpp>
+#include <serve/sim/profile.hpp>
 #include <serve/study/metrics.hpp>
 #include <serve/study/workloads.hpp>
 
-#include "src/model/safetensors.hpp"
-#include "src/server/api_error.hpp"
-#include "src/server/api_request.hpp"
-#include "src/sweep/plan.hpp"
+#include "src/loader/safetensors.hpp"
 #include "src/text/chat_rules.hpp"
 #include "src/text/nfc.hpp"
+#include "tools/server/api_error.hpp"
+#include "tools/server/api_request.hpp"
+#include "tools/study/plan/plan.hpp"
 
 namespace serve::test {
 namespace {

@@ -1,4 +1,4 @@
-#include "src/hub/download.hpp"
+#include "src/loader/hub/download.hpp"
 
 #include <csignal>
 #include <future>

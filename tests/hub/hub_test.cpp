@@ -1,9 +1,9 @@
-#include "src/hub/hub.hpp"
+#include "src/loader/hub/hub.hpp"
 
 #include <future>
 #include <set>
 
-#include "src/hub/checksum.hpp"
+#include "src/loader/checksum.hpp"
 #include "tests/hub/mock_server.hpp"
 #include "tests/support/support.hpp"
 

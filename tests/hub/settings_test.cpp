@@ -1,4 +1,4 @@
-#include "src/hub/settings.hpp"
+#include "src/loader/hub/settings.hpp"
 
 #include <cstdlib>
 

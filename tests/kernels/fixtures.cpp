@@ -4,7 +4,7 @@
 #include <serve/policies/quant/int4.hpp>
 #include <serve/policies/quant/int8.hpp>
 
-#include "kernels/host/synthetic.hpp"
+#include "src/loader/synthetic.hpp"
 #include "src/model/checkpoint.hpp"
 
 namespace serve::test {

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include <serve/backend/backend.hpp>
+#include <serve/engine/backend.hpp>
 #include <serve/quant/rounding.hpp>
 
 #include "tests/support/instruction_sets.hpp"

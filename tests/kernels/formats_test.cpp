@@ -15,8 +15,8 @@
 #include <serve/policies/quant/nvfp4.hpp>
 
 #include "kernels/cpu/byte_codebook.hpp"
-#include "src/core/files.hpp"
-#include "src/core/json.hpp"
+#include "src/support/files.hpp"
+#include "src/support/json.hpp"
 #include "tests/kernels/fixtures.hpp"
 
 namespace serve::test {

@@ -8,7 +8,7 @@
 #include <serve/core/error.hpp>
 #include <serve/model/footprint.hpp>
 
-#include "kernels/host/host_context.hpp"
+#include "src/backend/host_context.hpp"
 #include "tests/kernels/rig.hpp"
 
 namespace serve::test {

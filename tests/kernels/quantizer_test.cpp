@@ -7,10 +7,10 @@
 #include <serve/policies/quant/gptq.hpp>
 #include <serve/policies/quant/int3.hpp>
 
-#include "src/core/files.hpp"
-#include "src/core/words.hpp"
-#include "src/quant/calibrated_layers.hpp"
-#include "src/quant/layer.hpp"
+#include "src/backend/calibration/calibrated_layers.hpp"
+#include "src/backend/calibration/layer.hpp"
+#include "src/support/files.hpp"
+#include "src/support/words.hpp"
 #include "tests/kernels/fixtures.hpp"
 #include "tests/support/driver.hpp"
 

@@ -4,9 +4,9 @@
 
 #include <serve/study/catalogue.hpp>
 
-#include "src/core/json.hpp"
-#include "src/study/bench.hpp"
+#include "src/support/json.hpp"
 #include "tests/support/support.hpp"
+#include "tools/run/bench.hpp"
 
 BOOST_AUTO_TEST_SUITE(vllm_metrics)
 

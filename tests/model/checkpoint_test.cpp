@@ -9,9 +9,9 @@
 #include <serve/model/tensors.hpp>
 #include <serve/quant/floats.hpp>
 
-#include "src/core/files.hpp"
-#include "src/model/config.hpp"
-#include "src/model/safetensors.hpp"
+#include "src/loader/config.hpp"
+#include "src/loader/safetensors.hpp"
+#include "src/support/files.hpp"
 #include "tests/support/seeded_checkpoint.hpp"
 #include "tests/support/support.hpp"
 

@@ -1,12 +1,12 @@
-#include "src/model/config.hpp"
+#include "src/loader/config.hpp"
 
 #include <fstream>
 
 #include <serve/core/error.hpp>
 #include <serve/model/footprint.hpp>
 
-#include "src/core/json.hpp"
-#include "src/model/token_limits.hpp"
+#include "src/loader/token_limits.hpp"
+#include "src/support/json.hpp"
 #include "tests/support/seeded_checkpoint.hpp"
 #include "tests/support/support.hpp"
 

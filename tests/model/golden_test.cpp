@@ -7,9 +7,9 @@
 
 #include <serve/model/footprint.hpp>
 
-#include "src/core/machine.hpp"
-#include "src/core/words.hpp"
-#include "src/hub/hub.hpp"
+#include "src/loader/hub/hub.hpp"
+#include "src/support/machine.hpp"
+#include "src/support/words.hpp"
 #include "tests/model/compare.hpp"
 
 namespace serve::test {

@@ -2,7 +2,7 @@
 #include <cstdlib>
 #include <map>
 
-#include "src/hub/hub.hpp"
+#include "src/loader/hub/hub.hpp"
 #include "tests/support/seeded_checkpoint.hpp"
 #include "tests/support/support.hpp"
 

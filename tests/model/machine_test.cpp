@@ -1,4 +1,4 @@
-#include "src/core/machine.hpp"
+#include "src/support/machine.hpp"
 
 #include <thread>
 

@@ -1,9 +1,9 @@
 // The built-in shapes against Qwen's own files, which are under $SERVE_TEST_DATA.
 #include <serve/model/model.hpp>
 
-#include "src/core/words.hpp"
-#include "src/model/config.hpp"
-#include "src/model/token_limits.hpp"
+#include "src/loader/config.hpp"
+#include "src/loader/token_limits.hpp"
+#include "src/support/words.hpp"
 #include "tests/support/support.hpp"
 
 namespace serve::test {

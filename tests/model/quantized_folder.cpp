@@ -2,8 +2,8 @@
 
 #include <fstream>
 
-#include "kernels/host/weight_reader.hpp"
-#include "src/model/safetensors.hpp"
+#include "src/backend/weight_reader.hpp"
+#include "src/loader/safetensors.hpp"
 
 namespace serve::test {
 

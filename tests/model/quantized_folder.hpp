@@ -9,7 +9,7 @@
 #include <serve/model/model.hpp>
 #include <serve/quant/codec_table.hpp>
 
-#include "src/core/json.hpp"
+#include "src/support/json.hpp"
 #include "tests/support/support.hpp"
 
 namespace serve::test {

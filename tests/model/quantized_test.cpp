@@ -2,15 +2,15 @@
 #include <cmath>
 #include <cstring>
 
-#include <serve/backend/cost_model.hpp>
 #include <serve/core/error.hpp>
 #include <serve/model/footprint.hpp>
 #include <serve/model/tensors.hpp>
 #include <serve/policies/quant/gptq.hpp>
 #include <serve/policies/quant/int4.hpp>
 #include <serve/quant/published.hpp>
+#include <serve/sim/cost_model.hpp>
 
-#include "src/hub/checksum.hpp"
+#include "src/loader/checksum.hpp"
 #include "src/model/checkpoint.hpp"
 #include "tests/model/compare.hpp"
 #include "tests/model/quantized_folder.hpp"

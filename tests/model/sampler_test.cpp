@@ -10,7 +10,7 @@
 #include <serve/core/error.hpp>
 #include <serve/core/random.hpp>
 
-#include "src/core/json.hpp"
+#include "src/support/json.hpp"
 #include "tests/support/support.hpp"
 
 namespace serve::test {

@@ -1,5 +1,5 @@
 // Published weights against transformers in float32. The first run downloads 270 MB into the hub's cache.
-#include "src/hub/hub.hpp"
+#include "src/loader/hub/hub.hpp"
 #include "tests/model/compare.hpp"
 
 namespace serve::test {

@@ -1,7 +1,7 @@
 // tests/data/tiny-qwen3.5, which transformers trained and saved.
-#include "src/core/files.hpp"
-#include "src/core/json.hpp"
-#include "src/core/words.hpp"
+#include "src/support/files.hpp"
+#include "src/support/json.hpp"
+#include "src/support/words.hpp"
 #include "tests/model/compare.hpp"
 
 namespace serve::test {

@@ -1,5 +1,5 @@
 // The weight cache gives what encoding would, or nothing.
-#include "src/model/weight_cache.hpp"
+#include "src/loader/weight_cache.hpp"
 
 #include <atomic>
 #include <csignal>
@@ -10,8 +10,8 @@
 #include <serve/policies/quant/awq.hpp>
 #include <serve/policies/quant/int4.hpp>
 
-#include "kernels/host/weight_reader.hpp"
-#include "src/core/files.hpp"
+#include "src/backend/weight_reader.hpp"
+#include "src/support/files.hpp"
 #include "tests/model/quantized_folder.hpp"
 #include "tests/support/seeded_checkpoint.hpp"
 

@@ -1,7 +1,7 @@
 #pragma once
 // Users' CMake projects, built outside the checkout.
 
-#include "src/core/files.hpp"
+#include "src/support/files.hpp"
 #include "tests/support/program.hpp"
 
 namespace serve::test {

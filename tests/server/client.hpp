@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "src/core/json.hpp"
+#include "src/support/json.hpp"
 
 namespace serve::test {
 

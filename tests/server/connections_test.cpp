@@ -5,8 +5,8 @@
 
 #include <malloc.h>
 
-#include "src/server/acceptor.hpp"
 #include "tests/server/rig.hpp"
+#include "tools/server/acceptor.hpp"
 
 namespace serve::test {
 

@@ -1,12 +1,12 @@
 #include "tests/server/rig.hpp"
 
-#include <serve/backend/profile.hpp>
 #include <serve/policies/cache/lru.hpp>
 #include <serve/policies/quant/bf16.hpp>
 #include <serve/policies/scheduler/vllm_v1.hpp>
+#include <serve/sim/profile.hpp>
 
-#include "src/core/words.hpp"
-#include "src/server/acceptor.hpp"
+#include "src/support/words.hpp"
+#include "tools/server/acceptor.hpp"
 
 namespace serve::test {
 namespace {

@@ -5,9 +5,9 @@
 #include <future>
 #include <memory>
 
-#include "src/server/server.hpp"
 #include "tests/server/client.hpp"
 #include "tests/support/support.hpp"
+#include "tools/server/server.hpp"
 
 namespace serve::test {
 

@@ -1,7 +1,7 @@
 #include <random>
 
-#include "src/server/choice_text.hpp"
 #include "tests/support/support.hpp"
+#include "tools/server/choice_text.hpp"
 
 namespace serve::test {
 

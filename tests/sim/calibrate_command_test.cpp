@@ -1,9 +1,9 @@
 // `servelab calibrate` and `--replay-steps`, as a user runs them, on the tiny trained model.
-#include <serve/backend/calibration.hpp>
+#include <serve/sim/calibration.hpp>
 
-#include "src/core/files.hpp"
-#include "src/core/json.hpp"
-#include "src/core/words.hpp"
+#include "src/support/files.hpp"
+#include "src/support/json.hpp"
+#include "src/support/words.hpp"
 #include "tests/support/program.hpp"
 
 using namespace serve;

@@ -1,9 +1,9 @@
 #include <cmath>
 
-#include <serve/backend/calibration.hpp>
-#include <serve/backend/cost_model.hpp>
-#include <serve/backend/sim.hpp>
 #include <serve/core/random.hpp>
+#include <serve/sim/calibration.hpp>
+#include <serve/sim/cost_model.hpp>
+#include <serve/sim/sim.hpp>
 
 #include "tests/support/support.hpp"
 

@@ -1,8 +1,8 @@
 // Expected values are worked out from the published sizes of the models.
-#include <serve/backend/cost_model.hpp>
 #include <serve/core/random.hpp>
 #include <serve/model/model.hpp>
 #include <serve/policies/quant/int4.hpp>
+#include <serve/sim/cost_model.hpp>
 
 #include "tests/support/support.hpp"
 

@@ -1,8 +1,8 @@
 #include <algorithm>
 
-#include <serve/backend/profile.hpp>
 #include <serve/core/error.hpp>
 #include <serve/core/random.hpp>
+#include <serve/sim/profile.hpp>
 
 #include "tests/support/support.hpp"
 

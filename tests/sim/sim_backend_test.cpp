@@ -1,5 +1,5 @@
-#include <serve/backend/cost_model.hpp>
-#include <serve/backend/sim.hpp>
+#include <serve/sim/cost_model.hpp>
+#include <serve/sim/sim.hpp>
 
 #include "tests/support/support.hpp"
 

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <set>
 
-#include "src/core/words.hpp"
+#include "src/support/words.hpp"
 #include "tests/structure/sources.hpp"
 
 BOOST_AUTO_TEST_SUITE(headers)

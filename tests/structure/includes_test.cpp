@@ -3,7 +3,7 @@
 #include <map>
 #include <set>
 
-#include "src/core/words.hpp"
+#include "src/support/words.hpp"
 #include "tests/structure/sources.hpp"
 
 BOOST_AUTO_TEST_SUITE(includes)

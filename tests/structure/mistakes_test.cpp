@@ -1,6 +1,6 @@
 // Code that must not compile. Each mistake gets one error, in our words, with the page to read.
 
-#include "src/core/words.hpp"
+#include "src/support/words.hpp"
 #include "tests/structure/sources.hpp"
 
 BOOST_AUTO_TEST_SUITE(mistakes)

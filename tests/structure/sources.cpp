@@ -1,6 +1,6 @@
 #include "tests/structure/sources.hpp"
 
-#include "src/core/files.hpp"
+#include "src/support/files.hpp"
 
 namespace serve::test {
 

@@ -1,8 +1,8 @@
 // `servelab reproduce` and `servelab compare`.
 #include <fmt/format.h>
 
-#include "src/core/files.hpp"
-#include "src/core/json.hpp"
+#include "src/support/files.hpp"
+#include "src/support/json.hpp"
 #include "tests/studies/study_folder.hpp"
 
 BOOST_AUTO_TEST_SUITE(artifacts)

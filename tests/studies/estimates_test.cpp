@@ -2,10 +2,10 @@
 #include <cmath>
 #include <random>
 
-#include "src/report/scale.hpp"
-#include "src/sweep/capacity.hpp"
-#include "src/sweep/statistics.hpp"
 #include "tests/support/support.hpp"
+#include "tools/study/figures/scale.hpp"
+#include "tools/study/run/capacity.hpp"
+#include "tools/study/table/statistics.hpp"
 
 BOOST_AUTO_TEST_SUITE(estimates)
 

@@ -1,9 +1,9 @@
-#include "src/sweep/formula.hpp"
+#include "tools/study/plan/formula.hpp"
 
 #include <random>
 
-#include "src/sweep/prose.hpp"
 #include "tests/support/support.hpp"
+#include "tools/study/plan/prose.hpp"
 
 BOOST_AUTO_TEST_SUITE(formula)
 

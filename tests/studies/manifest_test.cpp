@@ -1,10 +1,10 @@
-#include "src/sweep/manifest.hpp"
+#include "tools/study/plan/manifest.hpp"
 
-#include "src/core/files.hpp"
-#include "src/core/words.hpp"
-#include "src/study/settings.hpp"
-#include "src/sweep/plan.hpp"
+#include "src/results/settings.hpp"
+#include "src/support/files.hpp"
+#include "src/support/words.hpp"
 #include "tests/studies/study_folder.hpp"
+#include "tools/study/plan/plan.hpp"
 
 BOOST_AUTO_TEST_SUITE(manifest)
 

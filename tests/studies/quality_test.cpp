@@ -2,8 +2,8 @@
 
 #include <serve/study/catalogue.hpp>
 
-#include "src/core/files.hpp"
-#include "src/core/json.hpp"
+#include "src/support/files.hpp"
+#include "src/support/json.hpp"
 #include "tests/studies/study_folder.hpp"
 
 BOOST_AUTO_TEST_SUITE(quality)

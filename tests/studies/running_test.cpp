@@ -7,10 +7,10 @@
 
 #include <serve/study/catalogue.hpp>
 
-#include "src/core/files.hpp"
-#include "src/core/json.hpp"
-#include "src/report/report.hpp"
+#include "src/support/files.hpp"
+#include "src/support/json.hpp"
 #include "tests/studies/study_folder.hpp"
+#include "tools/study/page/report.hpp"
 
 BOOST_AUTO_TEST_SUITE(running)
 

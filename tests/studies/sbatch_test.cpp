@@ -1,5 +1,5 @@
 // What Slurm's commands are told, by stand-ins that behave as sbatch(1) and squeue(1) say. slurm.sh has the real ones.
-#include "src/core/files.hpp"
+#include "src/support/files.hpp"
 #include "tests/studies/study_folder.hpp"
 
 namespace serve::test {

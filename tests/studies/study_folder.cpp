@@ -2,8 +2,8 @@
 
 #include <regex>
 
-#include "src/core/files.hpp"
-#include "src/sweep/published_table.hpp"
+#include "src/support/files.hpp"
+#include "tools/study/plan/published_table.hpp"
 
 namespace serve::test {
 

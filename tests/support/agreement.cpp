@@ -9,7 +9,7 @@
 
 #include <serve/core/error.hpp>
 
-#include "src/model/safetensors.hpp"
+#include "src/loader/safetensors.hpp"
 
 namespace serve::test {
 namespace {

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include <serve/backend/backend.hpp>
+#include <serve/engine/backend.hpp>
 
 namespace serve::test {
 

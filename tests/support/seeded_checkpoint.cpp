@@ -9,7 +9,7 @@
 #include <serve/model/tensors.hpp>
 #include <serve/quant/floats.hpp>
 
-#include "src/core/json.hpp"
+#include "src/support/json.hpp"
 #include "tests/support/support.hpp"
 
 namespace serve::test {

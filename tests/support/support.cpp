@@ -5,7 +5,7 @@
 
 #include <serve/core/error.hpp>
 
-#include "src/core/files.hpp"
+#include "src/support/files.hpp"
 
 namespace serve::test {
 namespace {

@@ -1,7 +1,7 @@
 #include <serve/text/chat.hpp>
 
-#include "src/core/json.hpp"
-#include "src/core/words.hpp"
+#include "src/support/json.hpp"
+#include "src/support/words.hpp"
 #include "src/text/canonical_jinja.hpp"
 #include "src/text/chat_rules.hpp"
 #include "tests/support/support.hpp"

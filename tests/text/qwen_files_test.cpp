@@ -2,7 +2,7 @@
 
 #include <fstream>
 
-#include "src/core/json.hpp"
+#include "src/support/json.hpp"
 #include "src/text/byte_symbols.hpp"
 #include "tests/support/support.hpp"
 #include "tests/text/cases.hpp"

@@ -1,6 +1,6 @@
 // The published tokenizer and chat template of SmolLM2, from the hub or its cache.
 
-#include "src/hub/hub.hpp"
+#include "src/loader/hub/hub.hpp"
 #include "tests/support/support.hpp"
 #include "tests/text/cases.hpp"
 

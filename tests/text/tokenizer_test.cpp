@@ -6,7 +6,7 @@
 #include <serve/core/random.hpp>
 #include <serve/text/tokenizer.hpp>
 
-#include "src/core/json.hpp"
+#include "src/support/json.hpp"
 #include "tests/support/support.hpp"
 #include "tests/text/cases.hpp"
 

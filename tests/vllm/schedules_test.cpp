@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "src/core/files.hpp"
-#include "src/core/json.hpp"
-#include "src/core/words.hpp"
+#include "src/support/files.hpp"
+#include "src/support/json.hpp"
+#include "src/support/words.hpp"
 #include "tests/support/program.hpp"
 
 BOOST_AUTO_TEST_SUITE(schedules)

@@ -1,6 +1,6 @@
 // Workloads through `servelab bench`, on the device where a step is a second, against times worked out on paper.
-#include "src/core/json.hpp"
-#include "src/core/words.hpp"
+#include "src/support/json.hpp"
+#include "src/support/words.hpp"
 #include "tests/support/program.hpp"
 
 namespace serve::test {

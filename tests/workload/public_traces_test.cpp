@@ -6,7 +6,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include "src/core/words.hpp"
+#include "src/support/words.hpp"
 #include "tests/hub/mock_server.hpp"
 #include "tests/workload/helpers.hpp"
 

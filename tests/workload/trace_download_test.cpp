@@ -1,6 +1,6 @@
 #include <cstdlib>
 
-#include "src/core/files.hpp"
+#include "src/support/files.hpp"
 #include "src/workload/trace/source.hpp"
 #include "tests/hub/mock_server.hpp"
 #include "tests/workload/helpers.hpp"

@@ -1,5 +1,5 @@
 // Against what vLLM's own client drew, recorded by tests/oracles/workload_expected.py.
-#include "src/core/json.hpp"
+#include "src/support/json.hpp"
 #include "tests/workload/helpers.hpp"
 
 namespace serve::test {

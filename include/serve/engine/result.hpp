@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include <serve/backend/backend.hpp>
+#include <serve/engine/backend.hpp>
 #include <serve/engine/options.hpp>
 #include <serve/engine/report.hpp>
 #include <serve/model/footprint.hpp>

@@ -1,7 +1,7 @@
 #pragma once
 // The sequence of layers of every supported family, over a kernel set. It touches no value itself:
 // kernels/reference/kernels.hpp says what each operation of a kernel set does. A GPU cuts the same layers into kernels
-// at other places, and has its sequence in kernels/cuda/forward.cpp.
+// at other places, and has its sequence in src/backend/cuda/forward.cpp.
 
 #include <span>
 #include <utility>

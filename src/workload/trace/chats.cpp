@@ -8,8 +8,8 @@
 
 #include <serve/text/tokenizer.hpp>
 
-#include "src/core/json.hpp"
-#include "src/core/words.hpp"
+#include "src/support/json.hpp"
+#include "src/support/words.hpp"
 #include "src/workload/trace/entries.hpp"
 #include "src/workload/trace/value.hpp"
 

@@ -6,7 +6,7 @@
 #include <set>
 #include <utility>
 
-#include "src/core/words.hpp"
+#include "src/support/words.hpp"
 
 namespace serve::detail::traces {
 namespace {

@@ -11,7 +11,7 @@
 #include <date/date.h>
 #pragma GCC diagnostic pop
 
-#include "src/core/words.hpp"
+#include "src/support/words.hpp"
 #include "src/workload/trace/numbers.hpp"
 
 namespace serve::detail::traces {

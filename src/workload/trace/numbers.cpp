@@ -4,7 +4,7 @@
 #include <cmath>
 #include <string>
 
-#include "src/core/words.hpp"
+#include "src/support/words.hpp"
 #include "src/text/utf8.hpp"
 
 namespace serve::detail::traces {

@@ -6,8 +6,8 @@
 
 #include <fmt/format.h>
 
-#include "src/core/json_objects.hpp"
-#include "src/core/lines.hpp"
+#include "src/support/json_objects.hpp"
+#include "src/support/lines.hpp"
 #include "src/workload/trace/readers.hpp"
 
 namespace serve::detail::traces {

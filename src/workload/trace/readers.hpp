@@ -2,7 +2,7 @@
 // The two syntaxes of a trace. Each reader fills a Sheet from its text, whose lines end in LF, and unescapes cells in
 // place.
 
-#include "src/core/csv_reader.hpp"
+#include "src/support/csv_reader.hpp"
 #include "src/workload/trace/sheet.hpp"
 
 namespace serve::detail::traces {

@@ -8,9 +8,9 @@
 
 #include <serve/core/error.hpp>
 
-#include "src/core/format_versions.hpp"
-#include "src/core/lines.hpp"
-#include "src/core/words.hpp"
+#include "src/support/format_versions.hpp"
+#include "src/support/lines.hpp"
+#include "src/support/words.hpp"
 #include "src/text/utf8.hpp"
 #include "src/workload/trace/readers.hpp"
 

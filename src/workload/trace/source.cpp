@@ -7,9 +7,9 @@
 
 #include <serve/study/traces.hpp>
 
-#include "src/core/words.hpp"
-#include "src/hub/download.hpp"
-#include "src/hub/settings.hpp"
+#include "src/loader/hub/download.hpp"
+#include "src/loader/hub/settings.hpp"
+#include "src/support/words.hpp"
 
 namespace serve::detail::traces {
 namespace {

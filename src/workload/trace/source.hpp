@@ -8,7 +8,7 @@
 #include <serve/core/progress.hpp>
 #include <serve/core/types.hpp>
 
-#include "src/hub/http.hpp"
+#include "src/loader/hub/http.hpp"
 
 namespace serve::detail::traces {
 

@@ -5,7 +5,7 @@
 
 #include <fmt/format.h>
 
-#include "src/core/words.hpp"
+#include "src/support/words.hpp"
 #include "src/workload/trace/readers.hpp"
 
 namespace serve::detail::traces {

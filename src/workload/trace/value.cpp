@@ -5,7 +5,7 @@
 
 #include <fmt/format.h>
 
-#include "src/core/lines.hpp"
+#include "src/support/lines.hpp"
 #include "src/text/utf8.hpp"
 
 namespace serve::detail::traces {

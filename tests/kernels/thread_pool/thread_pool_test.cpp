@@ -1,4 +1,4 @@
-#include "kernels/host/thread_pool.hpp"
+#include "src/support/thread_pool.hpp"
 
 #include <algorithm>
 #include <chrono>

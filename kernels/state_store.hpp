@@ -1,0 +1,85 @@
+#pragma once
+// Where recurrent states lie in host memory, and how one is cleared, saved and restored.
+
+#include <vector>
+
+#include <serve/engine/backend.hpp>
+
+#include "kernels/memory.hpp"
+
+namespace serve::detail {
+
+/// How one value head's key_size x value_size matrix is stored.
+class StateFormat {
+ public:
+  /// With a `strip` above 0, an fp32 or bf16 matrix whose width it divides is stored as strips of that many columns,
+  /// one after another. Any other is stored as the codec's bands.
+  StateFormat(const DeltaNetShape& shape, AnyCodec codec, int strip);
+
+  Form form() const { return codec_.form(); }
+  bool in_strips() const { return strip_ > 0; }
+  Bytes bytes() const { return codec_.bytes(rows_, columns_); }
+  /// The room that `encode` and `decode` need for the row-major matrix: its rows, padded to whole bands.
+  int floats() const { return round_up(rows_, codec_.rows()) * columns_; }
+
+  /// `site.element` is that of the matrix's first value. It clears the padding.
+  void encode(float* matrix, Site site, std::byte* stored) const;
+  void decode(const std::byte* stored, float* matrix) const;
+
+ private:
+  template <class Visit>
+  void for_each_run(const Visit& visit) const;
+
+  AnyCodec codec_;
+  int rows_;
+  int columns_;
+  int strip_;
+};
+
+/// A state is the matrices of every DeltaNet layer, and then each layer's convolution window. A window is a ring of
+/// encoded rows: the input at position p stays in row p mod (taps - 1), so it is encoded only once.
+class StateStore {
+ public:
+  StateStore(const ModelShape& shape, const CodecTable& codecs, int strip);
+
+  void reserve(const PoolExtent& extent);
+  void release(SlotId slot) const;
+  void release(SavedStateId saved) const;
+  /// Throws Error if an id was not reserved.
+  void check(const StateUse& use) const;
+
+  const StateFormat& format() const { return live_.format; }
+  std::byte* matrix(SlotId slot, int layer, int head) const { return matrix(live_, number(slot), layer, head); }
+  /// The row for a position from 1 - taps on; those below 0 hold zeros. There must be two taps or more.
+  std::byte* window_row(SlotId slot, int layer, Tokens position) const;
+
+  /// Gives one layer of a newly admitted slot its first value.
+  void admit(const StateUse& use, int layer, Tokens position) const;
+  /// `position` is that of the last token in the state.
+  void save(SlotId slot, SavedStateId saved, int layer, Tokens position) const;
+
+ private:
+  struct Shelf {
+    StateFormat format;
+    std::int64_t count = 0;
+    Bytes stride = 0;
+    Region region;
+  };
+
+  void reserve(Shelf& shelf, std::int64_t count) const;
+  std::byte* matrix(const Shelf& shelf, int id, int layer, int head) const;
+  std::byte* window(const Shelf& shelf, int id, int layer) const;
+  void clear(SlotId slot, int layer) const;
+  void copy(const Shelf& from, int from_id, const Shelf& to, int to_id, Site site) const;
+
+  DeltaNetShape shape_;
+  AnyCodec window_codec_;
+  int layers_;
+  std::vector<int> ordinals_;  ///< Of each layer, among those with its mixer.
+  Bytes window_bytes_;
+  bool saved_as_is_;
+  Shelf live_;
+  Shelf saved_;
+};
+
+}  // namespace serve::detail

@@ -1,0 +1,143 @@
+#include "kernels/window_store.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+#include <serve/core/error.hpp>
+#include <serve/model/footprint.hpp>
+
+#include "src/backend/batch_checks.hpp"
+
+namespace serve::detail {
+
+WindowStore::WindowStore(const ModelShape& shape, const CodecTable& codecs, const KvStore& pages)
+    : codecs_(codecs),
+      pages_(pages),
+      enabled_(codecs.kv_window().has_value()),
+      window_(codecs.kv_window().value_or(KvWindow{})),
+      heads_(shape.attention.kv_heads),
+      lanes_(shape.lanes()),
+      size_(shape.attention.head_size),
+      bytes_(kv_window_bytes(shape, codecs)) {}
+
+void WindowStore::reserve(const PoolExtent& extent) {
+  if (!enabled_) return;
+  live_ = {extent.slots, Region(extent.slots * bytes_, Region::Pages::small)};
+  saved_ = {extent.saved_states, Region(extent.saved_states * bytes_, Region::Pages::small)};
+}
+
+void WindowStore::release(SlotId slot) const {
+  if (!enabled_) return;
+  check_reserved("slot", number(slot), live_.count);
+  live_.region.release(number(slot) * bytes_, bytes_);
+}
+
+void WindowStore::release(SavedStateId saved) const {
+  if (!enabled_) return;
+  check_reserved("saved state", number(saved), saved_.count);
+  saved_.region.release(number(saved) * bytes_, bytes_);
+}
+
+void WindowStore::check(const Segment& segment) const {
+  if (!enabled_) return;
+  if (!segment.kv.lanes.empty() || segment.kv.dropped > 0)
+    throw Error("tokens cannot be evicted under a scheme with a KV window");
+  check_reserved(segment.state, live_.count, saved_.count);
+}
+
+void WindowStore::begin_step(const Batch& batch) {
+  if (!enabled_) return;
+  segments_ = batch.segments;
+  stages_.clear();
+  Tokens rows = 0;
+  int guesses = 0;
+  for (const Segment& segment : segments_) {
+    const Tokens first = window_.start(segment.start);
+    stages_.push_back({first, segment.start + segment.count - first, rows, guesses});
+    rows += heads_ * stages_.back().rows;
+    guesses += static_cast<int>(segment.drafts);
+    // Without a saved state it starts at position 0, and reads no row that it has not written.
+    const StateUse& use = segment.state;
+    if (use.admitted && use.restore)
+      std::memcpy(whole(live_, number(use.slot)), whole(saved_, number(*use.restore)), bytes_);
+  }
+  keys_.take(rows * size_);
+  values_.take(rows * size_);
+  guesses_.take(Tokens{guesses} * lanes_ * 2 * size_);
+}
+
+void WindowStore::end_step(std::span<const int> sample_counts) {
+  for (std::size_t i = 0; i < segments_.size(); ++i) {
+    const Segment& segment = segments_[i];
+    const StateUse& use = segment.state;
+    for (int guess = 0; guess < sample_counts[i] - 1; ++guess) {
+      const Tokens position = segment.start + segment.count - segment.drafts + guess;
+      for (int lane = 0; lane < lanes_; ++lane) {
+        std::copy_n(guess_row(stages_[i].first_guess + guess, lane), 2 * size_, ring_row(use.slot, lane, position));
+      }
+    }
+    if (use.save) std::memcpy(whole(saved_, number(*use.save)), whole(live_, number(use.slot)), bytes_);
+  }
+  segments_ = {};
+}
+
+void WindowStore::take(int layer, const Piece& piece, int head, const Rows& keys, const Rows& values) {
+  const Segment& segment = *piece.segment;
+  const Stage& stage = stage_of(segment);
+  const int lane = pages_.first_lane(layer) + head;
+  for (Tokens position = stage.first; piece.start == segment.start && position < segment.start; ++position) {
+    widen(ring_row(segment.state.slot, lane, position), from(segment, head, position));
+  }
+  for (int token = 0; token < piece.count; ++token) {
+    const Site site{layer, piece.start + token, head * size_};
+    BFloat16* row = token < piece.firm() ? ring_row(segment.state.slot, lane, site.position)
+                                         : guess_row(stage.first_guess + token - piece.firm(), lane);
+    const auto narrow = [&](const Rows& rows, BFloat16* to) {
+      std::ranges::transform(std::span(rows[piece.row + token] + head * size_, size_), to, BFloat16::from);
+    };
+    narrow(keys, row);
+    narrow(values, row + size_);
+    const Span staged = from(segment, head, site.position);
+    widen(row, staged);
+    const KvPlace place = pages_.place(segment.kv, lane, site.position);
+    encode_tiles(codecs_.keys(layer), staged.keys, site, place.keys);
+    encode_tiles(codecs_.values(layer), staged.values, site, place.values);
+  }
+}
+
+/// Encodes the band that the token at `site` ends, if it ends one. `last_row` is that token's, among the staged rows.
+void WindowStore::encode_tiles(const AnyCodec& codec, const float* last_row, Site site, std::byte* frame) const {
+  if ((site.position + 1) % codec.rows() != 0) return;
+  const int earlier = codec.rows() - 1;
+  site.element *= codec.rows();
+  codec.encode(last_row - earlier * size_, size_, site,
+               frame + codec.bytes((site.position - earlier) % pages_.block_size(), size_));
+}
+
+WindowStore::Span WindowStore::from(const Segment& segment, int head, Tokens position) const {
+  const Stage& stage = stage_of(segment);
+  const Tokens at = (stage.offset + head * stage.rows + position - stage.first) * size_;
+  return {keys_.data() + at, values_.data() + at};
+}
+
+BFloat16* WindowStore::whole(const Shelf& shelf, int id) const {
+  return reinterpret_cast<BFloat16*>(shelf.region.data() + id * bytes_);
+}
+
+BFloat16* WindowStore::ring_row(SlotId slot, int lane, Tokens position) const {
+  const Tokens capacity = window_.capacity();
+  return whole(live_, number(slot)) + (lane * capacity + position % capacity) * 2 * size_;
+}
+
+BFloat16* WindowStore::guess_row(int guess, int lane) const {
+  return guesses_.data() + (Tokens{guess} * lanes_ + lane) * 2 * size_;
+}
+
+void WindowStore::widen(const BFloat16* row, const Span& token) const {
+  for (int i = 0; i < size_; ++i) {
+    token.keys[i] = row[i].value();
+    token.values[i] = row[size_ + i].value();
+  }
+}
+
+}  // namespace serve::detail

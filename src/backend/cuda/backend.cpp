@@ -1,0 +1,314 @@
+// One step on the GPU: the host writes its tables and enqueues a copy and the kernels, or a graph of them, and then
+// waits once, for the tokens. Speculation adds passes of the same form.
+
+#include "src/backend/cuda/backend.hpp"
+
+#include <algorithm>
+#include <map>
+
+#include <fmt/format.h>
+
+#include <serve/core/error.hpp>
+
+#include "src/backend/batch_checks.hpp"
+#include "src/backend/cuda/forward.hpp"
+#include "src/backend/cuda/kv_editor.hpp"
+#include "src/backend/cuda/planner.hpp"
+#include "src/backend/cuda/refusals.hpp"
+#include "src/backend/host_context.hpp"
+#include "src/backend/mtp_passes.hpp"
+#include "src/backend/sampler.hpp"
+
+namespace serve::detail {
+namespace gpu {
+namespace {
+
+/// Kernels number their tasks along an axis of the grid that ends at 65,535.
+constexpr Tokens most_step_tokens = 60000;
+constexpr int largest_graph = 512;
+/// Left to cuBLAS, graphs and the kernels' code, which is loaded at first use.
+constexpr Bytes runtime_bytes = Bytes{640} << 20;
+
+/// The size of the graph that runs so many sequences: 1, 2, 4, multiples of 8, and from 64 on of 16.
+int bucket_of(int sequences) {
+  return sequences <= 2 ? sequences : padded(sequences, sequences <= 4 ? 4 : sequences <= 64 ? 8 : 16);
+}
+
+StepLimits limits_for(Tokens tokens, std::int64_t sequences, Tokens drafts) {
+  if (tokens > most_step_tokens) {
+    refuse(fmt::format("run steps of {} tokens: lower --max-num-batched-tokens to {}", tokens, most_step_tokens));
+  }
+  const int bucket = bucket_of(static_cast<int>(std::max<std::int64_t>(sequences, 1)));
+  // The log has the guesses, and the token before each sequence's.
+  const Tokens logged = std::min(tokens, drafts + std::min(drafts, sequences));
+  return {.rows = std::max(static_cast<int>(tokens), bucket),
+          .sequences = bucket,
+          .drafts = static_cast<int>(drafts),
+          .logged_rows = static_cast<int>(logged)};
+}
+
+class CudaBackend final : public Backend, private MtpHead {
+ public:
+  CudaBackend(const Model& model, CodecTable codecs, const BackendOptions& options)
+      : codecs_(std::move(codecs)),
+        threads_(threads_to_use(options.threads)),
+        matmul_(stream_, options.batch_invariant),
+        store_(model.shape, codecs_),
+        watcher_(model.shape),
+        planner_(model.shape, codecs_, options.batch_invariant) {
+    WeightReader reader(model, codecs_, options, threads_);
+    model_ = {model.shape, std::min(model.text_vocabulary, model.shape.vocabulary),
+              WeightLoader(model.shape, store_, reader).load(),
+              WeightStore::Vector(Rotary(model.shape.attention).frequencies())};
+    store_.end_loading();
+    info_ = {.name = "cuda",
+             .device = device().name,
+             .instruction_set = fmt::format("sm_{}", device().capability),
+             .activations = "bf16",
+             .threads = threads_.size(),
+             .resident_weights = resident_bytes(model.shape, codecs_),
+             .batch_invariant = options.batch_invariant,
+             .graphs = !options.enforce_eager,
+             .device_memory = free_memory(),
+             .has_mtp = model.shape.mtp};
+  }
+
+  const BackendInfo& info() const override { return info_; }
+
+  void reserve(const PoolExtent& extent) override {
+    if (extent.block_size < 1) throw InputError(fmt::format("a block size of {} is less than 1", extent.block_size));
+    const StepLimits limits = limits_for(extent.step_tokens, extent.step_sequences, extent.step_drafts);
+    prepared_.reset();
+    pool_.reset();
+    pool_ = std::make_unique<Pool>(model_.shape, codecs_, extent);
+    if (info_.has_mtp) mtp_outputs_ = Memory::on_device(extent.slots * model_.shape.hidden * Bytes{sizeof(float)});
+    prepare(limits);
+  }
+
+  void execute(const Batch& asked, BatchOutput& output) override {
+    if (!prepared_) throw Error("the back end has no pool yet");
+    for (const Segment& segment : asked.segments) {
+      check_tokens(segment, model_.shape);
+      if (segment.drafts > 0 && codecs_.kv_window()) refuse("verify guesses under a scheme with a KV window");
+    }
+    pool_->begin_step(stream_, asked);
+    const Batch& batch = mtp_.with_guesses(asked, *this, output.guesses);
+    watcher_.begin_step(stream_, batch);
+    planner_.plan(batch, *pool_, watcher_);
+    if (!batch.segments.empty()) enqueue_step(batch);
+    const int logged_rows = planner_.sizes().logged_rows;
+    if (logged_rows == 0) pool_->end_step(stream_, batch);
+    watcher_.copy_sums(stream_);
+    stream_.finish();
+    watcher_.deliver();
+    collect_samples(batch);
+    keep_samples(batch, samples_, output);
+    if (logged_rows > 0) commit(batch, output, logged_rows);
+    if (info_.has_mtp) mtp_.catch_up(batch, output, *this);
+  }
+
+  std::unique_ptr<KvEditor> edit(const PageTable& table) override {
+    if (!pool_) throw Error("the back end has no pool yet");
+    return std::make_unique<DeviceKvEditor>(*pool_, stream_, threads_, staged_pages_, table);
+  }
+
+ private:
+  /// What depends on the size of the largest step.
+  struct Prepared {
+    StepLimits limits;
+    Workspace workspace;
+    Memory staged_tables;
+    Memory tokens;                ///< The device writes them straight to the host.
+    std::map<int, Graph> graphs;  ///< By bucket.
+  };
+
+  void prepare(const StepLimits& limits) {
+    stream_.finish();
+    prepared_.reset();
+    prepared_ = std::make_unique<Prepared>(Prepared{limits, Workspace(stream_, model_.shape, codecs_, limits),
+                                                    Memory::pinned(limits.table_bytes),
+                                                    Memory::pinned(limits.logit_rows() * Bytes{sizeof(TokenId)})});
+    matmul_.use_scratch(prepared_->workspace.expansion, prepared_->workspace.expansion_values);
+    for (int rows = 1; info_.graphs && rows <= std::min(limits.sequences, largest_graph); rows = bucket_of(rows + 1)) {
+      prepared_->graphs[rows] = stream_.capture([&] { forward(planner_.decoding_sizes(rows)); });
+    }
+    // A kernel's code is loaded at its first launch, and cuBLAS has other kernels for other sizes. Recording loads them
+    // too, so no timed step has to.
+    for (int rows = limits.rows; rows > 1; rows = rows * 3 / 4) {
+      const int chunks = has_chunked_form(model_.shape, codecs_) ? 1 : 0;
+      const StepSizes one_of_each{.rows = rows,
+                                  .attention_tasks = 1,
+                                  .split_rows = 1,
+                                  .stepwise_runs = model_.shape.hybrid() ? 1 : 0,
+                                  .chunked_runs = chunks,
+                                  .chunks = chunks,
+                                  .logit_rows = 1};
+      stream_.record_and_drop([&] { forward(one_of_each); });
+    }
+    stream_.finish();
+  }
+
+  Forward kernels_for(const StepSizes& sizes, const Watcher* watcher = nullptr) {
+    return {stream_, matmul_, model_, *pool_, prepared_->workspace, sizes, watcher};
+  }
+
+  void forward(const StepSizes& sizes, const Watcher* watcher = nullptr) {
+    kernels_for(sizes, watcher).run(prepared_->tokens.data<TokenId>());
+  }
+
+  /// For the planner's step. A later pass of it needs what this one leaves in the workspace, and so must find room
+  /// enough: it has no more rows, and tables less than twice as large.
+  void make_room(const Batch& batch) {
+    const StepSizes sizes = planner_.sizes();
+    const std::int64_t sequences = std::ssize(batch.segments);
+    Tokens drafts = 0;
+    for (const Segment& segment : batch.segments) {
+      drafts += segment.drafts;
+    }
+    const Bytes table_bytes = 2 * planner_.write(nullptr, nullptr);
+    const StepLimits old = prepared_->limits;
+    if (sizes.rows <= old.rows && sequences <= old.sequences && drafts <= old.drafts &&
+        sizes.logged_rows <= old.logged_rows && table_bytes <= old.table_bytes) {
+      return;
+    }
+    StepLimits limits = limits_for(std::max(sizes.rows, old.rows), std::max<std::int64_t>(sequences, old.sequences),
+                                   std::max<Tokens>(drafts, old.drafts));
+    limits.logged_rows = std::max({limits.logged_rows, sizes.logged_rows, old.logged_rows});
+    limits.table_bytes = std::max(2 * table_bytes, old.table_bytes);
+    prepare(limits);
+  }
+
+  StepSizes send_tables() {
+    const Bytes bytes = planner_.write(prepared_->staged_tables.data(), prepared_->workspace.tables);
+    stream_.copy(prepared_->workspace.tables, prepared_->staged_tables.data(), bytes);
+    return planner_.sizes();
+  }
+
+  void enqueue_step(const Batch& batch) {
+    make_room(batch);
+    const StepSizes sizes = send_tables();
+    const auto graph = prepared_->graphs.find(bucket_of(sizes.rows));
+    if (watcher_.has_work()) {
+      forward(sizes, &watcher_);
+    } else if (sizes.rows == std::ssize(batch.segments) && graph != prepared_->graphs.end()) {
+      stream_.replay(graph->second);
+    } else {
+      forward(sizes);
+    }
+  }
+
+  void commit(const Batch& batch, const BatchOutput& output, int logged_rows) {
+    planner_.plan_commit(batch, output.sample_counts);
+    kernels_for(send_tables()).commit(logged_rows);
+    pool_->end_step(stream_, batch, output.sample_counts);
+    stream_.finish();
+  }
+
+  RowView<float> mtp_outputs() const { return {mtp_outputs_.data<float>(), model_.shape.hidden}; }
+
+  void advance(const Batch& batch, std::span<const int> sources) override {
+    planner_.plan(batch, *pool_, watcher_, sources);
+    if (sources.empty()) make_room(batch);
+    kernels_for(send_tables()).advance_mtp(mtp_outputs(), !sources.empty());
+    stream_.finish();
+  }
+
+  std::span<const Sample> guess(const Batch& batch) override {
+    planner_.plan(batch, *pool_, watcher_);
+    make_room(batch);
+    kernels_for(send_tables()).guess(mtp_outputs(), prepared_->tokens.data<TokenId>());
+    stream_.finish();
+    collect_samples(batch);
+    return samples_;
+  }
+
+  /// One for each row of logits.
+  void collect_samples(const Batch& batch) {
+    samples_.clear();
+    listed_.clear();
+    for (const Segment& segment : batch.segments) {
+      const SampleOrder& order = segment.order;
+      for (Tokens guesses = 0; order.sampling != nullptr && guesses <= segment.drafts; ++guesses) {
+        const auto row = static_cast<int>(samples_.size());
+        const TokenId drawn = prepared_->tokens.data<TokenId>()[row];
+        if (drawn == damaged_logits) refuse_logits();
+        samples_.push_back(
+            {forced_token(order, order.generated.size() + guesses, model_.shape.vocabulary).value_or(drawn)});
+        if (const std::optional<int> top = order.sampling->logprobs) listed_.push_back({row, *top});
+      }
+    }
+    list_logprobs();
+  }
+
+  /// A request may ask for the whole vocabulary's log-probabilities, in order, so the host makes them from the logits.
+  void list_logprobs() {
+    const int vocabulary = model_.shape.vocabulary;
+    const Bytes row_bytes = vocabulary * Bytes{sizeof(float)};
+    for (std::span<const Listing> left = listed_; !left.empty();) {
+      if (host_logits_.size() == 0) host_logits_ = Memory::pinned(threads_.size() * row_bytes);
+      const RowView<float> logits{host_logits_.data<float>(), vocabulary};
+      const int count = std::min(threads_.size(), static_cast<int>(left.size()));
+      for (int i = 0; i < count; ++i) {
+        stream_.copy(logits[i], prepared_->workspace.logits[left[i].row], row_bytes);
+      }
+      stream_.finish();
+      threads_.for_each(count, [&](int i, int) {
+        add_logprobs({logits[i], logits[i] + vocabulary}, left[i].top, samples_[left[i].row]);
+      });
+      left = left.subspan(count);
+    }
+  }
+
+  struct Listing {
+    int row;
+    int top;
+  };
+
+  BackendInfo info_;
+  CodecTable codecs_;
+  ThreadPool threads_;  ///< For loading, and for log-probabilities.
+  Stream stream_;
+  Matmul matmul_;
+  WeightStore store_;
+  DeviceModel model_;
+  Watcher watcher_;
+  Planner planner_;
+  std::unique_ptr<Pool> pool_;
+  std::unique_ptr<Prepared> prepared_;
+  MtpPasses mtp_;
+  Memory mtp_outputs_;  ///< By slot.
+  std::vector<Sample> samples_;
+  std::vector<Listing> listed_;
+  Memory host_logits_;
+  Memory staged_pages_;
+};
+
+}  // namespace
+}  // namespace gpu
+
+std::unique_ptr<Backend> make_cuda_backend(const Model& model, const CodecTable& codecs,
+                                           const BackendOptions& options) {
+  if (!options.instruction_set.empty()) gpu::refuse("take an instruction set; that is for 'cpu'");
+  gpu::device();  // Refuses a machine without a GPU first.
+  gpu::check_shape(model.shape);
+  const gpu::PoolFormat refuses_before_loading(model.shape, codecs, 1);
+  return std::make_unique<gpu::CudaBackend>(model, codecs, options);
+}
+
+std::string gpu_name() { return gpu::device().name; }
+
+Bytes gpu_pool_room(const ModelShape& shape, const CodecTable& codecs, const PoolExtent& extent,
+                    std::optional<Bytes> beside_weights, double share_of_free) {
+  const Bytes weights = gpu::resident_bytes(shape, codecs);
+  const Bytes all = beside_weights ? *beside_weights + weights : gpu::free_memory();
+  const Bytes free = static_cast<Bytes>(share_of_free * static_cast<double>(all)) - weights;
+  gpu::check_shape(shape);
+  const gpu::PoolFormat format(shape, codecs, extent.block_size);
+  const Bytes workspace = gpu::Workspace::bytes(
+      shape, codecs, gpu::limits_for(extent.step_tokens, extent.step_sequences, extent.step_drafts));
+  const Bytes room =
+      free - gpu::runtime_bytes - workspace - format.recoding_bytes - gpu::Arena::size_for(format.strides, 0);
+  return room <= 0 ? room : static_cast<Bytes>(static_cast<double>(room) / format.overhead);
+}
+
+}  // namespace serve::detail

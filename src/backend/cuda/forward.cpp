@@ -1,0 +1,220 @@
+#include "src/backend/cuda/forward.hpp"
+
+namespace serve::detail::gpu {
+namespace {
+
+Forward::Projected columns_of(Linears linears, Activations rows) {
+  Forward::Projected results;
+  int column = 0;
+  for (std::size_t i = 0; const Linear<WeightStore>* linear : linears) {
+    results.at(i++) = rows.from_column(column);
+    column += linear->matrix.packed.strips() * strip_outputs;
+  }
+  return results;
+}
+
+}  // namespace
+
+Forward::Forward(Stream& stream, Matmul& matmul, const DeviceModel& model, const Pool& pool, const Workspace& workspace,
+                 const StepSizes& sizes, const Watcher* watcher)
+    : stream_(stream),
+      matmul_(matmul),
+      model_(model),
+      shape_(model.shape),
+      pool_(pool),
+      work_(workspace),
+      step_(reinterpret_cast<const StepTables*>(workspace.tables)),
+      sizes_(sizes),
+      watcher_(watcher) {}
+
+void Forward::run(TokenId* tokens) {
+  const std::vector<Layer>& layers = model_.weights.layers;
+  const int count = shape_.own_layers();
+  embed(layers.front().mixer_norm.data(), work_.normalised);
+  for (int number = 0; number < count; ++number) {
+    run_layer(number, number + 1 < count ? layers[number + 1].mixer_norm.data() : nullptr);
+  }
+  if (sizes_.logit_rows == 0) return;
+  Norm outputs = norm_by(model_.weights.final_norm.data());
+  outputs.picks = &step_->logit_rows;
+  sample(outputs, tokens);
+}
+
+void Forward::run_layer(int number, const float* next_norm) {
+  const Layer& layer = model_.weights.layers[number];
+  if (shape_.layers[number] == Mixer::attention) {
+    attention(number, project({&layer.attention.query, &layer.attention.key, &layer.attention.value}));
+    add(work_.attended, layer.attention.output, layer.mlp_norm.data());
+  } else {
+    const DeltaNetWeights<WeightStore>& net = layer.delta_net;
+    delta_net(number, project({&net.qkv, &net.gate, &net.learning_rate, &net.decay_rate}));
+    const RowView<std::byte> log = log_of(number, sizes_.logged_rows).bytes();
+    copy_rows(stream_, {work_.projected.bytes(), &step_->logged_rows, log, nullptr, log.stride}, sizes_.logged_rows);
+    add(work_.recalled, net.output, layer.mlp_norm.data());
+  }
+  mlp(layer);
+  add(work_.inner, layer.down, next_norm);
+}
+
+Activations Forward::log_of(int layer, int logged_rows) const {
+  return {work_.draft_log[ordinal_of(shape_, layer) * logged_rows], work_.draft_log.stride};
+}
+
+/// The logged rows go through the same kernel again, so a state gets the bits that feeding only those tokens gives.
+void Forward::commit(int logged_rows) {
+  for (int number = 0; number < shape_.own_layers(); ++number) {
+    if (shape_.layers[number] != Mixer::delta_net) continue;
+    const DeltaNetWeights<WeightStore>& net = model_.weights.layers[number].delta_net;
+    delta_net(number,
+              columns_of({&net.qkv, &net.gate, &net.learning_rate, &net.decay_rate}, log_of(number, logged_rows)));
+  }
+}
+
+void Forward::advance_mtp(RowView<float> by_slot, bool has_sources) {
+  const MtpWeights<WeightStore>& head = model_.weights.mtp;
+  Norm outputs = norm_by((has_sources ? model_.weights.final_norm : head.final_norm).data());
+  if (!has_sources) outputs.residual = by_slot;
+  outputs.picks = has_sources ? &step_->sources : &step_->slots;
+  normalise(stream_, outputs, sizes_.rows);
+  Norm hidden = norm_by(head.hidden_norm.data());
+  hidden.embeddings = work_.normalised;
+  hidden.output = work_.joined.from_column(shape_.hidden);
+  normalise(stream_, hidden, sizes_.rows);
+  embed(head.embedding_norm.data(), work_.joined);
+  matmul_.multiply(
+      {&head.input},
+      {.input = work_.joined, .rows = sizes_.rows, .ending = Ending::store_fp32, .wide_output = work_.residual});
+
+  normalise(stream_, norm_by(model_.weights.layers.back().mixer_norm.data()), sizes_.rows);
+  run_layer(shape_.own_layers(), nullptr);
+  const RowView<std::byte> kept = by_slot.bytes();
+  copy_rows(stream_, {work_.residual.bytes(), &step_->last_rows, kept, &step_->slots, kept.stride}, sizes_.segments);
+}
+
+void Forward::guess(RowView<float> by_slot, TokenId* tokens) {
+  Norm outputs = norm_by(model_.weights.mtp.final_norm.data());
+  outputs.residual = by_slot;
+  outputs.picks = &step_->slots;
+  sample(outputs, tokens);
+}
+
+void Forward::embed(const float* factors, Activations output) {
+  const WeightStore::Matrix& embedding = model_.weights.embedding();
+  if (embedding.packed.form == Form::generic) {
+    embedding.kernels.expand_rows(stream_, embedding.codec.object(), embedding.encoded, &step_->tokens, sizes_.rows,
+                                  work_.normalised);
+  } else {
+    expand_rows(stream_, embedding.packed, &step_->tokens, sizes_.rows, work_.normalised);
+  }
+  Norm norm = norm_by(factors);
+  norm.embeddings = work_.normalised;
+  norm.output = output;
+  normalise(stream_, norm, sizes_.rows);
+}
+
+void Forward::attention(int layer, const Projected& projected) {
+  const AttentionShape& shape = shape_.attention;
+  const CacheFormat& format = pool_.format().caches[layer];
+  const AttentionWeights<WeightStore>& weights = model_.weights.layers[layer].attention;
+  Attention attention{.step = step_,
+                      .layer = layer,
+                      .first_lane = pool_.host_twin().first_lane(layer),
+                      .query_heads = shape.query_heads,
+                      .kv_heads = shape.kv_heads,
+                      .head_size = shape.head_size,
+                      .rotary_size = shape.rotary_size,
+                      .gated = shape.gated,
+                      .epsilon = shape_.norm_epsilon,
+                      .frequencies = model_.rotary_frequencies.data(),
+                      .query_norm = weights.query_norm.data(),
+                      .key_norm = weights.key_norm.data(),
+                      .queries = projected[0],
+                      .keys = projected[1],
+                      .values = projected[2],
+                      .output = work_.attended,
+                      .cache = format.cache,
+                      .parts = work_.parts,
+                      .part_weights = work_.part_weights,
+                      .ring_tokens = pool_.format().ring_tokens,
+                      .rings_offset = format.rings_offset};
+  attention.cache.pages = pool_.pages();
+  format.kernels.store(stream_, attention, sizes_, format.key_codec, format.value_codec);
+  format.kernels.attend(stream_, attention, sizes_, format.key_codec, format.value_codec);
+  merge_parts(stream_, attention, sizes_);
+  if (attention.ring_tokens > 0) advance_rings(stream_, attention, sizes_);
+  if (watcher_ == nullptr) return;
+  format.kernels.weigh(stream_, attention, sizes_, format.key_codec, format.value_codec);
+  watcher_->copy_rows(stream_, ordinal_of(shape_, layer), attention.queries, work_.residual);
+}
+
+void Forward::delta_net(int layer, const Projected& projected) {
+  const DeltaNetShape& shape = shape_.delta_net;
+  const StateFormat& format = pool_.format().live;
+  const DeltaNetWeights<WeightStore>& weights = model_.weights.layers[layer].delta_net;
+  const DeltaNet net{.step = step_,
+                     .layer = layer,
+                     .key_heads = shape.key_heads,
+                     .value_heads = shape.value_heads,
+                     .key_size = shape.key_size,
+                     .value_size = shape.value_size,
+                     .conv_taps = shape.conv_taps,
+                     .epsilon = shape_.norm_epsilon,
+                     .taps = weights.taps.data(),
+                     .dt_bias = weights.dt_bias.data(),
+                     .a_log = weights.a_log.data(),
+                     .norm = weights.norm.data(),
+                     .qkv = projected[0],
+                     .gates = projected[1],
+                     .learning_rates = projected[2],
+                     .decay_rates = projected[3],
+                     .output = work_.recalled,
+                     .layer_offset = pool_.format().rings_bytes +
+                                     Bytes{ordinal_of(shape_, layer)} * shape.value_heads * format.record_bytes,
+                     .record_bytes = format.record_bytes,
+                     .matrix_bytes = format.matrix_bytes,
+                     .chunk_scratch = work_.chunks};
+  // Each sequence has the kernel that suits it, whatever else the step holds.
+  format.kernels.stepwise(stream_, net, sizes_, format.codec.object());
+  run_chunked(stream_, net, sizes_);
+}
+
+void Forward::mlp(const Layer& weights) {
+  if (matmul_.can_gate(weights.gate, weights.up, sizes_.rows)) {
+    const Product gated{.input = work_.normalised, .rows = sizes_.rows, .ending = Ending::gate, .output = work_.inner};
+    return matmul_.multiply({&weights.gate, &weights.up}, gated, unfinished_norm_);
+  }
+  const auto projected = project({&weights.gate, &weights.up});
+  apply_gates(stream_, projected[0], projected[1], shape_.intermediate, sizes_.rows, work_.inner);
+}
+
+void Forward::sample(const Norm& outputs, TokenId* tokens) {
+  normalise(stream_, outputs, sizes_.logit_rows);
+  matmul_.multiply({&model_.weights.head}, {.input = work_.normalised,
+                                            .rows = sizes_.logit_rows,
+                                            .ending = Ending::store_fp32,
+                                            .wide_output = work_.logits});
+  draw_tokens(stream_, {step_, work_.logits, model_.text_vocabulary, work_.slice_peaks, work_.candidates, tokens},
+              sizes_.logit_rows);
+}
+
+Forward::Projected Forward::project(Linears linears) {
+  matmul_.multiply(linears, {.input = work_.normalised, .rows = sizes_.rows, .output = work_.projected},
+                   unfinished_norm_);
+  return columns_of(linears, work_.projected);
+}
+
+void Forward::add(Activations input, const Linear<WeightStore>& linear, const float* next_norm) {
+  const bool splits = next_norm != nullptr && matmul_.is_thin(sizes_.rows);
+  unfinished_norm_ = {};
+  if (splits) unfinished_norm_ = {next_norm, work_.normalised, work_.squares, shape_.hidden, shape_.norm_epsilon};
+  matmul_.multiply({&linear},
+                   {.input = input, .rows = sizes_.rows, .ending = Ending::add, .wide_output = work_.residual},
+                   unfinished_norm_);
+  if (next_norm != nullptr && !splits) normalise(stream_, norm_by(next_norm), sizes_.rows);
+}
+
+Norm Forward::norm_by(const float* factors) const {
+  return {work_.residual, factors, shape_.hidden, shape_.norm_epsilon, work_.normalised};
+}
+
+}  // namespace serve::detail::gpu

@@ -1,0 +1,56 @@
+#pragma once
+// A model's weights on the device. WeightStore has what WeightLoader needs of a kernel set.
+
+#include <string>
+#include <vector>
+
+#include <serve/model/weights.hpp>
+
+#include "kernels/cuda/device_codecs.hpp"
+#include "kernels/cuda/matmul_kernels.hpp"
+#include "src/backend/weight_reader.hpp"
+
+namespace serve::detail::gpu {
+
+/// What all the weights take on the device. Throws InputError for a codec that has no kernels.
+Bytes resident_bytes(const ModelShape& shape, const CodecTable& codecs);
+
+class WeightStore {
+ public:
+  struct Matrix {
+    PackedMatrix packed;  ///< If its form is `generic`, it has only the sizes, and the members below hold the weights.
+    AnyCodec codec = Bf16Codec{};
+    EncodedMatrix encoded;
+    MatrixKernels kernels;
+  };
+
+  class Vector {
+   public:
+    Vector() = default;
+    explicit Vector(const std::vector<float>& values)
+        : memory_(Memory::copy_of(values.data(), std::ssize(values) * Bytes{sizeof(float)})) {}
+
+    /// Null if it is empty.
+    const float* data() const { return memory_.data<float>(); }
+
+   private:
+    Memory memory_;
+  };
+
+  WeightStore(const ModelShape& shape, const CodecTable& codecs);
+
+  /// Matrices follow each other in the order of the calls, so those in bf16 that share an input are one to cuBLAS.
+  Matrix load_matrix(WeightReader& reader, const std::string& name);
+  /// Frees what only loading needs.
+  void end_loading();
+
+ private:
+  Memory matrices_;
+  Bytes used_ = 0;
+  Scratch<std::byte> host_blocks_;
+  Memory device_blocks_;
+};
+
+using Weights = ModelWeights<WeightStore>;
+
+}  // namespace serve::detail::gpu

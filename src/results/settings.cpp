@@ -1,0 +1,197 @@
+#include "src/results/settings.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "src/loader/hub/hub.hpp"
+#include "src/support/words.hpp"
+#include "src/workload/flags.hpp"
+
+namespace serve::detail {
+namespace {
+
+using Texts = std::vector<std::string>;
+
+void add_parameters(Flags& flags, std::map<std::string, std::string>& settings) {
+  const auto set = [&settings](const std::string& text) {
+    const std::size_t equals = text.find('=');
+    if (equals == std::string::npos) throw InputError(fmt::format("'{}' is not of the form KEY=VALUE", text));
+    settings[std::string(trim(text.substr(0, equals)))] = text.substr(equals + 1);
+  };
+  const auto get = [&settings] {
+    Texts texts;
+    for (const auto& [key, value] : settings) {
+      texts.push_back(fmt::format("{}={}", key, value));
+    }
+    return texts;
+  };
+  flags.add({"set", "KEY=VALUE", "a policy's parameter; `list` shows them", Flag::Kind::list, set, get});
+}
+
+void allow_suffix(Flag& flag) {
+  flag.set = [set = std::move(flag.set)](const std::string& text) {
+    if (text == "auto") throw InputError("'auto' is not supported; leave the flag out for its default");
+    set(multiplied_out(text));
+  };
+}
+
+void add_layout(Flags& flags, std::optional<PoolLayout>& layout) {
+  static const Texts names{"native", "vllm"};
+  const auto set = [&layout](const std::string& text) {
+    const auto name = std::ranges::find(names, canonical_name(text));
+    if (name == names.end()) throw InputError(unknown_name("layout", text, names));
+    layout = static_cast<PoolLayout>(name - names.begin());
+  };
+  const auto get = [&layout] { return layout ? Texts{names[number(*layout)]} : Texts{}; };
+  flags.add({"pool-layout", "NAME", "native, or on sim vllm", Flag::Kind::value, set, get});
+}
+
+void add_goodput(Flags& flags, Slo& slo) {
+  static const Texts names{"ttft", "tpot", "e2el"};
+  static constexpr std::array members{&Slo::ttft, &Slo::tpot, &Slo::e2el};
+  const auto set = [&slo](const std::string& text) {
+    std::string words = text;
+    std::ranges::replace(words, ' ', ',');
+    for (const std::string& word : split(words, ',')) {
+      if (word.empty()) continue;
+      const Texts halves = split(word, ':');
+      if (halves.size() != 2) throw InputError(fmt::format("'{}' is not of the form ttft:500", word));
+      const auto name = std::ranges::find(names, lower_case(halves[0]));
+      if (name == names.end()) throw InputError(unknown_name("metric", halves[0], names));
+      slo.*members.at(name - names.begin()) = Duration(to_real(halves[1], {}) / 1e3);
+    }
+  };
+  const auto get = [&slo] {
+    Texts texts;
+    for (std::size_t i = 0; i < members.size(); ++i) {
+      const Duration target = slo.*members.at(i);
+      if (target < forever) texts.push_back(fmt::format("{}:{:.12g}", names[i], 1e3 * seconds(target)));
+    }
+    return texts;
+  };
+  flags.add({"goodput", "METRIC:MS", "targets for ttft, tpot and e2el", Flag::Kind::list, set, get});
+}
+
+Condition on_backend(const EngineOptions& options, const std::string& name) {
+  return {[&options, name] { return options.backend == name; }, fmt::format("works only on the {} back end", name)};
+}
+
+/// A replay is given the flags of the run that it replays.
+Condition or_in_a_replay(const EngineOptions& options, Condition condition) {
+  condition.holds = [&options, holds = condition.holds] { return holds() || !options.replay_steps.empty(); };
+  return condition;
+}
+
+Flag& add_numbers(Flags& flags, std::string name, std::vector<double>& numbers, Bounds bounds, std::string placeholder,
+                  std::string help) {
+  const auto set = [&numbers, bounds](const std::string& text) {
+    numbers.clear();
+    for (const std::string& word : split(text, ',')) {
+      numbers.push_back(to_real(word, bounds));
+    }
+  };
+  const auto get = [&numbers] { return numbers.empty() ? Texts{} : Texts{fmt::format("{}", fmt::join(numbers, ","))}; };
+  return flags.add({std::move(name), std::move(placeholder), std::move(help), Flag::Kind::value, set, get});
+}
+
+void add_speculation(Flags& flags, EngineSettings& settings) {
+  EngineOptions& options = settings.options;
+  flags.begin_group("Speculation");
+  flags.add("drafter", settings.policies.drafter, "NAME", "see `list`");
+  flags.begin_group("Speculation",
+                    {{[&] { return canonical_name(settings.policies.drafter) != "none"; }, "needs a --drafter"}});
+  flags.add("draft-tokens", options.draft_tokens, {1, most_draft_tokens}, "the most guesses of a request in a step");
+  add_numbers(flags, "acceptance", options.acceptance, {0, 1}, "X,..",
+              "on sim, the share of drafts that are right up to each position")
+      .only_if(on_backend(options, "sim"));
+  flags
+      .add("draft-rate", options.draft_rate, {0, 1},
+           "on sim, the share of decoding steps that have a draft; by default all")
+      .only_if(on_backend(options, "sim"));
+  flags.add("acceptance-from", options.acceptance_from, "FILE", "on sim, take both from the result of a real run")
+      .only_if(on_backend(options, "sim"));
+}
+
+}  // namespace
+
+void refuse_before_download(const EngineSettings& settings, const EngineMaker& make_engine, const Progress& progress) {
+  std::error_code ignored;
+  if (!is_hub_id(settings.model) || std::filesystem::exists(settings.model, ignored) || cached_model(settings.model))
+    return;
+  EngineOptions options = settings.options;
+  options.checks_only = true;
+  make_engine(open_model_shape(settings.model, progress), options);
+}
+
+Model model_for(const EngineSettings& settings, const EngineMaker& make_engine, const Progress& progress) {
+  if (settings.options.backend == "sim") return open_model_shape(settings.model, progress);
+  refuse_before_download(settings, make_engine, progress);
+  return open_model(settings.model, progress);
+}
+
+Flag& add_size(Flags& flags, std::string name, std::optional<Bytes>& size, std::string help) {
+  const auto set = [&size](const std::string& text) {
+    size = parse_size(text);
+    if (!size) throw InputError(fmt::format("'{}' is not a size such as 12MiB or 1.5GB", text));
+  };
+  const auto get = [&size] { return size ? Texts{std::to_string(*size)} : Texts{}; };
+  return flags.add({.name = std::move(name), .placeholder = "SIZE", .help = std::move(help), .set = set, .get = get});
+}
+
+void add_engine_flags(Flags& flags, EngineSettings& settings) {
+  constexpr double most_threads = 4096;
+  constexpr double most_tokens = 1e12;
+  EngineOptions& options = settings.options;
+  flags.begin_group("Engine");
+  flags.add("model", settings.model, "NAME", "a folder, a hub id or a built-in shape");
+  flags.add("scheduler", settings.policies.scheduler, "NAME", "see `list`");
+  flags.add("cache", settings.policies.cache, "NAME",
+            "see `list`; join parts with +. By default lru, if the device's engine has it");
+  flags.add("quant", settings.policies.quant, "NAME", "see `list`; join parts with +");
+  add_parameters(flags, options.settings);
+  flags.add("backend", options.backend, "NAME", "cpu, cuda, reference or sim");
+  flags.add("threads", options.threads, {0, most_threads}, "0 is the physical cores that may be used")
+      .only_if(or_in_a_replay(options, {[&] { return options.backend != "sim"; }, "does nothing on the sim back end"}));
+  flags.add("instruction-set", options.instruction_set, "NAME", "avx512, avx2 or portable; by default the best here")
+      .only_if(or_in_a_replay(options, on_backend(options, "cpu")));
+  flags.toggle("enforce-eager", options.enforce_eager, "on cuda, use no graphs")
+      .only_if(or_in_a_replay(options, on_backend(options, "cuda")));
+  flags.toggle("batch-invariant", options.batch_invariant, "on cuda, make the text independent of the batch; slower")
+      .only_if(or_in_a_replay(options, on_backend(options, "cuda")));
+  flags.add("device", options.device, "NAME|FILE", "a device profile; a10g-vllm on sim");
+  add_size(flags, "weight-memory", options.weight_memory, "on sim, the loaded size of a published checkpoint")
+      .only_if(on_backend(options, "sim"));
+  flags.add("seed", options.seed, {}, "of the workload, synthetic weights and sampling");
+
+  flags.begin_group("Batch and pool");
+  flags.add("max-num-seqs", options.max_num_seqs, {1, most_tokens}, "the most residents");
+  allow_suffix(flags.add("max-num-batched-tokens", options.max_num_batched_tokens, {1, most_tokens},
+                         "the token budget of a step"));
+  allow_suffix(flags.add("max-model-len", options.max_model_len, {2}, "the most tokens of a prompt and its output"));
+  flags.toggle("enable-chunked-prefill", options.enable_chunked_prefill, "cut a prompt to the token budget");
+  add_size(flags, "cache-memory", options.cache_memory, "the pool's size; by default what there is room for");
+  flags.add("gpu-memory-utilization", options.gpu_memory_utilization, {0.01, 1},
+            "the share of memory for weights and pool");
+  flags.add("num-blocks", options.num_blocks, {1}, "the pool's size in pages").aliases = {"num-gpu-blocks-override"};
+  flags.add("block-size", options.block_size, {1}, "tokens in a page; 16 unless the vllm layout needs more");
+  add_layout(flags, options.pool_layout);
+  add_speculation(flags, settings);
+}
+
+void add_bench_flags(Flags& flags, BenchSettings& settings) {
+  add_engine_flags(flags, settings.engine);
+  add_workload_flags(flags, settings.workload);
+  flags.add("replay-steps", settings.engine.options.replay_steps, "FILE", "on sim, take the times of a step log")
+      .only_if(on_backend(settings.engine.options, "sim"));
+  flags.begin_group("Results");
+  add_goodput(flags, settings.goodput);
+  flags.add("warm-up", settings.warm_up, {0, 1}, "the share of the requests, the first sent, that metrics leave out");
+  flags.add("drain", settings.drain, {0, 1}, "the same for the last sent");
+  add_numbers(flags, "metric-percentiles", settings.percentiles, {0, 100}, "P,..", "percentiles for the result file");
+  flags.toggle("save-detailed", settings.save_detailed, "add every request's times to the result file");
+}
+
+}  // namespace serve::detail

@@ -1,0 +1,134 @@
+// Metrics for a terminal.
+
+#include <algorithm>
+#include <functional>
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <serve/study/metrics.hpp>
+
+#include "src/results/caveats.hpp"
+#include "src/results/draft_report.hpp"
+#include "src/support/words.hpp"
+
+namespace serve {
+namespace {
+
+using detail::format_size;
+
+std::string line(std::string_view label, std::string_view text) { return fmt::format("{:<12}{}\n", label, text); }
+
+std::string describe_engine(const EngineInfo& engine) {
+  const BackendInfo& backend = engine.backend;
+  const std::vector<std::string> notes = detail::caveats(engine);
+  std::string text = line("Engine", fmt::format("{}, {}, {}", engine.scheduler, engine.cache, engine.quant));
+  if (engine.draft_tokens > 0)
+    text += line("Drafter", fmt::format("{}, up to {} tokens", engine.drafter, engine.draft_tokens));
+  text += line("Model", fmt::format("{}, {} of weights", engine.model, format_size(engine.footprint.weights)));
+  std::string device = backend.name;
+  if (backend.device_memory) {
+    device += fmt::format(" on {}: {} activations, {}, {}batch-invariant", backend.device, backend.activations,
+                          backend.graphs ? "graphs" : "no graphs", backend.batch_invariant ? "" : "not ");
+  } else if (backend.has_tensors) {
+    device += fmt::format(" on {}: {} thread{}, {}{}{} activations", backend.device, backend.threads,
+                          backend.threads == 1 ? "" : "s", backend.instruction_set,
+                          backend.instruction_set.empty() ? "" : ", ", backend.activations);
+  }
+  text += line("Back end", device);
+  if (!notes.empty()) text += line("Note", fmt::format("{}", fmt::join(notes, "; ")));
+  return text;
+}
+
+std::string describe_rates(const Metrics& metrics) {
+  const std::string truncated = metrics.truncated > 0 ? fmt::format(", {} of them truncated,", metrics.truncated) : "";
+  std::string text = line("Requests", fmt::format("{} completed{} and {} failed in {:.2f} s", metrics.completed,
+                                                  truncated, metrics.failed, metrics.duration));
+  text += line("Tokens", fmt::format("{} in, {} out", metrics.total_input_tokens, metrics.total_output_tokens));
+  text += line("Throughput",
+               fmt::format("{:.3f} req/s, {:.1f} output tok/s, {:.1f} total tok/s", metrics.request_throughput(),
+                           metrics.output_throughput(), metrics.total_token_throughput()));
+  if (metrics.good) {
+    text += line("Goodput",
+                 fmt::format("{:.3f} req/s; {} of {} requests met their targets", metrics.per_second(*metrics.good),
+                             *metrics.good, metrics.completed + metrics.failed));
+  }
+  return text;
+}
+
+std::string describe_latencies(const Metrics& metrics) {
+  std::string text = line("ms", fmt::format("{:>12}{:>12}{:>12}{:>12}", "mean", "median", "p99", "max"));
+  const auto add = [&](std::string_view name, const Distribution& sample) {
+    if (sample.count() == 0) return;
+    text += line(name, fmt::format("{:12.1f}{:12.1f}{:12.1f}{:12.1f}", 1e3 * sample.mean(), 1e3 * sample.median(),
+                                   1e3 * sample.percentile(99), 1e3 * sample.max()));
+  };
+  add("TTFT", metrics.ttft);
+  add("TPOT", metrics.tpot);
+  add("ITL", metrics.itl);
+  add("End to end", metrics.e2el);
+  add("Whole job", metrics.jct);
+  return text;
+}
+
+std::string describe_inside(const Result& result, const Metrics& metrics) {
+  const Totals& totals = result.totals;
+  const auto steps = std::ssize(result.step_ends);
+  std::string text = line("Steps", fmt::format("{}, with {:.1f} us of scheduling each", steps,
+                                               1e6 * seconds(totals.scheduler_time) / std::max<double>(1, steps)));
+  text += line("Pool", fmt::format("at most {} running, in {} of {}", totals.peak_running,
+                                   format_size(totals.peak_pool_held), format_size(result.engine.cache_memory)));
+  text += line("Preemption",
+               fmt::format("{} in all, {} tokens recomputed", metrics.preemptions, metrics.recomputed_tokens));
+  if (metrics.prefix_hit_tokens + totals.checkpoints_saved + totals.checkpoints_skipped > 0) {
+    text += line("Prefixes", fmt::format("{} tokens reused; {} states saved and {} skipped", metrics.prefix_hit_tokens,
+                                         totals.checkpoints_saved, totals.checkpoints_skipped));
+  }
+  if (totals.thinnings > 0) {
+    text += line("Retention", fmt::format("{} thinnings {} {}", totals.thinnings,
+                                          totals.freed_by_thinning < 0 ? "took another" : "freed",
+                                          format_size(std::abs(totals.freed_by_thinning))));
+  }
+  if (const Tokens positions = result.engine.draft_tokens; positions > 0) {
+    text += line("Drafts", detail::describe_drafts(totals.drafts, positions));
+  }
+  for (const Measurement& measurement : result.measurements) {
+    text += line("Policy", fmt::format("{} = {:g}", measurement.key, measurement.value));
+  }
+  return text;
+}
+
+}  // namespace
+
+std::string results_table(const Result& result, const Metrics& metrics, const std::string& finding) {
+  return fmt::format("{}\n{}\n{}\n{}\n{}\n", describe_engine(result.engine), describe_rates(metrics),
+                     describe_latencies(metrics), describe_inside(result, metrics),
+                     finding.empty() ? bottleneck(result, metrics) : finding);
+}
+
+std::string comparison_table(std::span<const std::pair<std::string, Metrics>> runs) {
+  std::string text;
+  const auto add = [&](std::string_view label, const std::function<std::string(const Metrics&)>& cell) {
+    text += fmt::format("{:<22}", label);
+    for (const auto& [name, metrics] : runs) {
+      text += fmt::format("{:>{}}", cell ? cell(metrics) : name, std::max<std::size_t>(name.size(), 16) + 2);
+    }
+    text += '\n';
+  };
+  const auto in_ms = [](double time) { return fmt::format("{:.0f}", 1e3 * time); };
+  add("", nullptr);
+  add("Completed", [](const Metrics& m) { return fmt::format("{} of {}", m.completed, m.completed + m.failed); });
+  add("Duration (s)", [](const Metrics& m) { return fmt::format("{:.1f}", m.duration); });
+  add("Requests a second", [](const Metrics& m) { return fmt::format("{:.3f}", m.request_throughput()); });
+  add("Output tokens a second", [](const Metrics& m) { return fmt::format("{:.2f}", m.output_throughput()); });
+  add("Mean TTFT (ms)", [&](const Metrics& m) { return in_ms(m.ttft.mean()); });
+  add("p99 TTFT (ms)", [&](const Metrics& m) { return in_ms(m.ttft.percentile(99)); });
+  add("Mean TPOT (ms)", [&](const Metrics& m) { return in_ms(m.tpot.mean()); });
+  add("p99 ITL (ms)", [&](const Metrics& m) { return in_ms(m.itl.percentile(99)); });
+  add("Mean end to end (ms)", [&](const Metrics& m) { return in_ms(m.e2el.mean()); });
+  add("Preemptions", [](const Metrics& m) { return std::to_string(m.preemptions); });
+  add("Output digest", [](const Metrics& m) { return fmt::format("{:016x}", m.output_digest); });
+  return text;
+}
+
+}  // namespace serve

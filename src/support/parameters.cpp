@@ -1,0 +1,68 @@
+#include <fmt/format.h>
+
+#include <serve/core/error.hpp>
+#include <serve/core/parameters.hpp>
+
+#include "src/support/flags.hpp"
+#include "src/support/words.hpp"
+
+namespace serve {
+namespace {
+
+std::size_t choose(const std::vector<std::string>& choices, const std::string& text) {
+  const std::optional<bool> truth = detail::parse_truth(text);
+  if (truth && choices == std::vector<std::string>{"false", "true"}) return *truth ? 1 : 0;
+  const auto found = std::ranges::find(choices, detail::canonical_name(text), detail::canonical_name);
+  if (found == choices.end()) throw InputError(detail::unknown_name("value", text, choices));
+  return found - choices.begin();
+}
+
+}  // namespace
+
+std::string Parameter::value() const {
+  if (text_ != nullptr) return *text_;
+  if (!choices_.empty()) return choices_.at(static_cast<std::size_t>(read_()));
+  return whole_ ? fmt::format("{:.0f}", read_()) : fmt::format("{}", read_());
+}
+
+void Parameter::set(const std::string& text) const try {
+  if (text_ != nullptr) {
+    *text_ = text;
+  } else if (!choices_.empty()) {
+    write_(static_cast<double>(choose(choices_, text)));
+  } else {
+    write_(whole_ ? static_cast<double>(detail::to_whole(text, {low_, high_})) : detail::to_real(text, {low_, high_}));
+  }
+} catch (const InputError& error) {
+  throw InputError(key_ + ": " + error.what());
+}
+
+Parameter& Parameters::open(const std::string& name, std::string help) {
+  const std::string key = policy_ + "." + name;
+  if (std::ranges::count(parameters_, key, &Parameter::key) > 0) {
+    throw PolicyError(fmt::format("{} declares the parameter '{}' twice", policy_, name));
+  }
+  Parameter& parameter = parameters_.emplace_back();
+  parameter.key_ = key;
+  parameter.help_ = std::move(help);
+  return parameter;
+}
+
+void Parameters::set(const std::string& key, const std::string& text) const {
+  const std::string wanted = detail::canonical_name(key);
+  std::vector<std::string> keys;
+  std::vector<const Parameter*> matches;
+  for (const Parameter& parameter : parameters_) {
+    keys.push_back(parameter.key());
+    const std::string candidate = detail::canonical_name(parameter.key());
+    if (candidate == wanted || candidate.ends_with("." + wanted)) matches.push_back(&parameter);
+  }
+  if (keys.empty()) throw InputError(fmt::format("unknown parameter '{}'; the chosen policies have none", key));
+  if (matches.empty()) throw InputError(detail::unknown_name("parameter", key, keys));
+  if (matches.size() > 1) {
+    throw InputError(fmt::format("the parameter '{}' could be {} or {}", key, matches[0]->key(), matches[1]->key()));
+  }
+  matches.front()->set(text);
+}
+
+}  // namespace serve

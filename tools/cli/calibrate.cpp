@@ -1,0 +1,147 @@
+// servelab calibrate: times a real back end, or reads step logs, and fits a device profile to the steps.
+
+#include <fmt/format.h>
+
+#include <serve/core/error.hpp>
+#include <serve/sim/calibration.hpp>
+#include <serve/sim/cost_model.hpp>
+
+#include "src/backend/cuda/backend.hpp"
+#include "src/engine/backend_options.hpp"
+#include "src/results/settings.hpp"
+#include "src/support/files.hpp"
+#include "src/support/words.hpp"
+#include "tools/cli/calibration_evidence.hpp"
+#include "tools/cli/command.hpp"
+#include "tools/cli/output_paths.hpp"
+#include "tools/cli/terminal.hpp"
+
+namespace serve::detail {
+namespace {
+
+std::string error_row(std::string_view label, const PredictionError& error) {
+  return fmt::format("{:<10}{:>7}{:>8.1f}%{:>8.1f}%{:>8.1f}%{:>+8.1f}%\n", label, error.steps, 100 * error.median,
+                     100 * error.mean, 100 * error.p90, 100 * error.of_sum);
+}
+
+std::string error_table(const Calibration& calibration) {
+  return fmt::format("{:<10}{:>7}{:>9}{:>9}{:>9}{:>9}\n", "Error", "steps", "median", "mean", "p90", "of sum") +
+         error_row("fitted", calibration.fitted) + error_row("held out", calibration.held_out);
+}
+
+std::string residuals_table(const Evidence& evidence, const DeviceProfile& profile) {
+  const CostModel costs(profile, evidence.shape, evidence.codecs);
+  std::string table = "decodes,prefills,prefill_tokens,decode_context,prefill_context,measured_s,predicted_s\n";
+  for (const auto& [load, duration] : evidence.steps) {
+    table +=
+        fmt::format("{},{},{},{},{},{:.6g},{:.6g}\n", load.decodes, load.prefills, load.prefill_tokens,
+                    load.decode_context, load.prefill_context, seconds(duration), seconds(costs.cost(load).total()));
+  }
+  return table;
+}
+
+std::string as_comment(std::string_view text) {
+  std::string comment;
+  for (const std::string& line : split(trim(text), '\n')) {
+    comment += "# " + line + "\n";
+  }
+  return comment;
+}
+
+class Calibrate final : public Command {
+ public:
+  explicit Calibrate(const Catalogue& policies) : policies_(&policies) {
+    settings_.model.clear();
+    settings_.policies.quant.clear();
+  }
+
+  void declare(Flags& flags) override {
+    flags.add("out", out_, "FILE", "the profile to write; - is standard output");
+    flags.add("step-log", logs_, "FILE", "fit to the steps of `bench --step-log`, and probe nothing; repeatable");
+    flags.add("residuals", residuals_, "FILE", "a CSV of each step's work, measured time and predicted time");
+    flags.add("model", settings_.model, "NAME", "by default the logs' model, or else qwen3.5-4b");
+    flags.add("quant", settings_.policies.quant, "NAME", "by default the logs' scheme, or else bf16");
+    borrow(flags, {"set"});
+    flags.add("device", start_, "NAME|FILE", "the profile that the fit starts from");
+
+    flags.begin_group("Probe, without --step-log",
+                      {{[this] { return logs_.empty(); }, "is for a probe, and cannot go with --step-log"}});
+    flags.add("backend", settings_.options.backend, "NAME", "a real back end");
+    borrow(flags, {"threads", "instruction-set", "enforce-eager", "batch-invariant", "block-size"});
+    flags.add("seconds", seconds_, {0, 86400}, "how long to probe");
+    flags.add("max-num-seqs", probe_.sequences, {1, 1 << 16}, "the most sequences in a step");
+    flags.add("max-num-batched-tokens", probe_.step_tokens, {2, 1 << 20}, "the most prefill tokens in a step");
+    flags.add("max-model-len", probe_.context, {1, 1 << 24}, "the longest context");
+    flags.add("seed", probe_.seed, {}, "of the steps and of synthetic weights");
+  }
+
+  void run() override {
+    if (out_.empty()) throw InputError("--out is required: the profile to write, or - for standard output");
+    std::vector<std::string> inputs = inputs_of(settings_, logs_);
+    inputs.push_back(start_);
+    require_separate_files({out_, residuals_}, inputs);
+    const bool on_gpu = settings_.options.backend == "cuda";
+    if (start_.empty() && on_gpu) start_ = profile_of_gpu(gpu_name());
+    // The fit takes only proportions from its start, so any GPU's will do for one that has no profile yet.
+    if (start_.empty()) start_ = on_gpu ? "a100" : "cpu";
+    DeviceProfile start = load_profile(start_);
+    if (start.fixed_step)
+      throw InputError(fmt::format("--device {} gives every step one time, so it has nothing to fit", start_));
+    OutputFile file(out_);  // Before the probe, so that a bad path costs nothing.
+    std::optional<OutputFile> residuals;
+    if (!residuals_.empty()) residuals.emplace(residuals_);
+    probe_.time = Duration{seconds_};
+    const Evidence evidence = logs_.empty() ? evidence_from_probe(*policies_, settings_, probe_)
+                                            : evidence_from_logs(*policies_, settings_, logs_);
+
+    start.name = is_standard_output(out_) ? "calibrated" : std::filesystem::path(out_).stem().string();
+    start.description = evidence.description;
+    if (evidence.memory) start.memory = {.usable = static_cast<double>(*evidence.memory)};
+    Calibration calibration = calibrate(start, evidence.shape, evidence.codecs, evidence.steps);
+    calibration.profile.calibrated = !evidence.simulated;
+
+    const std::string errors = error_table(calibration);
+    file.write(as_comment("Written by `servelab calibrate`.\n" + errors) + to_toml(calibration.profile));
+    file.commit();
+    if (residuals) {
+      residuals->write(residuals_table(evidence, calibration.profile));
+      residuals->commit();
+    }
+    fmt::print(is_standard_output(out_) || is_standard_output(residuals_) ? stderr : stdout, "{}\n{}",
+               evidence.description, errors);
+    warn(evidence, calibration);
+  }
+
+ private:
+  /// Declares some of the flags that `bench` has, with the same meanings.
+  void borrow(Flags& flags, const std::vector<std::string>& names) {
+    Flags engine_flags;
+    add_engine_flags(engine_flags, settings_);
+    for (const std::string& name : names) {
+      flags.add(engine_flags.find(name));
+    }
+  }
+
+  static void warn(const Evidence& evidence, const Calibration& calibration) {
+    constexpr double poor_error = 0.1;
+    if (evidence.simulated) print_notice("these steps were simulated, so the profile stays marked as uncalibrated");
+    if (calibration.held_out.median > poor_error) {
+      print_notice("the fit is poor; other work on the machine is the usual cause");
+    }
+  }
+
+  const Catalogue* policies_;
+  EngineSettings settings_;
+  ProbeOptions probe_;
+  double seconds_ = seconds(probe_.time);
+  std::vector<std::string> logs_;
+  std::string start_;
+  std::string out_;
+  std::string residuals_;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> calibrate_command(const Catalogue& policies) { return std::make_unique<Calibrate>(policies); }
+
+}  // namespace serve::detail

@@ -1,0 +1,76 @@
+#include "tools/eval/reach.hpp"
+
+#include <algorithm>
+
+#include <fmt/format.h>
+
+#include "src/memory/retention_plan.hpp"
+#include "src/wired_policies.hpp"
+
+namespace serve::detail {
+namespace {
+
+bool are_alike(const AnyCodec& a, const AnyCodec& b) { return a.type() == b.type() && a.identity() == b.identity(); }
+
+/// Why a scheme's choices would all go unused in sequences of `length` tokens; empty if any is used, or it makes none.
+std::string why_codecs_idle(const CodecTable& codecs, const ModelShape& shape, Tokens length, bool restores_states) {
+  const CodecTable plain;
+  bool chooses_kv = false;
+  bool codes_kv = false;
+  for (int layer = 0; layer < std::ssize(shape.layers); ++layer) {
+    const bool chosen =
+        !are_alike(codecs.keys(layer), plain.keys(layer)) || !are_alike(codecs.values(layer), plain.values(layer));
+    chooses_kv = chooses_kv || chosen;
+    codes_kv = codes_kv || (chosen && shape.layers[layer] == Mixer::attention);
+  }
+  const bool leaves_window = !codecs.kv_window() || codecs.kv_window()->start(length - 2) > 0;
+  const bool codes_state =
+      !are_alike(codecs.state(), plain.state()) || !are_alike(codecs.conv_window(), plain.conv_window());
+  const bool codes_saved = codecs.saved_state().has_value();
+
+  if (codecs.has_weights() || (codes_kv && leaves_window)) return {};
+  if (shape.hybrid() && (codes_state || (codes_saved && restores_states))) return {};
+  if (codes_kv) return fmt::format("keeps all of {} tokens in its KV window", length);
+  if (chooses_kv) return "is set for layers that have no keys or values";
+  if (!shape.hybrid() && (codes_state || codes_saved)) return "codes recurrent states, and this model has none";
+  return codes_saved ? "codes saved states, which only --cached-context reads" : "";
+}
+
+}  // namespace
+
+IdlePolicies idle_policies(const EvalSettings& settings, const Catalogue& policies, const Progress& progress) {
+  const PolicyNames& names = settings.engine.policies;
+  const EvalOptions& options = settings.eval;
+  WiredPolicies wired(policies, names);
+  Wiring& wiring = wired.wiring;
+  for (const auto& [key, value] : settings.engine.options.settings) {
+    wiring.parameters.set(key, value);
+  }
+  CodecTable codecs;
+  wired.quant.choose(codecs);
+  const ModelShape shape = open_model_shape(settings.engine.model, progress).shape;
+
+  const auto why_idle = [&](Tokens prompt, Tokens output, bool restores_states) -> std::string {
+    if (!wiring.retentions.empty()) {
+      const RetentionPlan plan(wiring.retentions.front(), shape, codecs, fitting_block_size(codecs, 1));
+      if (plan.first_thinning(prompt, output) == all_tokens) {
+        return fmt::format("{} drops none of {} tokens with its budget of {}; lower that, or lengthen them",
+                           plan.policy(), prompt + output, plan.budget().tokens);
+      }
+    }
+    const std::string why = why_codecs_idle(codecs, shape, prompt + output, restores_states);
+    return why.empty() ? why : names.quant + " " + why;
+  };
+
+  IdlePolicies idle;
+  const Tokens context = options.context_tokens();
+  if (options.windows > 0) idle.in_windows = why_idle(context, options.window - context, options.cached_context);
+  if (options.windows > 0 && idle.in_windows.empty()) return idle;
+  // An answer has a few tokens, and it takes two for a prompt to be thinned.
+  constexpr Tokens answer = 2;
+  idle.everywhere =
+      options.tasks.empty() ? idle.in_windows : why_idle(options.lengths_of_tasks().back() - answer, answer, false);
+  return idle;
+}
+
+}  // namespace serve::detail

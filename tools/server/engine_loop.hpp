@@ -1,0 +1,102 @@
+#pragma once
+// The one thread that touches a server's engine. It keeps the engine's clock at the wall clock: a real back end takes
+// its own time, and on `sim` a step's tokens are held back until the step would have ended.
+
+#include <deque>
+#include <exception>
+#include <future>
+#include <memory>
+#include <mutex>
+#include <thread>
+#include <unordered_map>
+
+#include <serve/study/any_engine.hpp>
+
+#include "tools/server/order.hpp"
+#include "tools/server/prometheus.hpp"
+#include "tools/server/trace_recorder.hpp"
+
+namespace serve::detail {
+
+/// Any thread may call the public methods.
+class EngineLoop {
+ public:
+  /// All three must outlive the loop; `trace` may be null.
+  EngineLoop(AnyEngine& engine, ServerMetrics& metrics, TraceRecorder* trace, std::int64_t max_requests);
+  ~EngineLoop();
+  EngineLoop(const EngineLoop&) = delete;
+  EngineLoop& operator=(const EngineLoop&) = delete;
+
+  /// Throws ApiError if there is no room for so many sequences, or the loop has ended.
+  void check_room(std::int64_t count);
+  /// The requests must pass check_submission. Throws as check_room does.
+  std::shared_ptr<Order> place(std::vector<Submission> requests);
+  /// For a sequence whose text has met a stop string, after so many tokens.
+  void finish_early(std::shared_ptr<Order> order, int sequence, Tokens generated);
+  /// Whatever is left of an order, when nobody waits for it any more.
+  void cancel(std::shared_ptr<Order> order);
+
+  /// Waits for the step in progress. False while a request is running.
+  bool reset_prefix_cache();
+
+  /// Rings if the engine has thrown. Every order has failed by then.
+  const Bell& broken() const { return broken_; }
+  /// Fails the orders that are left, and ends the thread. Returns what the engine threw, if anything.
+  std::exception_ptr stop();
+
+ private:
+  struct Recall {
+    std::shared_ptr<Order> order;
+    std::optional<int> sequence;  ///< Set by finish_early.
+  };
+
+  /// A sequence in the engine.
+  struct Flight {
+    std::shared_ptr<Order> order;
+    int sequence = 0;
+    Tokens generated = 0;
+    std::optional<Tokens> cached;
+    std::optional<Outcome> outcome;
+  };
+
+  void check_room_under_lock(std::int64_t count) const;
+  void run() noexcept;
+  bool await_work();
+  void take_mail();
+  void withdraw(const Recall& recall);
+  void submit_until(Time horizon);
+  void deliver(const StepReport& report);
+  void fail_all(const ApiError& error);
+  void send(Recall recall);
+  Time wall_time() const;
+  Deadline deadline_at(Time time) const { return origin_ + time.time_since_epoch(); }
+
+  AnyEngine* engine_;
+  ServerMetrics* metrics_;
+  TraceRecorder* trace_;
+  std::int64_t max_requests_;
+  bool simulated_;
+  const DeviceProfile* habits_;
+  Deadline origin_;  ///< The wall clock at the engine's time 0.
+
+  Bell mail_;
+  Bell stopping_;
+  Bell broken_;
+  std::mutex mutex_;  ///< For the next five.
+  std::vector<std::shared_ptr<Order>> placed_;
+  std::vector<Recall> recalled_;
+  std::vector<std::promise<bool>> resets_;
+  std::int64_t in_server_ = 0;  ///< Sequences placed and not ended.
+  std::optional<ApiError> closed_;
+
+  // The loop's own.
+  std::deque<std::shared_ptr<Order>> front_end_;  ///< Not yet due, the earliest first.
+  Time front_end_free_;
+  std::unordered_map<RequestId, Flight> flights_;
+  Time last_start_ = never;  ///< Of the step that has just run.
+  Time wake_ = never;        ///< Of a scheduler that has chosen to idle.
+  std::exception_ptr failure_;
+  std::thread thread_;
+};
+
+}  // namespace serve::detail

@@ -1,0 +1,304 @@
+#include "tools/study/figures/gnuplot.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "src/support/words.hpp"
+#include "tools/study/figures/gnuplot_text.hpp"
+#include "tools/study/figures/legend.hpp"
+#include "tools/study/figures/plot_style.hpp"
+#include "tools/study/figures/scale.hpp"
+#include "tools/study/table/csv.hpp"
+#include "tools/study/table/wording.hpp"
+
+namespace serve::detail::studies {
+namespace {
+
+// In inches. The widths are one and two columns of a conference paper.
+constexpr double column_width = 3.33;
+constexpr double page_width = 7.0;
+constexpr double body_height = 1.65;
+constexpr double strip_height = 0.46;
+constexpr double strip_gap = 0.07;
+constexpr double line_height = 0.125;
+constexpr double right_margin = 0.16;
+
+/// Where a mark is drawn, which for bars is not where its value lies.
+struct Spot {
+  double x = 0;
+  double bottom = 0;
+};
+
+/// With as many ticks as have room for their labels along `length`.
+Scale uncrowded_scale(const std::vector<double>& values, bool log, double length) {
+  for (int ticks = static_cast<int>(3.5 * length);; --ticks) {
+    Scale scale = number_scale(values, log, ticks);
+    const auto touch = [&](const Scale::Tick& left, const Scale::Tick& right) {
+      const double apart = length * (scale.share(right.position) - scale.share(left.position));
+      return apart < 0.06 + (text_width(left.label) + text_width(right.label)) / 2;
+    };
+    if (ticks == 2 || std::ranges::adjacent_find(scale.ticks, touch) == scale.ticks.end()) return scale;
+  }
+}
+
+class Drawing {
+ public:
+  explicit Drawing(const Plot& plot)
+      : plot_(plot), style_(plot), width_(plot.wide ? page_width : column_width), legend_(0, 0) {
+    choose_scales();
+    lay_out();
+  }
+
+  PlotFiles files() {
+    data_ = "layer,position,y,low,high,error_percent,x,series,source\n";
+    for (std::size_t i = 0; i < plot_.series.size(); ++i) {
+      draw_ours(i);
+    }
+    for (std::size_t i = 0; i < plot_.series.size(); ++i) {
+      draw_published(i, false);
+      draw_published(i, true);
+    }
+    return {data_, script()};
+  }
+
+ private:
+  double bar_width() const {
+    return plot_.kind == PlotKind::stacked ? 0.7 : 0.76 / static_cast<double>(plot_.series.size());
+  }
+
+  Spot spot_of(std::size_t series, const Mark& mark) const {
+    Spot spot{x_.position(mark.x), y_.log ? y_.low : 0};
+    if (plot_.kind == PlotKind::bars) spot.x += (series + 0.5 - 0.5 * plot_.series.size()) * bar_width();
+    for (std::size_t below = 0; below < series && plot_.kind == PlotKind::stacked; ++below) {
+      const std::vector<Mark>& marks = plot_.series[below].ours;
+      if (const auto same = std::ranges::find(marks, mark.x, &Mark::x); same != marks.end()) spot.bottom += same->y;
+    }
+    return spot;
+  }
+
+  void choose_scales() {
+    std::vector<double> xs;
+    std::vector<double> ys;
+    std::vector<double> errors;
+    for (std::size_t i = 0; i < plot_.series.size(); ++i) {
+      for (const auto* marks : {&plot_.series[i].ours, &plot_.series[i].published}) {
+        for (const Mark& mark : *marks) {
+          const bool is_stacked = plot_.kind == PlotKind::stacked;
+          const double margin = is_stacked ? 0 : mark.margin.value_or(0);
+          xs.push_back(mark.x);
+          ys.push_back(mark.y + margin + (is_stacked ? spot_of(i, mark).bottom : 0));
+          ys.push_back(mark.y > 0 && mark.y <= margin ? mark.y : mark.y - margin);
+          if (plot_.log_y && plot_.has_bars()) ys.push_back(mark.y / 2);
+          if (mark.error) errors.push_back(100 * *mark.error);
+        }
+      }
+    }
+    x_ = plot_.categories.empty() ? uncrowded_scale(xs, plot_.log_x, width_ - 0.8) : category_scale(plot_.categories);
+    y_ = number_scale(ys, plot_.log_y, 7);
+    if (!errors.empty()) errors_ = error_scale(errors);
+  }
+
+  void lay_out() {
+    double widest_tick = 0;
+    for (const Scale& scale : {y_, errors_.value_or(Scale{})}) {
+      for (const Scale::Tick& tick : scale.ticks) {
+        widest_tick = std::max(widest_tick, text_width(tick.label));
+      }
+    }
+    y_label_ = wrapped(plot_.y_label, body_height + 0.15);
+    left_ = 0.16 + line_height * std::max<double>(1, y_label_.size()) + widest_tick;
+    std::size_t tick_lines = 1;
+    for (const Scale::Tick& tick : x_.ticks) {
+      tick_lines = std::max(tick_lines, wrapped(tick.label, tick_room()).size());
+    }
+    caveats_ = wrapped(capitalised(plot_.caveats), (width_ - 0.2) * 8 / 6);
+    bottom_ = 0.13 + line_height * static_cast<double>(tick_lines + 1) + 0.1 * static_cast<double>(caveats_.size());
+    fill_legend();
+    height_ = bottom_ + (errors_ ? strip_height + strip_gap : 0) + body_height + legend_.height() + 0.08;
+  }
+
+  double tick_room() const { return 0.9 * (width_ - left_ - right_margin) / static_cast<double>(x_.ticks.size()); }
+
+  void fill_legend() {
+    legend_ = Legend(plot_.wide ? left_ : std::min(left_, 0.3), width_ - 0.04);
+    std::set<bool> kinds;
+    std::set<std::size_t> compared;
+    for (std::size_t i = 0; i < plot_.series.size(); ++i) {
+      const Series& series = plot_.series[i];
+      for (const Mark& mark : series.published) {
+        kinds.insert(mark.fitted);
+        compared.insert(i);
+      }
+      LegendEntry entry{series.label.empty() && plot_.has_published() ? capitalised(source()) : series.label};
+      if (plot_.has_bars()) entry.fill = style_.fill(i);
+      if (plot_.kind == PlotKind::lines) entry.line = style_.line(i);
+      if (style_.has_markers(i)) entry.point = style_.our_point(i);
+      if (!entry.label.empty()) legend_.add(entry);
+    }
+    std::vector<LegendEntry> published;
+    published.reserve(kinds.size());
+    for (const bool fitted : kinds) {
+      const std::size_t first = *compared.begin();
+      published.push_back(
+          {.label = fitted ? "Published (fitted)" : "Published",
+           .point = style_.published_point(compared.size() == 1 ? style_.colour(first) : ink, first, fitted)});
+    }
+    legend_.keep_together(published);
+    std::ranges::for_each(published, [&](const LegendEntry& entry) { legend_.add(entry); });
+  }
+
+  std::string source() const { return plot_.simulated ? "simulated" : "ours"; }
+
+  /// Adds marks to the data, and returns the words that read them with these columns after the position.
+  std::function<std::string(const char*)> add_layer(std::size_t series, const std::vector<Mark>& marks,
+                                                    const std::string& source) {
+    const int layer = ++layers_;
+    for (const Mark& mark : marks) {
+      const Spot spot = spot_of(series, mark);
+      std::vector<Value> cells{static_cast<double>(layer), spot.x, mark.y, {}, {}, {}, mark.x,
+                               plot_.series[series].label, source};
+      enum Column { low = 3, high, error, x };
+      if (plot_.kind == PlotKind::stacked) {
+        cells[low] = spot.bottom;
+        cells[high] = spot.bottom + mark.y;
+      } else if (mark.margin) {
+        cells[low] = mark.y - *mark.margin;
+        cells[high] = mark.y + *mark.margin;
+      }
+      if (mark.error) cells[error] = 100 * *mark.error;
+      if (!plot_.categories.empty()) cells[x] = plot_.categories.at(static_cast<std::size_t>(mark.x));
+      data_ += csv_line(cells);
+    }
+    return [layer](const char* columns) { return fmt::format("data using (x({})):{}", layer, columns); };
+  }
+
+  void draw_ours(std::size_t i) {
+    const Series& series = plot_.series[i];
+    const auto read = add_layer(i, series.ours, source());
+    if (plot_.has_bars()) {
+      const std::string ends = plot_.kind == PlotKind::stacked ? "4:5" : fmt::format("({}):3", y_.log ? y_.low : 0);
+      const std::string columns = fmt::format("3:($2-{0:.4f}):($2+{0:.4f}):{1}", bar_width() / 2, ends);
+      body_.push_back(fmt::format("{} with boxxyerror {}", read(columns.c_str()), style_.fill(i)));
+    }
+    if (plot_.kind == PlotKind::lines) body_.push_back(fmt::format("{} with lines {}", read("3"), style_.line(i)));
+    if (plot_.kind != PlotKind::stacked &&
+        std::ranges::any_of(series.ours, [](auto& mark) { return mark.margin > 0; })) {
+      const std::string columns = fmt::format("3:($4 < {0} ? {0} : $4):5", y_.low);
+      body_.push_back(fmt::format("{} with yerrorbars pt -1 lc rgb '{}' lw 0.7*line", read(columns.c_str()),
+                                  plot_.has_bars() ? "black" : style_.colour(i)));
+    }
+    if (style_.has_markers(i)) body_.push_back(fmt::format("{} with points {}", read("3"), style_.our_point(i)));
+  }
+
+  void draw_published(std::size_t i, bool fitted) {
+    std::vector<Mark> marks = plot_.series[i].published;
+    std::erase_if(marks, [&](const Mark& mark) { return mark.fitted != fitted; });
+    if (marks.empty()) return;
+    const auto read = add_layer(i, marks, fitted ? "published, fitted" : "published");
+    body_.push_back(fmt::format("{} with points {}", read("3"), style_.published_point(style_.colour(i), i, fitted)));
+    strip_.push_back(fmt::format("{} with points {}", read("6"), style_.published_point(style_.colour(i), i, fitted)));
+  }
+
+  std::string axis_commands(char axis, const Scale& scale, bool labelled = true) const {
+    std::vector<std::string> ticks;
+    for (const Scale::Tick& tick : scale.ticks) {
+      // gnuplot takes a tick's label for a format.
+      const std::string label = labelled ? replace_all(tick.label, "%", "%%") : "";
+      ticks.push_back(fmt::format("{} {:.10g}", stacked_text(wrapped(label, tick_room())), tick.position));
+    }
+    return fmt::format("{0}set logscale {1}\nset {1}range [{2:.10g}:{3:.10g}]\nset {1}tics ({4})\n",
+                       scale.log ? "" : "un", axis, scale.low, scale.high, fmt::join(ticks, ", "));
+  }
+
+  std::string panel_commands(double bottom, double height, const std::vector<std::string>& label,
+                             const std::vector<std::string>& layers) const {
+    std::string text = fmt::format("set bmargin at screen {:.4f}\nset tmargin at screen {:.4f}\n", bottom / height_,
+                                   (bottom + height) / height_);
+    text += fmt::format("set label {} at screen {:.4f},{:.4f} center rotate by 90\n", stacked_text(label),
+                        0.09 / width_, (bottom + height / 2) / height_);
+    return text + fmt::format("plot {}\nunset label\nunset arrow\nunset object\n", fmt::join(layers, ", \\\n     "));
+  }
+
+  std::string drawing_commands() const {
+    const double below_label = 0.1 * static_cast<double>(caveats_.size());
+    std::string text = fmt::format("set multiplot\nset lmargin at screen {:.4f}\nset rmargin at screen {:.4f}\n",
+                                   left_ / width_, 1 - right_margin / width_);
+    text += legend_.commands(width_, height_);
+    text += fmt::format("set label {} at screen {:.4f},{:.4f} center\n", gnuplot_text(plot_.x_label),
+                        (left_ + width_ - right_margin) / 2 / width_, (below_label + 0.1) / height_);
+    text += fmt::format("set label {} at screen {:.4f},{:.4f} right font ',9' textcolor rgb '#666666'\n",
+                        stacked_text(caveats_), 1 - right_margin / width_, (below_label - 0.035) / height_);
+    text += axis_commands('x', x_, !errors_) + axis_commands('y', y_);
+    text += panel_commands(bottom_ + (errors_ ? strip_height + strip_gap : 0), body_height, y_label_, body_);
+    if (errors_) {
+      text += axis_commands('x', x_) + axis_commands('y', *errors_);
+      text += "set arrow from graph 0, first 0 to graph 1, first 0 nohead back lc rgb '#888888' lw 0.5*line\n";
+      text += panel_commands(bottom_, strip_height, {"Error (%)"}, strip_);
+    }
+    return text + "unset multiplot\n";
+  }
+
+  /// In both formats the text comes out at 8 points, and its lines 9 apart.
+  std::string script() const {
+    constexpr const char* form =
+        R"(# Draws {name}.svg and {name}.pdf from {name}.csv. Run `gnuplot {name}.gp` in this folder.
+set encoding utf8
+set datafile separator comma
+data = '{name}.csv'
+x(layer) = column('layer') == layer ? column('position') : NaN
+
+do for [format in 'svg pdf'] {{
+if (format eq 'svg') {{
+  set terminal svg size {svg_width:.0f},{svg_height:.0f} dynamic font 'Arial,12' fontscale 1.333 noenhanced background 'white'
+  line = 1.7; dot = 0.8
+}} else {{
+  set terminal pdfcairo size {width:.2f}in,{height:.2f}in font 'Arial,12' fontscale 0.5 noenhanced
+  line = 1.7; dot = 0.52
+}}
+set output '{name}.'.format
+unset key
+set border 3 back lc rgb '{ink}' lw 0.6*line
+set tics out nomirror scale 0.5 textcolor rgb 'black'
+set xtics offset 0,0.25
+set ytics offset 0.4,0
+set grid ytics back lt 1 lc rgb '#E6E6E6' lw 0.4*line
+set errorbars 1
+set pointintervalbox 0.001
+{drawing}unset output
+}}
+)";
+    constexpr double svg_units = 144;  // To the inch: gnuplot rounds some lengths to whole units.
+    return fmt::format(form, fmt::arg("name", plot_.name), fmt::arg("width", width_), fmt::arg("height", height_),
+                       fmt::arg("svg_width", svg_units * width_), fmt::arg("svg_height", svg_units * height_),
+                       fmt::arg("ink", ink), fmt::arg("drawing", drawing_commands()));
+  }
+
+  const Plot& plot_;
+  PlotStyle style_;
+  Scale x_;
+  Scale y_;
+  std::optional<Scale> errors_;  ///< Of the strip below the plot.
+
+  double width_;
+  double height_ = 0;
+  double left_ = 0;
+  double bottom_ = 0;
+  Legend legend_;
+  std::vector<std::string> y_label_;
+  std::vector<std::string> caveats_;
+
+  std::string data_;
+  int layers_ = 0;
+  std::vector<std::string> body_;
+  std::vector<std::string> strip_;
+};
+
+}  // namespace
+
+PlotFiles gnuplot_files(const Plot& plot) { return Drawing(plot).files(); }
+
+}  // namespace serve::detail::studies

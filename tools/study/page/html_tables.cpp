@@ -1,0 +1,185 @@
+#include "tools/study/page/html_tables.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include <fmt/format.h>
+
+#include "tools/study/page/markup.hpp"
+#include "tools/study/table/wording.hpp"
+
+namespace serve::detail::studies {
+namespace {
+
+std::string percent_text(double share, bool with_sign = false) {
+  const std::string text = readable(100 * share, 1) + "%";
+  return with_sign && share > 0 && text != "0.0%" ? "+" + text : text;
+}
+
+std::vector<Formula> table_columns(const PartResults& results) {
+  const Part& part = *results.part;
+  if (part.table) return *part.table;
+  std::vector<Formula> columns;
+  if (part.capacity) columns.emplace_back("capacity", part.origin);
+  if (part.capacity && (part.capacity->vary != "request-rate" || results.counts_jobs())) {
+    columns.emplace_back("capacity_requests_per_s", part.origin);
+  }
+  for (const char* name : {"request_throughput", "output_throughput", "median_ttft_ms", "mean_tpot_ms", "max_itl_ms",
+                           "peak_running", "preemptions"}) {
+    columns.emplace_back(name, part.origin);
+  }
+  return columns;
+}
+
+std::string cell_text(const PartResults& results, std::size_t point, const Formula& formula) {
+  std::vector<double> numbers;
+  for (const std::size_t row : results.samples[point]) {
+    const Value value = formula.value(results.scope_of_run(point, row));
+    if (!std::holds_alternative<double>(value)) return readable(value);
+    numbers.push_back(std::get<double>(value));
+  }
+  if (numbers.empty()) return "failed";
+  return estimate_text(estimate(numbers));
+}
+
+/// The points by their first axis, and then by the next; published rows add theirs in any order.
+std::vector<std::size_t> sorted_points(const PartResults& results) {
+  const auto rank = [&](std::size_t point) {
+    std::vector<double> ranks;
+    for (const Axis& axis : results.part->axes) {
+      const Value& value = results.points.at(point, axis.column());
+      const auto place = std::ranges::find(axis.choices, value, &Choice::value) - axis.choices.begin();
+      ranks.push_back(std::holds_alternative<double>(value) ? std::get<double>(value) : static_cast<double>(place));
+    }
+    return ranks;
+  };
+  std::vector<std::size_t> points(results.points.size());
+  std::iota(points.begin(), points.end(), 0);
+  std::ranges::stable_sort(points, {}, rank);
+  return points;
+}
+
+/// The columns that tell the points apart.
+Texts coordinate_columns(const PartResults& results) {
+  Texts columns;
+  for (const Point& point : results.plan.points) {
+    for (const Point::Coordinate& each : point.coordinates) {
+      if (std::ranges::count(columns, each.column) == 0) columns.push_back(each.column);
+    }
+  }
+  return columns;
+}
+
+Texts coordinate_labels(const Manifest& manifest, const PartResults& results) {
+  Texts labels = coordinate_columns(results);
+  for (std::string& label : labels) {
+    label = column_label(manifest, results, label);
+  }
+  return labels;
+}
+
+Texts coordinate_cells(const PartResults& results, std::size_t point, Texts columns) {
+  for (std::string& cell : columns) {
+    const Point::Coordinate* written = results.plan.points[point].coordinate(cell);
+    cell = written == nullptr        ? readable(results.points.at(point, cell))
+           : written->label == "inf" ? "∞"
+                                     : written->label;
+  }
+  return columns;
+}
+
+Texts compared_measures(const PartResults& results) {
+  Texts measures;
+  for (const Comparison& each : results.comparisons) {
+    if (std::ranges::count(measures, each.published.measure) == 0) measures.push_back(each.published.measure);
+  }
+  return measures;
+}
+
+}  // namespace
+
+std::string points_table(const Manifest& manifest, const PartResults& results) {
+  const std::vector<Formula> formulas = table_columns(results);
+  if (formulas.empty()) return {};
+  const Texts coordinates = coordinate_columns(results);
+  Texts header = coordinate_labels(manifest, results);
+  for (const Formula& formula : formulas) {
+    header.push_back(formula_label(manifest, results, formula));
+  }
+  const std::vector<std::size_t> points = sorted_points(results);
+  const bool any_undone =
+      std::ranges::any_of(points, [&](std::size_t point) { return results.left_work_undone(point); });
+  if (any_undone) header.insert(header.end(), {"Failed requests", "Truncated outputs"});
+
+  std::vector<Texts> rows;
+  for (const std::size_t point : points) {
+    Texts& row = rows.emplace_back(coordinate_cells(results, point, coordinates));
+    for (const Formula& formula : formulas) {
+      row.push_back(cell_text(results, point, formula));
+    }
+    if (!any_undone) continue;
+    row.insert(row.end(),
+               {readable(results.points.at(point, "failed")), readable(results.points.at(point, "truncated"))});
+  }
+  return html_table(header, rows, coordinates.size());
+}
+
+std::string error_summary_table(const Manifest& manifest, const PartResults& results) {
+  std::vector<Texts> rows;
+  for (const bool fitted : {false, true}) {
+    for (const std::string& measure : compared_measures(results)) {
+      std::vector<double> sizes;
+      for (const Comparison& each : results.comparisons) {
+        const std::optional<double> error = each.error();
+        if (each.published.measure == measure && each.published.fitted == fitted && error)
+          sizes.push_back(std::abs(*error));
+      }
+      if (sizes.empty()) continue;
+      rows.push_back({column_label(manifest, results, measure), fitted ? "fitted" : "predicted",
+                      std::to_string(sizes.size()), percent_text(estimate(sizes).mean),
+                      percent_text(std::ranges::max(sizes))});
+    }
+  }
+  return html_table({"Against the published values", "", "Values", "Mean error", "Worst error"}, rows, 2);
+}
+
+std::string comparison_table(const Manifest& manifest, const PartResults& results) {
+  const Texts coordinates = coordinate_columns(results);
+  std::multimap<std::size_t, const Comparison*> by_point;
+  for (const Comparison& each : results.comparisons) {
+    by_point.emplace(each.published.point, &each);
+  }
+  const std::vector<std::size_t> points = sorted_points(results);
+  std::vector<Texts> rows;
+  for (const std::string& measure : compared_measures(results)) {
+    for (const std::size_t point : points) {
+      for (auto [entry, end] = by_point.equal_range(point); entry != end; ++entry) {
+        const Comparison& each = *entry->second;
+        if (each.published.measure != measure) continue;
+        const std::optional<double> error = each.error();
+        Texts& row = rows.emplace_back(coordinate_cells(results, point, coordinates));
+        row.insert(row.begin(), column_label(manifest, results, measure));
+        row.insert(row.end(),
+                   {readable(each.published.value), readable(each.ours), error ? percent_text(*error, true) : "",
+                    each.published.fitted ? "fitted" : "predicted"});
+      }
+    }
+  }
+  Texts header = coordinate_labels(manifest, results);
+  header.insert(header.begin(), "Measure");
+  header.insert(header.end(), {"Published", "Ours", "Error", ""});
+  return html_table(header, rows, coordinates.size() + 1);
+}
+
+std::string claims_table(const std::vector<Judgement>& judgements) {
+  std::vector<Texts> rows;
+  rows.reserve(judgements.size());
+  for (const Judgement& each : judgements) {
+    rows.push_back({each.claim->text, each.subject, name_of(each.verdict), published_text(*each.claim), ours_text(each),
+                    readable(value_or_missing(each.neutral))});
+  }
+  return html_table({"Claim", "On", "Verdict", "Published", "Ours, with its 95% interval", "With no effect"}, rows, 3);
+}
+
+}  // namespace serve::detail::studies

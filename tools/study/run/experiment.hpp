@@ -1,0 +1,78 @@
+#pragma once
+// Carries out one part of a study: a run, or a capacity search, for each point and seed.
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "tools/study/run/capacity.hpp"
+#include "tools/study/run/runner.hpp"
+#include "tools/study/table/results.hpp"
+
+namespace serve::detail::studies {
+
+[[noreturn]] void refuse_unused(const std::string& parameter, const Origin& origin);
+
+class Experiment {
+ public:
+  /// Throws InputError for whatever can be found wrong before a run. `part` and `runner` must outlive it.
+  Experiment(const Part& part, const Settings& overrides, Runner& runner);
+  Experiment(const Experiment&) = delete;
+  Experiment& operator=(const Experiment&) = delete;
+
+  /// Whether any of its runs has the policy of a parameter.
+  bool uses(const std::string& parameter) const { return used_parameters_.contains(parameter); }
+
+  /// Its work comes in pieces, in a fixed order: each run, each whole search, and each measurement of quality.
+  /// A piece is known by its first run. This submits those that are `wanted`, which the caller then drains.
+  void start(const std::function<bool(const RunSettings&)>& wanted);
+  /// Tells of each piece, in the same order, whether the folder has all of it. It makes no run.
+  void survey(const std::function<void(const RunSettings&, bool is_whole)>& tell);
+  /// Takes its runs from the folder and makes none. False if any is not there.
+  bool recall();
+  std::unique_ptr<PartResults> results() &&;
+
+ private:
+  struct Attempt {
+    std::optional<double> value;          ///< Of the setting that a search varies.
+    std::optional<std::int64_t> prompts;  ///< If the search has lengthened the run.
+    RunOutcome outcome;
+    bool met = false;
+  };
+  /// One point under one seed.
+  struct Trial {
+    std::size_t point = 0;
+    std::optional<std::int64_t> seed;
+    std::optional<CapacitySearch> search;
+    std::vector<Attempt> attempts;
+  };
+
+  void check_points(const Settings& overrides);
+  Settings settings_of(const Trial& trial, std::optional<double> value) const;
+  BenchSettings next_run(const Trial& trial) const;
+  std::string label_of(const Trial& trial) const;
+  Record identity_of(const Trial& trial) const;
+  void advance(Trial& trial);
+  void plan_quality();
+  void measure_quality(const std::function<bool(const RunSettings&)>& wanted);
+  /// A run's own outcome, with the columns of its point's quality, or with the failure to measure it.
+  RunOutcome with_quality(RunOutcome outcome, std::size_t point) const;
+  bool meets_slo(const Trial& trial, const RunOutcome& outcome) const;
+  void conclude_search(const CapacitySearch& search, std::optional<std::size_t> sample, const Trial& trial,
+                       PartResults& results) const;
+  void add_rows(Trial& trial, PartResults& results) const;
+
+  const Part& part_;
+  Runner& runner_;
+  Plan plan_;
+  std::set<std::string> used_parameters_;
+  std::vector<Trial> trials_;
+  // By point.
+  std::map<std::size_t, EvalSettings> quality_plan_;
+  std::map<std::size_t, std::string> unmeasured_;  ///< Why a measurement of quality, or its windows, is left out.
+  std::map<std::size_t, RunOutcome> quality_;
+  bool only_stored_ = false;
+  bool lacks_a_run_ = false;
+};
+
+}  // namespace serve::detail::studies

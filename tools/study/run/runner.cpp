@@ -1,0 +1,189 @@
+#include "tools/study/run/runner.hpp"
+
+#include <fmt/format.h>
+
+#include <serve/study/catalogue.hpp>
+
+#include "src/backend/backend_names.hpp"
+#include "src/support/files.hpp"
+#include "src/support/words.hpp"
+#include "tools/eval/text.hpp"
+#include "tools/study/run/run_file.hpp"
+
+namespace serve::detail::studies {
+namespace {
+
+std::string own_key(const RunSettings& settings, RunKeys& keys) {
+  return std::visit([&](const auto& each) { return keys.key(each); }, settings);
+}
+
+}  // namespace
+
+Runner::Runner(const Catalogue& policies, RunnerOptions options)
+    : policies_(policies), options_(std::move(options)), keys_(options_.progress) {}
+
+void Runner::check(const Settings& settings) {
+  const BenchSettings bench = bench_settings(settings);
+  const PolicyNames& names = bench.engine.policies;
+  const std::map<std::string, std::string> unread = unread_settings(settings);
+  const std::optional<EvalSettings> quality = quality_settings(settings);
+  for (const auto& entry : settings) {
+    const Setting& setting = entry.second;
+    const std::string& key = setting.key;
+    const bool sets_parameter = key == "set" || bench.engine.options.settings.contains(setting.parameter());
+    if (setting.texts.empty() || sets_parameter || unread.contains(key)) continue;
+    setting.origin.blame([&] {
+      if (key == "scheduler") policies_.scheduler(names.scheduler);
+      if (key == "cache") policies_.cache(names.cache);
+      if (key == "quant") policies_.quant(names.quant);
+      if (key == "drafter") policies_.drafter(names.drafter);
+      if (key.ends_with("backend") && !setting.is_parameter() &&
+          std::ranges::count(backend_names(), setting.text()) == 0) {
+        throw InputError(unknown_name("back end", setting.text(), backend_names()));
+      }
+      if (quality && setting.is_quality()) check_quality(setting, *quality);
+      // Not on `cuda`, which would no longer work in the children that make the runs.
+      const EngineSettings& engine = quality ? quality->engine : bench.engine;
+      if (key == "model" && engine.options.backend != "sim" && engine.options.backend != "cuda") {
+        refuse_before_download(engine, policies_.maker(engine.policies), options_.progress);
+      }
+      keys_.content(key, setting.text(), bench.engine.options.backend == "sim" && !quality);
+      if (key == "trace" && checked_.insert(setting.text()).second) make_workload(bench.workload, options_.progress);
+    });
+  }
+  for (const auto& [key, setting] : settings) {
+    if (key != "set" && !bench.engine.options.settings.contains(setting.parameter())) continue;
+    const std::string use =
+        fmt::format("{} {} {} {} {}={}", names.scheduler, names.cache, names.quant, names.drafter, key, setting.text());
+    if (checked_.insert(use).second) check_parameter(setting, names);
+  }
+}
+
+void Runner::check_quality(const Setting& setting, const EvalSettings& quality) {
+  const std::string value = setting.text();
+  if (setting.key == "quality.backend" && value == "sim")
+    throw InputError("the sim back end has no tensors to measure");
+  if (setting.key == "quality.baseline" && value != no_baseline) policies_.quant(value);
+  if (setting.key != "quality.text" || value == sampled_text || quality.eval.windows == 0) return;
+  std::error_code ignored;
+  if (value == "-" || std::filesystem::is_other(value, ignored)) {
+    throw InputError("a study reads its text once for each run, so it cannot come through a pipe");
+  }
+  if (checked_.insert("text " + value).second) read_eval_text(value, options_.progress);
+}
+
+/// Only an engine knows its policies' parameters. One that cannot be made even without the parameter is left to fail
+/// as a run.
+void Runner::check_parameter(const Setting& setting, const PolicyNames& names) const {
+  Settings alone{{setting.key, setting}};
+  for (const auto& [key, name] : {std::pair{"scheduler", names.scheduler},
+                                  {"cache", names.cache},
+                                  {"quant", names.quant},
+                                  {"drafter", names.drafter}}) {
+    alone[key] = {key, {name}};
+  }
+  EngineSettings engine = bench_settings(alone).engine;
+  engine.options.draft_rate = 0;
+  const Model model = open_model(engine.model);
+  const EngineMaker make_engine = policies_.maker(names);
+  try {
+    make_engine(model, {.backend = "sim", .draft_rate = 0});
+  } catch (const std::exception&) {
+    return;
+  }
+  setting.origin.blame([&] { make_engine(model, engine.options); });
+}
+
+bool Runner::is_stored(const RunSettings& settings) { return read_outcome(key_of(settings)).failure.empty(); }
+
+std::string Runner::key_of(const RunSettings& settings) {
+  std::string own = own_key(settings, keys_);
+  if (!options_.any_machine || machine_of(own).empty()) return own;
+  if (!stored_keys_) {
+    stored_keys_.emplace();
+    for (const auto& entry : std::filesystem::directory_iterator(options_.folder)) {
+      const std::string key = entry.path().stem();
+      if (entry.path().extension() != ".json" || machine_of(key).empty()) continue;
+      std::string& chosen = (*stored_keys_)[work_of(key)];
+      chosen = std::max(chosen, key);  // Whatever the order of the listing.
+    }
+  }
+  const auto stored = stored_keys_->find(work_of(own));
+  return stored != stored_keys_->end() && read_outcome(stored->second).failure.empty() ? stored->second : own;
+}
+
+RunOutcome Runner::read_outcome(const std::string& key) const {
+  try {
+    return {.key = key, .record = read_run(file_of(key))};
+  } catch (const InputError& error) {
+    return {.key = key, .failure = error.what()};
+  }
+}
+
+void Runner::submit(RunSettings settings, std::string label, Done done) {
+  const std::string key = key_of(settings);
+  if (jobs_.contains(key)) return jobs_.at(key).waiting.push_back(std::move(done));
+
+  const bool has_failed = settled_.contains(key) && !settled_.at(key).empty();
+  const RunOutcome outcome = has_failed ? RunOutcome{key, settled_.at(key)} : read_outcome(key);
+  if (has_failed || outcome.failure.empty()) {
+    if (settled_.try_emplace(key).second) ++counts_.reused;
+    --expected_;
+    return done(outcome);
+  }
+  const bool simulated = std::visit([](const auto& each) { return each.engine.options.backend == "sim"; }, settings);
+  jobs_.emplace(key, Job{std::move(settings), std::move(label), {std::move(done)}});
+  if (options_.only_stored) return finish(key, "no shard has made it");
+  (simulated ? simulated_ : real_).push_back(key);
+}
+
+void Runner::start(std::deque<std::string>& queue, const Progress& progress) {
+  const std::string key = std::move(queue.front());
+  queue.pop_front();
+  const RunSettings& settings = jobs_.at(key).settings;
+  const auto work = [&](int) {
+    const std::string result =
+        std::visit([&](const auto& each) { return make_run(each, policies_, progress); }, settings);
+    RunKeys afresh;
+    if (own_key(settings, afresh) != key) throw Error("a file that it reads was changed while the study ran");
+    write_file(file_of(key), result);
+  };
+  children_.start(work, [this, key](const std::string& failure) { finish(key, failure); });
+}
+
+void Runner::finish(const std::string& key, const std::string& failure) {
+  const RunOutcome outcome = failure.empty() ? read_outcome(key) : RunOutcome{key, failure};
+  const Job job = std::move(jobs_.extract(key).mapped());
+  settled_[key] = outcome.failure;
+  ++(outcome.failure.empty() ? counts_.made : counts_.failed);
+  constexpr int most_told = 10;  // The report lists them all.
+  if (!outcome.failure.empty() && counts_.failed <= most_told && options_.notice) {
+    options_.notice(fmt::format("failed: {}: {}", job.label, outcome.failure));
+  }
+  answered_ += std::ssize(job.waiting);
+  for (const Done& done : job.waiting) {
+    done(outcome);
+  }
+}
+
+void Runner::drain() {
+  const auto show = [&](std::int64_t total) {
+    if (options_.progress) options_.progress("runs", answered_, total);
+  };
+  while (!jobs_.empty()) {
+    while (!simulated_.empty() && std::cmp_less(children_.size(), options_.jobs)) {
+      start(simulated_, {});
+    }
+    const std::int64_t total = std::max(expected_, answered_ + std::ssize(jobs_));
+    show(children_.size() == 0 ? answered_ : total);
+    if (children_.size() == 0) {
+      if (options_.notice)
+        options_.notice(fmt::format("{} to go: {}", total - answered_, jobs_.at(real_.front()).label));
+      start(real_, options_.progress);
+    }
+    children_.finish_one();
+  }
+  show(answered_);
+}
+
+}  // namespace serve::detail::studies

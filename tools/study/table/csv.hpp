@@ -1,0 +1,24 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "tools/study/table/claims.hpp"
+#include "tools/study/table/results.hpp"
+
+namespace serve::detail::studies {
+
+/// One line. Numbers keep every digit. Text that a spreadsheet would take for a formula gets an apostrophe before it,
+/// and line breaks become spaces, since gnuplot reads by lines.
+std::string csv_line(const std::vector<Value>& cells);
+
+/// A row for each run. On `sim`, the same study gives the same bytes.
+std::string results_csv(const std::vector<const PartResults*>& parts);
+
+/// A row for each published value.
+std::string comparison_csv(const std::vector<const PartResults*>& parts);
+
+/// A row for each verdict.
+std::string claims_csv(const std::vector<const PartResults*>& parts);
+
+}  // namespace serve::detail::studies

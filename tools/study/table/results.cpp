@@ -1,0 +1,206 @@
+#include "tools/study/table/results.hpp"
+
+#include <algorithm>
+#include <memory>
+#include <numeric>
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "src/support/words.hpp"
+#include "tools/study/run/run_file.hpp"
+
+namespace serve::detail::studies {
+
+std::optional<double> Comparison::error() const {
+  if (published.value != 0) return ours / published.value - 1;
+  return ours == 0 ? std::optional(0.0) : std::nullopt;
+}
+
+Scope run_scope(const Table& runs, std::size_t row, const std::filesystem::path& file) {
+  const auto tables = std::make_shared<std::map<std::string, Table>>();
+  const std::string quality_run = text_of(runs.at(row, "quality.run"));
+  const auto details = [tables, file, quality_run](const std::string& name) -> const Table& {
+    if (std::ranges::count(detail_names(), name) == 0) throw InputError(unknown_name("table", name, detail_names()));
+    const bool of_quality = is_of_quality(name) && !quality_run.empty();
+    const std::filesystem::path source = of_quality ? file.parent_path() / (quality_run + ".json") : file;
+    if (!tables->contains(name)) tables->emplace(name, read_details(source, name));
+    return tables->at(name);
+  };
+  return {.table = &runs, .row = row, .details = details};
+}
+
+bool PartResults::has_samples() const { return !std::ranges::all_of(samples, &std::vector<std::size_t>::empty); }
+
+Scope PartResults::scope_of_run(std::size_t point, std::size_t row) const {
+  Scope scope = run_scope(runs, row, folder / (text_of(runs.at(row, "run")) + ".json"));
+  scope.outer = &point_scopes_[point];
+  return scope;
+}
+
+void PartResults::summarise() {
+  for (const Point& point : plan.points) {
+    const std::size_t row = points.add_row({{"part", part->name}});
+    point_scopes_.emplace_back(scope_of_part()).row = row;
+    for (const Point::Coordinate& coordinate : point.coordinates) {
+      points.set(row, coordinate.column, coordinate.value);
+    }
+  }
+  if (!has_samples()) return;
+  warn_of_notes();
+  for (const std::string& column : runs.columns()) {
+    average(column);
+  }
+  // Each search lengthens its runs as far as it needs, and a formula may count on the points' sharing this setting.
+  for (std::size_t point = 0; point < plan.points.size() && part->capacity; ++point) {
+    const auto stated = plan.points[point].settings.find("num-prompts");
+    if (stated != plan.points[point].settings.end())
+      points.set(point, "num_prompts", value_from(stated->second.text()));
+  }
+  for (const auto& [name, formula] : part->columns) {
+    if (runs.has(name)) formula.origin().refuse(fmt::format("there is a column {} already", name));
+    for (std::size_t point = 0; point < samples.size(); ++point) {
+      for (const std::size_t row : samples[point]) {
+        runs.set(row, name, formula.value(scope_of_run(point, row)));
+      }
+    }
+    average(name);
+  }
+  compare();
+}
+
+/// A point has a value only if all its seeds have: a mean of the others would be biased.
+void PartResults::average(const std::string& column) {
+  for (std::size_t point = 0; point < samples.size(); ++point) {
+    if (samples[point].empty()) continue;
+    Value value = runs.at(samples[point].front(), column);
+    std::vector<double> numbers;
+    bool differs = false;
+    for (const std::size_t row : samples[point]) {
+      differs = differs || runs.at(row, column) != value;
+      if (const std::optional<double> number = number_in(runs.at(row, column))) numbers.push_back(*number);
+    }
+    if (differs) value = numbers.size() == samples[point].size() ? Value(estimate(numbers).mean) : Value{};
+    points.set(point, column, value);
+  }
+}
+
+void PartResults::compare() {
+  for (const PublishedSpec& spec : part->published) {
+    for (const auto& [name, formula] : spec.measures) {
+      const std::string measure = column_name(name);
+      if (!points.has(measure) && failures.empty())
+        formula.origin().refuse(unknown_name("column", name, points.columns()));
+      for (const char* prefix : {"published.", "fitted.", "error."}) {
+        points.set(0, prefix + measure, {});
+      }
+    }
+  }
+  std::map<std::pair<std::size_t, std::string>, std::vector<const PublishedValue*>> repeats;
+  for (const PublishedValue& published : plan.published) {
+    const std::optional<double> ours = number_in(points.at(published.point, published.measure));
+    if (ours) comparisons.push_back({published, *ours});
+    repeats[{published.point, published.measure}].push_back(&published);
+  }
+  for (const auto& [place, values] : repeats) {
+    const auto& [point, measure] = place;
+    Comparison mean;
+    for (const PublishedValue* each : values) {
+      mean.published.value += each->value / static_cast<double>(values.size());
+      mean.published.fitted = mean.published.fitted || each->fitted;
+    }
+    const std::optional<double> ours = number_in(points.at(point, measure));
+    mean.ours = ours.value_or(0);
+    const std::optional<double> error = ours ? mean.error() : std::nullopt;
+    points.set(point, "published." + measure, mean.published.value);
+    points.set(point, "fitted." + measure, mean.published.fitted);
+    points.set(point, "error." + measure, value_or_missing(error));
+  }
+}
+
+std::vector<std::size_t> PartResults::all_points() const {
+  std::vector<std::size_t> all(samples.size());
+  std::iota(all.begin(), all.end(), 0);
+  return all;
+}
+
+bool PartResults::any_counts(std::size_t point, const std::string& column) const {
+  return std::ranges::any_of(samples[point], [&](std::size_t row) { return number_in(runs.at(row, column)) > 0; });
+}
+
+bool PartResults::left_work_undone(std::size_t point) const {
+  return any_counts(point, "failed") || any_counts(point, "truncated");
+}
+
+bool PartResults::seeds_differ() const {
+  return std::ranges::any_of(samples, [&](const std::vector<std::size_t>& rows) {
+    const auto differs = [&](const char* column) {
+      return std::ranges::any_of(
+          rows, [&](std::size_t row) { return runs.at(row, column) != runs.at(rows.front(), column); });
+    };
+    return differs("duration") || differs("mean_e2el_ms") || differs("mean_ttft_ms");
+  });
+}
+
+bool PartResults::counts_jobs() const {
+  for (std::size_t row = 0; row < runs.size(); ++row) {
+    if (runs.at(row, "has_turns") == Value(true)) return true;
+  }
+  return false;
+}
+
+std::vector<std::string> PartResults::parts_of(const std::string& column, char separator,
+                                               const std::vector<std::size_t>& of_points) const {
+  std::vector<std::string> in_order;
+  std::set<std::string> seen;
+  for (const std::size_t point : of_points) {
+    for (const std::size_t row : samples[point]) {
+      for (const std::string& text : split(text_of(runs.at(row, column)), separator)) {
+        if (const std::string one(trim(text)); !one.empty() && seen.insert(one).second) in_order.push_back(one);
+      }
+    }
+  }
+  return in_order;
+}
+
+std::vector<std::string> PartResults::notes(const std::vector<std::size_t>& of_points) const {
+  return parts_of("notes", note_separator, of_points);
+}
+
+/// A note that several points share, as about their trace, is told once.
+void PartResults::warn_of_notes() {
+  std::map<std::string, std::vector<std::size_t>> points_with;
+  for (const std::size_t point : all_points()) {
+    for (const std::string& note : notes({point})) {
+      points_with[note].push_back(point);
+    }
+  }
+  std::vector<std::string> told;
+  for (const std::string& note : notes(all_points())) {
+    const std::vector<std::size_t>& with = points_with.at(note);
+    std::string where = plan.points[with.front()].label();
+    if (with.size() > 1)
+      where = with.size() == samples.size() ? "" : fmt::format("{}, and {} more", where, with.size() - 1);
+    told.push_back(where.empty() ? fmt::format("{}: {}", part->name, note)
+                                 : fmt::format("{} ({}): {}", part->name, where, note));
+  }
+  warnings.insert(warnings.begin(), told.begin(), told.end());
+}
+
+std::string PartResults::caveats(const std::vector<std::size_t>& of_points) const {
+  std::vector<std::string> all = parts_of("caveats", ';', of_points);
+  const auto count = [&](const char* what, const auto& applies) {
+    const auto affected = std::ranges::count_if(of_points, applies);
+    if (affected > 0) all.push_back(fmt::format("{} at {} of {} points", what, affected, of_points.size()));
+  };
+  count("requests failed", [&](std::size_t point) { return any_counts(point, "failed"); });
+  count("outputs were truncated", [&](std::size_t point) { return any_counts(point, "truncated"); });
+  count("the capacity is only a bound", [&](std::size_t point) { return bounded.contains(point); });
+  if (!failures.empty())
+    all.push_back(fmt::format("{} failed run{} left out", failures.size(), failures.size() == 1 ? " is" : "s are"));
+  return fmt::format("{}", fmt::join(all, "; "));
+}
+
+std::string PartResults::caveats() const { return caveats(all_points()); }
+
+}  // namespace serve::detail::studies
