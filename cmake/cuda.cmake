@@ -23,7 +23,7 @@ function(_serve_add_cuda_objects name)
   add_library(${name} OBJECT ${ARGN})
   get_filename_component(root ${CMAKE_CURRENT_FUNCTION_LIST_DIR} DIRECTORY)
   set_target_properties(${name} PROPERTIES COMPILE_OPTIONS "" CUDA_RUNTIME_LIBRARY None)
-  target_include_directories(${name} PRIVATE ${root} $<TARGET_PROPERTY:serve::serve,INTERFACE_INCLUDE_DIRECTORIES>)
+  target_include_directories(${name} PRIVATE ${root} $<TARGET_PROPERTY:serve::headers,INTERFACE_INCLUDE_DIRECTORIES>)
   # Without contraction, a codec rounds on the device as it does on the host.
   target_compile_options(${name} PRIVATE -std=c++20 --expt-relaxed-constexpr --fmad=false)
 endfunction()

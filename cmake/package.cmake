@@ -1,14 +1,7 @@
 # What find_package(serve) finds: the build folder, and an installed copy that can be moved. See docs/install.md.
 include(CMakePackageConfigHelpers)
 
-set(libraries serve serve_program serve_server serve_policies serve_testing)
-foreach(part IN ITEMS program policies testing)
-  set_target_properties(serve_${part} PROPERTIES EXPORT_NAME ${part})
-endforeach()
-get_target_property(links serve LINK_LIBRARIES)
-if(Kokkos::kokkos IN_LIST links)
-  set(needs_kokkos_package TRUE)
-endif()
+get_property(libraries GLOBAL PROPERTY serve_libraries)
 
 # `scripts` and `policies` are folders, which may be given from that of `output`.
 function(_serve_write_config output scripts policies)

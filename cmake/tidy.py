@@ -1,4 +1,4 @@
-"""Runs clang-tidy over a build folder's compile commands, which the `lint` preset makes one for each source folder."""
+"""Runs clang-tidy over a build folder's compile commands, which the `lint` preset makes one for each target."""
 
 import argparse
 import json
@@ -54,6 +54,11 @@ def cuda_flags(build: Path) -> list[str]:
     return [*flags, f"-I{ROOT}", f"-I{ROOT}/include", f"-isystem{toolkit}/include/cccl", f"-idirafter{stubs}"]
 
 
+def name_of(unit: Path) -> str:
+    """Unity files are all called alike, and lie in TARGET.dir/Unity."""
+    return unit.parents[1].stem if unit.parent.name == "Unity" else unit.name
+
+
 def tidy(build: Path, unit: Path) -> bool:
     began = time.monotonic()
     command = [CLANG_TIDY, "-p", str(build), "--quiet", f"--config-file={settings_for(unit)}"]
@@ -63,7 +68,7 @@ def tidy(build: Path, unit: Path) -> bool:
         command += ["--", *cuda_flags(build)]
     run = subprocess.run(command, capture_output=True, text=True, check=False)
     findings = run.stdout + run.stderr if run.returncode != 0 else ""
-    print(f"{findings}clang-tidy {unit.name}: {time.monotonic() - began:.0f} s", flush=True)
+    print(f"{findings}clang-tidy {name_of(unit)}: {time.monotonic() - began:.0f} s", flush=True)
     return run.returncode == 0
 
 

@@ -1,7 +1,6 @@
-# With SERVE_UNITY, a target's sources in one folder are compiled as one file. Most of a source's time goes into the
-# headers that it shares with its neighbours, so this builds and lints several times sooner. The price is that
-# file-local names must differ within a folder. A source with options of its own, or SKIP_UNITY_BUILD_INCLUSION, stays
-# apart.
+# With SERVE_UNITY, a target's sources are compiled as one file. Most of a source's time goes into the headers that it
+# shares with its neighbours, so this builds and lints several times sooner. The price is that file-local names must
+# differ within a target. A source with options of its own, or SKIP_UNITY_BUILD_INCLUSION, stays apart.
 function(_serve_unite_sources directory)
   get_directory_property(targets DIRECTORY ${directory} BUILDSYSTEM_TARGETS)
   foreach(target IN LISTS targets)
@@ -12,14 +11,7 @@ function(_serve_unite_sources directory)
     if(type STREQUAL UTILITY OR count LESS 2)
       continue()
     endif()
-    set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
-    foreach(source IN LISTS sources)
-      get_filename_component(source ${source} ABSOLUTE BASE_DIR ${directory})
-      get_filename_component(folder ${source} DIRECTORY)
-      file(RELATIVE_PATH folder ${PROJECT_SOURCE_DIR} ${folder})
-      string(MAKE_C_IDENTIFIER "${folder}" group)
-      set_source_files_properties(${source} TARGET_DIRECTORY ${target} PROPERTIES UNITY_GROUP ${group})
-    endforeach()
+    set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
   endforeach()
 
   get_directory_property(subdirectories DIRECTORY ${directory} SUBDIRECTORIES)

@@ -1,41 +1,36 @@
-# The kernels are part of the serve library.
-file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS *.cpp)
-list(FILTER kernel_sources EXCLUDE REGEX "/kernels/(cuda|reference)/")
-target_sources(serve PRIVATE ${kernel_sources})
+# Arithmetic alone: whatever a kernel works on, and the threads that it runs on, come from src/backend.
+_serve_add_layer(kernels FOLDER kernels/*.?pp LINKS headers)
+_serve_add_layer(kernels_cpu FOLDER kernels/cpu/ LINKS kernels LIBRARIES Eigen3::Eigen)
 # Each compiles the same headers for another instruction set, so it has to be the first to include them.
 file(GLOB isa_sources cpu/isa/*.cpp)
-set_source_files_properties(${isa_sources} TARGET_DIRECTORY serve PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+set_source_files_properties(${isa_sources} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 # Kokkos is optional, and only one source sees it.
 find_package(Kokkos QUIET)
-if(Kokkos_FOUND)
-  target_sources(serve PRIVATE ../src/backend/reference.cpp reference/kernels.cpp)
-  if(TARGET trilinos_kokkoscore)
-    # Debian ships it as a part of Trilinos, whose targets name an include folder that does not exist.
-    get_target_property(kokkos_library trilinos_kokkoscore LOCATION)
-    target_include_directories(serve SYSTEM PRIVATE ${Kokkos_INCLUDE_DIRS})
-    target_link_libraries(serve PRIVATE ${kokkos_library})
-  else()
-    target_link_libraries(serve PRIVATE Kokkos::kokkos)
-  endif()
-else()
+set(serve_has_kokkos ${Kokkos_FOUND} PARENT_SCOPE)
+if(NOT Kokkos_FOUND)
   message(NOTICE "ServeLab: building without the back end 'reference', since Kokkos was not found")
-  target_sources(serve PRIVATE ../src/backend/reference_absent.cpp)
+  _serve_add_layer(kernels_reference FOLDER kernels/reference/ LINKS kernels EXCLUDE ".")
+elseif(TARGET trilinos_kokkoscore)
+  # Debian ships it as a part of Trilinos, whose targets name an include folder that does not exist.
+  get_target_property(kokkos_library trilinos_kokkoscore LOCATION)
+  _serve_add_layer(kernels_reference FOLDER kernels/reference/ LINKS kernels LIBRARIES ${kokkos_library})
+  target_include_directories(serve_kernels_reference SYSTEM PRIVATE ${Kokkos_INCLUDE_DIRS})
+else()
+  _serve_add_layer(kernels_reference FOLDER kernels/reference/ LINKS kernels LIBRARIES Kokkos::kokkos)
+  set(needs_kokkos_package TRUE PARENT_SCOPE)
 endif()
 
 if(NOT serve_has_cuda)
   message(NOTICE "ServeLab: building without the back end 'cuda', which needs nvcc 12.3 or later")
-  target_sources(serve PRIVATE ../src/backend/cuda/absent.cpp)
+  _serve_add_layer(kernels_cuda FOLDER kernels/cuda/ LINKS headers EXCLUDE ".")
   return()
 endif()
 
-file(GLOB cuda_host_sources CONFIGURE_DEPENDS cuda/*.cpp ../src/backend/cuda/*.cpp)
-list(FILTER cuda_host_sources EXCLUDE REGEX "/absent\\.cpp$")
-target_sources(serve PRIVATE ${cuda_host_sources})
-set_source_files_properties(cuda/cublas_library.cpp TARGET_DIRECTORY serve PROPERTIES
-                            COMPILE_DEFINITIONS SERVE_CUDA_LIBRARY_DIR="${CUDAToolkit_LIBRARY_DIR}")
 # The static runtime loads the driver at its first call, so a program starts on a machine without one.
-target_link_libraries(serve PRIVATE CUDA::cudart_static ${CMAKE_DL_LIBS})
+_serve_add_layer(kernels_cuda FOLDER kernels/cuda/ LINKS headers LIBRARIES CUDA::cudart_static ${CMAKE_DL_LIBS})
+set_source_files_properties(cuda/cublas_library.cpp PROPERTIES
+                            COMPILE_DEFINITIONS SERVE_CUDA_LIBRARY_DIR="${CUDAToolkit_LIBRARY_DIR}")
 
 file(GLOB cuda_sources CONFIGURE_DEPENDS cuda/device/*.cu)
 _serve_add_cuda_objects(serve_cuda_kernels ${cuda_sources})
@@ -46,4 +41,4 @@ target_compile_options(serve_cuda_kernels PRIVATE -Xptxas=--warn-on-spills
 file(GLOB shipped_schemes CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/policies/quant/*.hpp)
 _serve_write_codecs_source(${PROJECT_BINARY_DIR}/generated/shipped_codecs.cu link_shipped_codecs ${shipped_schemes})
 _serve_add_cuda_objects(serve_cuda_codecs ${PROJECT_BINARY_DIR}/generated/shipped_codecs.cu)
-target_sources(serve PRIVATE $<TARGET_OBJECTS:serve_cuda_kernels> $<TARGET_OBJECTS:serve_cuda_codecs>)
+target_sources(serve_kernels_cuda PRIVATE $<TARGET_OBJECTS:serve_cuda_kernels> $<TARGET_OBJECTS:serve_cuda_codecs>)

@@ -4,7 +4,9 @@
 
 #include <vector>
 
-#include <serve/engine/backend.hpp>
+#include <serve/core/batch.hpp>
+#include <serve/model/shape.hpp>
+#include <serve/quant/codec_table.hpp>
 
 #include "kernels/memory.hpp"
 
@@ -19,32 +21,29 @@ struct KvPlace {
 
 class KvStore {
  public:
-  /// Each half of a frame is padded to a multiple of `alignment`.
-  KvStore(const ModelShape& shape, const CodecTable& codecs, Bytes alignment = 1)
-      : shape_(shape), codecs_(codecs), alignment_(alignment) {}
+  /// Each half of a frame is padded to a multiple of `alignment`. The shape and the codecs must outlive it.
+  KvStore(const ModelShape& shape, const CodecTable& codecs, Tokens block_size, Bytes alignment = 1);
 
-  /// Enough for check() and for sizes and offsets, with no memory.
-  void lay_out(const PoolExtent& extent);
-  void reserve(const PoolExtent& extent);
-  void release(PageId page) const;
-  /// Throws Error unless the segment's tables name existing frames of the right size, and enough of them.
-  void check(const Segment& segment) const;
+  /// For pages of another size, in which nothing stays.
+  void lay_out(Tokens block_size);
+  /// Until then it knows only sizes and offsets.
+  void place_at(std::byte* pages) { pages_ = pages; }
 
   int block_size() const { return block_size_; }
   int first_lane(int layer) const { return first_lanes_[layer]; }
   int lanes() const { return static_cast<int>(lanes_.size()); }
-  int head_size() const { return shape_.attention.head_size; }
+  int head_size() const { return head_size_; }
   const AnyCodec& codec(int lane, KvHalf half) const {
-    return half == KvHalf::keys ? codecs_.keys(lanes_[lane].layer) : codecs_.values(lanes_[lane].layer);
+    return half == KvHalf::keys ? codecs_->keys(lanes_[lane].layer) : codecs_->values(lanes_[lane].layer);
   }
 
   /// From now on, keys in fp32 or bf16 are [dimension][token] within their frame, unless there is a KvWindow.
-  void transpose_float_keys() { transposes_ = !codecs_.kv_window(); }
+  void transpose_float_keys() { transposes_ = !codecs_->kv_window(); }
   bool is_transposed(const AnyCodec& keys) const {
     return transposes_ && (keys.form() == Form::fp32 || keys.form() == Form::bf16);
   }
 
-  std::byte* page(PageId id) const { return region_.data() + number(id) * page_bytes_; }
+  std::byte* page(PageId id) const { return pages_ + number(id) * page_bytes_; }
   /// Of a lane's frame, within a page.
   Bytes offset_of(int lane) const { return lanes_[lane].offset; }
   /// Of a frame's first half, which its values follow.
@@ -68,19 +67,16 @@ class KvStore {
     Bytes frame_bytes;
   };
 
-  void check(PageId page) const;
-  void check_lane(const Segment& segment, int lane) const;
-
-  const ModelShape& shape_;
-  const CodecTable& codecs_;
+  const ModelShape* shape_;
+  const CodecTable* codecs_;
   Bytes alignment_;
+  int head_size_;
   bool transposes_ = false;
   int block_size_ = 1;
-  std::int64_t pages_ = 0;
   Bytes page_bytes_ = 0;
   std::vector<int> first_lanes_;  ///< By layer.
   std::vector<Lane> lanes_;
-  Region region_;
+  std::byte* pages_ = nullptr;
 };
 
 }  // namespace serve::detail

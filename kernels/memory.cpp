@@ -12,8 +12,6 @@
 
 #include <serve/core/error.hpp>
 
-#include "src/support/words.hpp"
-
 namespace serve::detail {
 namespace {
 
@@ -34,7 +32,7 @@ Region::Region(Bytes size, Pages pages) {
   void* start = mmap(nullptr, mapped, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (start == MAP_FAILED) {
     const std::string cause = std::generic_category().message(errno);
-    throw Error("cannot reserve " + format_size(size) + " of address space: " + cause);
+    throw Error("cannot reserve " + std::to_string(size >> 20) + " MiB of address space: " + cause);
   }
   mapping_ = std::shared_ptr<void>(start, [mapped](void* address) { munmap(address, mapped); });
   data_ = static_cast<std::byte*>(start) + -reinterpret_cast<std::uintptr_t>(start) % huge_page;

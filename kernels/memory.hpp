@@ -5,7 +5,8 @@
 #include <memory>
 
 #include <serve/core/types.hpp>
-#include <serve/model/step_plan.hpp>
+
+#include "kernels/step_plan.hpp"
 
 namespace serve::detail {
 
@@ -62,6 +63,15 @@ class Scratch {
  private:
   std::unique_ptr<void, FreeScratch> data_;
   std::ptrdiff_t capacity_ = 0;
+};
+
+/// Things of one size that a pool has placed one after another.
+struct Shelf {
+  std::byte* data = nullptr;
+  Bytes stride = 0;
+
+  std::byte* operator[](int id) const { return data + id * stride; }
+  Shelf from(Bytes offset) const { return {data + offset, stride}; }
 };
 
 /// Scratch for activations.

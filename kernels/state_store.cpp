@@ -2,10 +2,6 @@
 
 #include <cstring>
 
-#include <serve/model/weights.hpp>
-
-#include "src/backend/batch_checks.hpp"
-
 namespace serve::detail {
 namespace {
 
@@ -44,56 +40,26 @@ void StateFormat::decode(const std::byte* stored, float* matrix) const {
 }
 
 StateStore::StateStore(const ModelShape& shape, const CodecTable& codecs, int strip)
-    : shape_(shape.delta_net),
+    : shape_(shape.delta_net()),
       window_codec_(codecs.conv_window()),
-      layers_(shape.count(Mixer::delta_net)),
+      layers_(shape.recurrent_layers()),
       window_bytes_(layers_ > 0 ? window_codec_.bytes(shape_.conv_taps - 1, shape_.conv_channels()) : 0),
       saved_as_is_(!codecs.saved_state()),
       live_{{shape_, codecs.state(), strip}},
       saved_{{shape_, codecs.saved_state().value_or(codecs.state()), strip}} {
   for (int layer = 0; layer < std::ssize(shape.layers); ++layer) {
-    ordinals_.push_back(ordinal_of(shape, layer));
+    ordinals_.push_back(shape.ordinal_of(layer));
   }
 }
 
-void StateStore::reserve(const PoolExtent& extent) {
-  reserve(live_, extent.slots);
-  reserve(saved_, extent.saved_states);
-}
-
-void StateStore::reserve(Shelf& shelf, std::int64_t count) const {
-  // Huge pages straddle neighbouring states, which matters little once a state spans many of them.
-  constexpr Bytes large = Bytes{16} << 20;
-  shelf.count = 0;
-  shelf.stride = round_up(layers_ * (shape_.value_heads * shelf.format.bytes() + window_bytes_), cache_line);
-  shelf.region = Region(count * shelf.stride, shelf.stride >= large ? Region::Pages::huge : Region::Pages::small);
-  shelf.count = count;
-}
-
-void StateStore::release(SlotId slot) const {
-  if (layers_ == 0) return;
-  check_reserved("slot", number(slot), live_.count);
-  live_.region.release(number(slot) * live_.stride, live_.stride);
-}
-
-void StateStore::release(SavedStateId saved) const {
-  if (layers_ == 0) return;
-  check_reserved("saved state", number(saved), saved_.count);
-  saved_.region.release(number(saved) * saved_.stride, saved_.stride);
-}
-
-void StateStore::check(const StateUse& use) const {
-  if (layers_ > 0) check_reserved(use, live_.count, saved_.count);
-}
-
-std::byte* StateStore::matrix(const Shelf& shelf, int id, int layer, int head) const {
+std::byte* StateStore::matrix(const States& states, int id, int layer, int head) const {
   const int index = ordinals_[layer] * shape_.value_heads + head;
-  return shelf.region.data() + id * shelf.stride + index * shelf.format.bytes();
+  return states.shelf[id] + index * states.format.bytes();
 }
 
-std::byte* StateStore::window(const Shelf& shelf, int id, int layer) const {
-  const Bytes matrices = layers_ * shape_.value_heads * shelf.format.bytes();
-  return shelf.region.data() + id * shelf.stride + matrices + ordinals_[layer] * window_bytes_;
+std::byte* StateStore::window(const States& states, int id, int layer) const {
+  const Bytes matrices = layers_ * shape_.value_heads * states.format.bytes();
+  return states.shelf[id] + matrices + ordinals_[layer] * window_bytes_;
 }
 
 std::byte* StateStore::window_row(SlotId slot, int layer, Tokens position) const {
@@ -125,7 +91,7 @@ void StateStore::clear(SlotId slot, int layer) const {
   }
 }
 
-void StateStore::copy(const Shelf& from, int from_id, const Shelf& to, int to_id, Site site) const {
+void StateStore::copy(const States& from, int from_id, const States& to, int to_id, Site site) const {
   const int layer = site.layer;
   std::memcpy(window(to, to_id, layer), window(from, from_id, layer), window_bytes_);
   if (saved_as_is_) {

@@ -3,7 +3,9 @@
 
 #include <vector>
 
-#include <serve/engine/backend.hpp>
+#include <serve/core/batch.hpp>
+#include <serve/model/shape.hpp>
+#include <serve/quant/codec_table.hpp>
 
 #include "kernels/memory.hpp"
 
@@ -42,11 +44,12 @@ class StateStore {
  public:
   StateStore(const ModelShape& shape, const CodecTable& codecs, int strip);
 
-  void reserve(const PoolExtent& extent);
-  void release(SlotId slot) const;
-  void release(SavedStateId saved) const;
-  /// Throws Error if an id was not reserved.
-  void check(const StateUse& use) const;
+  Bytes slot_bytes() const { return bytes(live_); }
+  Bytes saved_state_bytes() const { return bytes(saved_); }
+  void place_at(Shelf slots, Shelf saved_states) {
+    live_.shelf = slots;
+    saved_.shelf = saved_states;
+  }
 
   const StateFormat& format() const { return live_.format; }
   std::byte* matrix(SlotId slot, int layer, int head) const { return matrix(live_, number(slot), layer, head); }
@@ -59,18 +62,18 @@ class StateStore {
   void save(SlotId slot, SavedStateId saved, int layer, Tokens position) const;
 
  private:
-  struct Shelf {
+  struct States {
     StateFormat format;
-    std::int64_t count = 0;
-    Bytes stride = 0;
-    Region region;
+    Shelf shelf;
   };
 
-  void reserve(Shelf& shelf, std::int64_t count) const;
-  std::byte* matrix(const Shelf& shelf, int id, int layer, int head) const;
-  std::byte* window(const Shelf& shelf, int id, int layer) const;
+  Bytes bytes(const States& states) const {
+    return layers_ * (shape_.value_heads * states.format.bytes() + window_bytes_);
+  }
+  std::byte* matrix(const States& states, int id, int layer, int head) const;
+  std::byte* window(const States& states, int id, int layer) const;
   void clear(SlotId slot, int layer) const;
-  void copy(const Shelf& from, int from_id, const Shelf& to, int to_id, Site site) const;
+  void copy(const States& from, int from_id, const States& to, int to_id, Site site) const;
 
   DeltaNetShape shape_;
   AnyCodec window_codec_;
@@ -78,8 +81,8 @@ class StateStore {
   std::vector<int> ordinals_;  ///< Of each layer, among those with its mixer.
   Bytes window_bytes_;
   bool saved_as_is_;
-  Shelf live_;
-  Shelf saved_;
+  States live_;
+  States saved_;
 };
 
 }  // namespace serve::detail

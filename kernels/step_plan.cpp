@@ -1,4 +1,4 @@
-#include <serve/model/step_plan.hpp>
+#include "kernels/step_plan.hpp"
 
 namespace serve::detail {
 

@@ -3,11 +3,6 @@
 #include <algorithm>
 #include <cstring>
 
-#include <serve/core/error.hpp>
-#include <serve/model/footprint.hpp>
-
-#include "src/backend/batch_checks.hpp"
-
 namespace serve::detail {
 
 WindowStore::WindowStore(const ModelShape& shape, const CodecTable& codecs, const KvStore& pages)
@@ -15,35 +10,10 @@ WindowStore::WindowStore(const ModelShape& shape, const CodecTable& codecs, cons
       pages_(pages),
       enabled_(codecs.kv_window().has_value()),
       window_(codecs.kv_window().value_or(KvWindow{})),
-      heads_(shape.attention.kv_heads),
+      heads_(shape.attention().kv_heads),
       lanes_(shape.lanes()),
-      size_(shape.attention.head_size),
-      bytes_(kv_window_bytes(shape, codecs)) {}
-
-void WindowStore::reserve(const PoolExtent& extent) {
-  if (!enabled_) return;
-  live_ = {extent.slots, Region(extent.slots * bytes_, Region::Pages::small)};
-  saved_ = {extent.saved_states, Region(extent.saved_states * bytes_, Region::Pages::small)};
-}
-
-void WindowStore::release(SlotId slot) const {
-  if (!enabled_) return;
-  check_reserved("slot", number(slot), live_.count);
-  live_.region.release(number(slot) * bytes_, bytes_);
-}
-
-void WindowStore::release(SavedStateId saved) const {
-  if (!enabled_) return;
-  check_reserved("saved state", number(saved), saved_.count);
-  saved_.region.release(number(saved) * bytes_, bytes_);
-}
-
-void WindowStore::check(const Segment& segment) const {
-  if (!enabled_) return;
-  if (!segment.kv.lanes.empty() || segment.kv.dropped > 0)
-    throw Error("tokens cannot be evicted under a scheme with a KV window");
-  check_reserved(segment.state, live_.count, saved_.count);
-}
+      size_(shape.attention().head_size),
+      bytes_(enabled_ ? Bytes{window_.capacity()} * lanes_ * size_ * 2 * Bytes{sizeof(BFloat16)} : 0) {}
 
 void WindowStore::begin_step(const Batch& batch) {
   if (!enabled_) return;
@@ -58,8 +28,7 @@ void WindowStore::begin_step(const Batch& batch) {
     guesses += static_cast<int>(segment.drafts);
     // Without a saved state it starts at position 0, and reads no row that it has not written.
     const StateUse& use = segment.state;
-    if (use.admitted && use.restore)
-      std::memcpy(whole(live_, number(use.slot)), whole(saved_, number(*use.restore)), bytes_);
+    if (use.admitted && use.restore) std::memcpy(live_[number(use.slot)], saved_[number(*use.restore)], bytes_);
   }
   keys_.take(rows * size_);
   values_.take(rows * size_);
@@ -76,7 +45,7 @@ void WindowStore::end_step(std::span<const int> sample_counts) {
         std::copy_n(guess_row(stages_[i].first_guess + guess, lane), 2 * size_, ring_row(use.slot, lane, position));
       }
     }
-    if (use.save) std::memcpy(whole(saved_, number(*use.save)), whole(live_, number(use.slot)), bytes_);
+    if (use.save) std::memcpy(saved_[number(*use.save)], live_[number(use.slot)], bytes_);
   }
   segments_ = {};
 }
@@ -120,13 +89,9 @@ WindowStore::Span WindowStore::from(const Segment& segment, int head, Tokens pos
   return {keys_.data() + at, values_.data() + at};
 }
 
-BFloat16* WindowStore::whole(const Shelf& shelf, int id) const {
-  return reinterpret_cast<BFloat16*>(shelf.region.data() + id * bytes_);
-}
-
 BFloat16* WindowStore::ring_row(SlotId slot, int lane, Tokens position) const {
   const Tokens capacity = window_.capacity();
-  return whole(live_, number(slot)) + (lane * capacity + position % capacity) * 2 * size_;
+  return reinterpret_cast<BFloat16*>(live_[number(slot)]) + (lane * capacity + position % capacity) * 2 * size_;
 }
 
 BFloat16* WindowStore::guess_row(int guess, int lane) const {

@@ -7,9 +7,8 @@
 
 #include <vector>
 
-#include <serve/model/step_plan.hpp>
-
 #include "kernels/kv_store.hpp"
+#include "kernels/step_plan.hpp"
 
 namespace serve::detail {
 
@@ -28,11 +27,11 @@ class WindowStore {
   /// The first position that the query at `position` reads from here; past its own if there is no window.
   Tokens start(Tokens position) const { return enabled_ ? window_.start(position) : all_tokens; }
 
-  void reserve(const PoolExtent& extent);
-  void release(SlotId slot) const;
-  void release(SavedStateId saved) const;
-  /// Throws Error if an id was not reserved, or if tokens were evicted, which would break up tiles.
-  void check(const Segment& segment) const;
+  Bytes bytes() const { return bytes_; }
+  void place_at(Shelf slots, Shelf saved_states) {
+    live_ = slots;
+    saved_ = saved_states;
+  }
 
   /// Restores the windows of admitted sequences. The batch must last until end_step.
   void begin_step(const Batch& batch);
@@ -54,13 +53,7 @@ class WindowStore {
     int first_guess;  ///< Among all the guesses of the step.
   };
 
-  struct Shelf {
-    std::int64_t count = 0;
-    Region region;
-  };
-
   const Stage& stage_of(const Segment& segment) const { return stages_[&segment - segments_.data()]; }
-  BFloat16* whole(const Shelf& shelf, int id) const;
   /// A row is a token's key and then its value. Position p stays in row p mod capacity of its lane's ring.
   BFloat16* ring_row(SlotId slot, int lane, Tokens position) const;
   BFloat16* guess_row(int guess, int lane) const;

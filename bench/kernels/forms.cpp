@@ -7,6 +7,7 @@
 
 #include <fmt/format.h>
 
+#include <serve/backend/backends.hpp>
 #include <serve/core/error.hpp>
 #include <serve/policies/quant/fp16.hpp>
 #include <serve/policies/quant/int4.hpp>
@@ -41,7 +42,7 @@ struct Contender {
 
 void compare_forms(const std::string& instruction_set) {
   ModelShape shape = open_model("qwen3.5-4b").shape;
-  shape.layers = {Mixer::delta_net, Mixer::attention};
+  shape.layers = {{shape.delta_net(), shape.mlp()}, {shape.attention(), shape.mlp()}};
   shape.vocabulary = 8192;
   const Model model = synthetic_model("a cut of qwen3.5-4b", shape);
   const BackendOptions options{.threads = 1, .instruction_set = instruction_set};

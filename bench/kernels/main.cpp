@@ -9,6 +9,7 @@
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
+#include <serve/backend/backends.hpp>
 #include <serve/core/error.hpp>
 #include <serve/policies/quant/bf16.hpp>
 #include <serve/policies/quant/fp32.hpp>

@@ -5,10 +5,11 @@
 #include <memory>
 #include <utility>
 
+#include <serve/backend/backends.hpp>
 #include <serve/core/error.hpp>
 #include <serve/core/workload.hpp>
 #include <serve/engine/core.hpp>
-#include <serve/engine/replay.hpp>
+#include <serve/engine/run.hpp>
 #include <serve/policy/cache.hpp>
 #include <serve/policy/quant.hpp>
 #include <serve/policy/scheduler.hpp>
@@ -22,32 +23,25 @@ class Engine {
  public:
   /// Loads the model. Throws InputError, before loading, for whatever cannot work.
   explicit Engine(const Model& model, const EngineOptions& options = {}, S scheduler = {}, C cache = {}, Q quant = {})
+      : Engine(*backend_factory(options), model, options, std::move(scheduler), std::move(cache), std::move(quant)) {}
+
+  /// The same on the back end that `factory` makes, whichever the options name.
+  Engine(const BackendFactory& factory, const Model& model, const EngineOptions& options = {}, S scheduler = {},
+         C cache = {}, Q quant = {})
       : scheduler_(std::move(scheduler)),
         cache_(std::move(cache)),
         quant_(std::move(quant)),
-        core_(model, options, wire_policies()) {}
+        core_(model, options, factory, wire_policies()) {}
 
   /// Serves a whole workload. Idle time is jumped over, not slept through. `observer` sees every step's report.
   /// It may cancel a request, but not submit one or step. Throws InputError, before the first step, for a synthetic
   /// load that cannot fit, or one that lacks the predictions which the scheduler needs.
   Result run(const Workload& workload, const StepObserver& observer = {}) {
-    detail::Replay replay(core_, workload);
-    while (replay.feed()) {
-      const StepReport& report = step();
-      replay.record(report);
-      if (observer) core_.show(observer, report);
-    }
-    return replay.finish();
+    return detail::Run(core_, workload, observer).finish();
   }
 
   /// Schedules one batch, runs it and takes in its tokens. The report is good until the next call.
-  const StepReport& step() {
-    if (Step* const step = core_.begin_step()) {
-      if constexpr (Scheduler<S>) scheduler_.schedule(*step);
-    }
-    core_.execute();
-    return core_.finish_step();
-  }
+  const StepReport& step() { return core_.step(); }
 
   /// Queues a request, which arrives now. Throws InputError if it is malformed. If it can never fit, the next step's
   /// report has it as refused, with the reason.
@@ -75,6 +69,7 @@ class Engine {
   const EngineInfo& info() const { return core_.info(); }
   S& scheduler() { return scheduler_; }
   C& cache() { return cache_; }
+  detail::Core& core() { return core_; }
 
  private:
   detail::Policies wire_policies() {
@@ -95,6 +90,7 @@ class Engine {
       policies.scheduler = detail::wire(scheduler_, policies.wiring);
       policies.cache = detail::wire(cache_, policies.wiring);
       policies.quant = detail::wire(quant_, policies.wiring);
+      policies.schedule = [this](Step& step) { scheduler_.schedule(step); };
       policies.choose_codecs = [this](CodecTable& table) { quant_.choose(table); };
     }
     return policies;

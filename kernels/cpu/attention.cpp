@@ -1,14 +1,13 @@
 #include "kernels/cpu/attention.hpp"
 
 #include "kernels/cpu/row_operations.hpp"
-#include "kernels/watch.hpp"
 
 namespace serve::detail {
 
-Attention::Attention(const InstructionSet& set, HostContext& context)
+Attention::Attention(const InstructionSet& set, KernelContext& context)
     : set_(set),
       context_(context),
-      shape_(context.shape.attention),
+      shape_(context.shape.attention()),
       group_(shape_.query_heads / std::max(shape_.kv_heads, 1)),
       padded_size_(round_up(shape_.head_size, set.panel_width)) {
   for (int thread = 0; thread < context.threads.size(); ++thread) {

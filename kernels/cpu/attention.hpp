@@ -24,7 +24,7 @@ class Attention {
     Rows output;
   };
 
-  Attention(const InstructionSet& set, HostContext& context);
+  Attention(const InstructionSet& set, KernelContext& context);
 
   void store(int layer, const Pass& pass, const std::vector<float>& norm, const Rows& angles, const Rows& keys,
              const Rows& values);
@@ -85,7 +85,7 @@ class Attention {
   void report(const Watch& watch, const Call& call, const Job& job, const Partial& whole, Workspace& workspace) const;
 
   const InstructionSet& set_;
-  HostContext& context_;
+  KernelContext& context_;
   const AttentionShape& shape_;
   int group_;        ///< Query heads for each KV head.
   int padded_size_;  ///< A head, in whole panels.

@@ -33,10 +33,10 @@ void for_each_strip_row(const DeltaNetShape& shape, int strip, const Visit& visi
 
 }  // namespace
 
-DeltaNet::DeltaNet(const InstructionSet& set, HostContext& context)
+DeltaNet::DeltaNet(const InstructionSet& set, KernelContext& context)
     : set_(set),
       context_(context),
-      shape_(context.shape.delta_net),
+      shape_(context.shape.delta_net()),
       padded_size_(round_up(shape_.value_size, set.strip_width)),
       workspaces_(context.threads.size()) {}
 

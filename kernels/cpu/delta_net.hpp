@@ -4,10 +4,9 @@
 
 #include <vector>
 
-#include <serve/model/layers.hpp>
-
+#include "kernels/context.hpp"
 #include "kernels/cpu/instruction_set.hpp"
-#include "src/backend/host_context.hpp"
+#include "kernels/weights.hpp"
 
 namespace serve::detail {
 
@@ -24,7 +23,7 @@ class DeltaNet {
     Rows output;
   };
 
-  DeltaNet(const InstructionSet& set, HostContext& context);
+  DeltaNet(const InstructionSet& set, KernelContext& context);
 
   void run(const Pass& pass, const Call& call);
 
@@ -54,7 +53,7 @@ class DeltaNet {
                            Workspace& workspace) const;
 
   const InstructionSet& set_;
-  HostContext& context_;
+  KernelContext& context_;
   const DeltaNetShape& shape_;
   int padded_size_;  ///< A value head, in whole strips.
   std::vector<Workspace> workspaces_;

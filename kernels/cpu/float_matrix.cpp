@@ -7,26 +7,15 @@
 #include <serve/quant/float_matrix.hpp>
 
 #include "kernels/cpu/row_operations.hpp"
-#include "src/backend/calibration/layer.hpp"
 
 namespace serve {
 namespace {
-
-void copy_values(const detail::Rows& from, const detail::Rows& to) {
-  for (int row = 0; row < from.count; ++row) {
-    std::copy_n(from[row], from.width, to[row]);
-  }
-}
 
 void check_part(int first, int count, int size) {
   if (first < 0 || count < 0 || count > size - first) throw Error("a part of a FloatMatrix reaches outside it");
 }
 
 }  // namespace
-
-detail::Rows detail::as_rows(const FloatMatrix& matrix) {
-  return {matrix[0], matrix.height(), matrix.width(), matrix.height() > 1 ? matrix[1] - matrix[0] : matrix.width()};
-}
 
 FloatMatrix::FloatMatrix(int height, int width) : height_(height), width_(width), stride_(width) {
   const auto values = std::make_shared<std::vector<float>>(height * stride_);
@@ -52,7 +41,7 @@ FloatMatrix FloatMatrix::columns(int first, int count) const {
 
 FloatMatrix FloatMatrix::clone() const {
   FloatMatrix copy(height_, width_);
-  copy_values(detail::as_rows(*this), detail::as_rows(copy));
+  detail::copy_rows(detail::as_rows(*this), detail::as_rows(copy));
   return copy;
 }
 
@@ -62,7 +51,7 @@ void add_product(const FloatMatrix& left, const FloatMatrix& right, const FloatM
     throw Error("add_product was given matrices whose sizes do not match");
   }
   constexpr int most_depth = 256;  // A panel of this depth stays in the first cache.
-  static const detail::InstructionSet& set = detail::find_instruction_set("");
+  static const detail::InstructionSet& set = *detail::runnable_instruction_sets().front();
   const int width = set.panel_width;
   std::vector<float> panel_values(std::min(most_depth, left.width()) * width);
   std::vector<float> edge_values(sums.height() * width);
@@ -71,15 +60,15 @@ void add_product(const FloatMatrix& left, const FloatMatrix& right, const FloatM
     const Rows inputs = detail::as_rows(left).columns(depth, panel.count);
     for (int first = 0; first < sums.width(); first += width) {
       const Rows target = detail::as_rows(sums).columns(first, std::min(width, sums.width() - first));
-      copy_values(detail::as_rows(right).slice(depth, panel.count).columns(first, target.width), panel);
+      detail::copy_rows(detail::as_rows(right).slice(depth, panel.count).columns(first, target.width), panel);
       // The kernel writes a whole panel's width, so a ragged edge goes by way of a copy.
       const bool ragged = target.width < width;
       const Rows edge{edge_values.data(), target.count, target.width, width};
-      if (ragged) copy_values(target, edge);
+      if (ragged) detail::copy_rows(target, edge);
       detail::Product product = detail::product_of(inputs, panel, ragged ? edge : target);
       product.accumulate = true;
       set.fp32.multiply(product);
-      if (ragged) copy_values(edge, target);
+      if (ragged) detail::copy_rows(edge, target);
     }
   }
 }

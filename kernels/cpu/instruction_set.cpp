@@ -4,12 +4,6 @@
 #include <iterator>
 #include <string>
 
-#include <fmt/format.h>
-
-#include <serve/core/error.hpp>
-
-#include "src/support/words.hpp"
-
 namespace serve::detail {
 namespace {
 
@@ -34,18 +28,6 @@ std::vector<const InstructionSet*> runnable_instruction_sets() {
   sets.push_back(&portable_instructions);
   std::ranges::copy(added_sets(), std::back_inserter(sets));
   return sets;
-}
-
-const InstructionSet& find_instruction_set(std::string_view name) {
-  const std::vector<const InstructionSet*> runnable = runnable_instruction_sets();
-  for (const InstructionSet* set : runnable) {
-    if (name.empty() || set->name == name) return *set;
-  }
-  if (name != "avx512" && name != "avx2") {
-    throw InputError(unknown_name("instruction set", name, {"avx512", "avx2", "portable"}));
-  }
-  throw InputError(fmt::format("this processor lacks the instruction set '{}' (which needs {}); its best is '{}'", name,
-                               name == "avx2" ? "AVX2 and FMA" : "AVX-512 with VNNI and BF16", runnable.front()->name));
 }
 
 void add_instruction_set(const InstructionSet& set) {

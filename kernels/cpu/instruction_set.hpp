@@ -17,10 +17,10 @@
 #include <utility>
 #include <vector>
 
-#include <serve/model/step_plan.hpp>
 #include <serve/quant/forms.hpp>
 
 #include "kernels/cpu/byte_codebook.hpp"
+#include "kernels/step_plan.hpp"
 
 namespace serve::detail {
 
@@ -146,9 +146,6 @@ extern const InstructionSet avx512_instructions;
 
 /// Those that this processor runs, the fastest first.
 std::vector<const InstructionSet*> runnable_instruction_sets();
-
-/// The fastest for an empty name. Throws InputError for one that is unknown, or that this processor lacks.
-const InstructionSet& find_instruction_set(std::string_view name);
 
 /// Lets a test run a set of its own by name. It is never chosen by default. Not thread-safe.
 void add_instruction_set(const InstructionSet& set);

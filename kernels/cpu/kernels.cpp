@@ -1,47 +1,32 @@
 #include "kernels/cpu/kernels.hpp"
 
 #include "kernels/cpu/row_operations.hpp"
-#include "src/backend/lowered.hpp"
 
 namespace serve::detail {
-namespace {
 
-Bytes packed_bytes(const HostContext& context, int panel_width) {
-  Bytes bytes = 0;
-  for (const TensorSpec& tensor : tensors_of(context.shape)) {
-    if (tensor.role) bytes += PackedMatrix::bytes(lowered(format_of(tensor, context.codecs)), panel_width);
-  }
-  return bytes;
-}
-
-}  // namespace
-
-CpuKernels::CpuKernels(HostContext& context, const InstructionSet& set)
+CpuKernels::CpuKernels(KernelContext& context, const InstructionSet& set, std::byte* matrices)
     : context_(context),
       set_(set),
       matmul_(set, context.threads),
       attention_(set, context),
       delta_net_(set, context),
-      matrices_(packed_bytes(context, set.panel_width), Region::Pages::huge),
+      matrices_(matrices),
       bands_(context.threads.size()) {}
 
-PackedMatrix CpuKernels::load_matrix(WeightReader& reader, const std::string& name) {
-  const MatrixFormat format = lowered(reader.format(name));
-  PackedMatrix matrix(format, set_, matrices_.data() + matrix_bytes_);
+PackedMatrix CpuKernels::load_matrix(MatrixSource& reader, const std::string& name) {
+  const MatrixFormat format = reader.format(name).lowered();
+  PackedMatrix matrix(format, set_, matrices_ + matrix_bytes_);
   matrix_bytes_ += PackedMatrix::bytes(format, set_.panel_width);
-  read_lowered(reader, name,
-               [&](int first_row, int rows, const std::byte* blocks) { matrix.pack(first_row, rows, blocks); });
+  reader.read_lowered(name,
+                      [&](int first_row, int rows, const std::byte* blocks) { matrix.pack(first_row, rows, blocks); });
   parameters_by_activations_[matmul_.kernels_for(matrix.form()).activations] +=
       std::int64_t{format.outputs} * format.inputs;
   return matrix;
 }
 
-void CpuKernels::describe(BackendInfo& info) const {
-  info.name = "cpu";
-  info.instruction_set = set_.name;
-  info.threads = context_.threads.size();
+std::string_view CpuKernels::activations() const {
   const auto parameters = [](const auto& entry) { return entry.second; };
-  info.activations = std::ranges::max_element(parameters_by_activations_, {}, parameters)->first;
+  return std::ranges::max_element(parameters_by_activations_, {}, parameters)->first;
 }
 
 void CpuKernels::embed(const Matrix& embedding, std::span<const TokenId> tokens, const Rows& output) {

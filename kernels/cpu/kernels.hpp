@@ -19,12 +19,13 @@ class CpuKernels {
   using Buffer = RowBuffer;
   using Weights = Linear<CpuKernels>;
 
-  /// The context's states must be in strips of `set.strip_width`.
-  CpuKernels(HostContext& context, const InstructionSet& set);
+  /// The context's states must be in strips of `set.strip_width`. `matrices` is zeros, for all that it will load.
+  CpuKernels(KernelContext& context, const InstructionSet& set, std::byte* matrices);
 
-  Matrix load_matrix(WeightReader& reader, const std::string& name);
+  Matrix load_matrix(MatrixSource& reader, const std::string& name);
   Bytes matrix_bytes() const { return matrix_bytes_; }
-  void describe(BackendInfo& info) const;
+  /// What most of the weights are multiplied by.
+  std::string_view activations() const;
 
   void embed(const Matrix& embedding, std::span<const TokenId> tokens, const Rows& output);
   void rotary_angles(std::span<const Tokens> positions, const Rows& output) const;
@@ -57,12 +58,12 @@ class CpuKernels {
   }
 
  private:
-  HostContext& context_;
+  KernelContext& context_;
   const InstructionSet& set_;
   Matmul matmul_;
   Attention attention_;
   DeltaNet delta_net_;
-  Region matrices_;  ///< One region for all, so that small matrices too lie in huge pages.
+  std::byte* matrices_;
   Bytes matrix_bytes_ = 0;
   std::map<std::string_view, std::int64_t> parameters_by_activations_;
   std::vector<Matmul::Operand> operands_;

@@ -7,8 +7,8 @@
 // Many queries share the cost of decoding a tile into scratch memory. A few multiply bf16 where it lies, which gives
 // the same bits.
 
+#include "kernels/context.hpp"
 #include "kernels/cpu/instruction_set.hpp"
-#include "src/backend/host_context.hpp"
 
 namespace serve::detail {
 
@@ -27,8 +27,8 @@ class KvTiles {
  public:
   static constexpr int tile_keys = 64;
 
-  KvTiles(const InstructionSet& set, const HostContext& context)
-      : set_(set), context_(context), size_(context.shape.attention.head_size) {}
+  KvTiles(const InstructionSet& set, const KernelContext& context)
+      : set_(set), context_(context), size_(context.shape.attention().head_size) {}
 
   void store_key(const float* key, Site site, const KvPlace& place);
 
@@ -58,7 +58,7 @@ class KvTiles {
   Rows load_values(const VisibleTokens& tokens, Tokens first, int width);
 
   const InstructionSet& set_;
-  const HostContext& context_;
+  const KernelContext& context_;
   int size_;  ///< Of a head.
   RowBuffer keys_;
   RowBuffer values_;

@@ -5,6 +5,8 @@
 #include <span>
 #include <vector>
 
+#include <serve/core/threads.hpp>
+
 #include "kernels/cpu/instruction_set.hpp"
 #include "kernels/cpu/packed_matrix.hpp"
 
@@ -18,7 +20,7 @@ class Matmul {
     Rows output;
   };
 
-  Matmul(const InstructionSet& set, ThreadPool& threads) : set_(set), threads_(threads), workspaces_(threads.size()) {}
+  Matmul(const InstructionSet& set, Threads& threads) : set_(set), threads_(threads), workspaces_(threads.size()) {}
 
   const FormKernels& kernels_for(Form form) const;
 
@@ -50,7 +52,7 @@ class Matmul {
   Rows panel_sums(const Rows& input, const Operand& operand, int panel, Workspace& workspace, Scratch<float>& room);
 
   const InstructionSet& set_;
-  ThreadPool& threads_;
+  Threads& threads_;
   std::vector<Workspace> workspaces_;
   std::vector<Prepared> prepared_;
 };

@@ -18,7 +18,7 @@
 // one. Only fp32, whose tiles also serve attention, keeps its groups in plain order.
 
 #include "kernels/cpu/instruction_set.hpp"
-#include "src/backend/weight_reader.hpp"
+#include "kernels/weights.hpp"
 
 namespace serve::detail {
 

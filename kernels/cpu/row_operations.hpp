@@ -2,6 +2,7 @@
 // Small operations on one row, which several of the `cpu` kernels build from an instruction set's loops.
 
 #include <serve/quant/codec.hpp>
+#include <serve/quant/float_matrix.hpp>
 
 #include "kernels/cpu/instruction_set.hpp"
 #include "kernels/memory.hpp"
@@ -13,6 +14,10 @@ inline void rms_norm(const InstructionSet& set, const float* input, const std::v
   const int size = static_cast<int>(factors.size());
   const float mean = set.sum_of_squares(input, size) / static_cast<float>(size);
   set.scale(input, 1 / std::sqrt(mean + epsilon), factors.data(), size, output);
+}
+
+inline Rows as_rows(const FloatMatrix& matrix) {
+  return {matrix[0], matrix.height(), matrix.width(), matrix.height() > 1 ? matrix[1] - matrix[0] : matrix.width()};
 }
 
 inline void copy_rows(const Rows& from, const Rows& to) {

@@ -4,7 +4,6 @@
 #include <fmt/format.h>
 
 #include "kernels/cuda/blas.hpp"
-#include "src/backend/cuda/refusals.hpp"
 
 namespace serve::detail::gpu {
 namespace {

@@ -6,8 +6,6 @@
 
 #include <serve/core/error.hpp>
 
-#include "src/support/words.hpp"
-
 namespace serve::detail::gpu {
 namespace {
 
@@ -49,6 +47,8 @@ void check(cudaError_t status, const char* action) {
   throw Error(fmt::format("CUDA failed in {}: {}", action, cudaGetErrorString(status)));
 }
 
+void refuse(std::string_view what) { throw InputError(fmt::format("the back end 'cuda' cannot {}", what)); }
+
 const Device& device() {
   static const Device found = find_device();
   return found;
@@ -71,8 +71,8 @@ Memory Memory::on_device(Bytes size) {
   const cudaError_t status = cudaMalloc(&data, size);
   if (status == cudaErrorMemoryAllocation) {
     cudaGetLastError();
-    throw InputError(fmt::format("{} has {} free, which is too little for another {}", device().name,
-                                 format_size(free_memory()), format_size(size)));
+    throw InputError(fmt::format("{} has {} MiB free, which is too little for another {} MiB", device().name,
+                                 free_memory() >> 20, size >> 20));
   }
   check(status, "allocating device memory");
   memory.data_.reset(data, cudaFree);

@@ -5,6 +5,7 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include <string_view>
 
 #include <cuda_runtime_api.h>
 
@@ -13,6 +14,8 @@
 namespace serve::detail::gpu {
 
 void check(cudaError_t status, const char* action);
+/// Throws InputError, in a sentence that `what` completes: "the back end 'cuda' cannot ...".
+[[noreturn]] void refuse(std::string_view what);
 
 /// The first GPU that CUDA_VISIBLE_DEVICES leaves.
 struct Device {

@@ -8,8 +8,6 @@
 
 #include <Kokkos_Core.hpp>
 
-#include "kernels/watch.hpp"
-
 namespace serve::detail {
 namespace {
 
@@ -70,7 +68,7 @@ Floats unit_vector(const float* input, int size) {
 
 void normalise_and_rotate(const ModelShape& shape, const Floats& norm, const float* angles, float* head) {
   if (!norm.empty()) rms_norm(head, norm, shape.norm_epsilon, head);
-  const int pairs = shape.attention.rotary_size / 2;
+  const int pairs = shape.attention().rotary_size / 2;
   for (int i = 0; i < pairs; ++i) {
     const float first = head[i];
     const float second = head[pairs + i];
@@ -99,8 +97,8 @@ struct Visible {
 
 /// What the query at `position` attends to, in scratch that lasts until this thread's next call: the tokens before its
 /// window as their codecs decode them, and the rest as the window has them.
-Visible visible_to(const HostContext& context, int layer, const Segment& segment, int kv_head, Tokens position) {
-  const int size = context.shape.attention.head_size;
+Visible visible_to(const KernelContext& context, int layer, const Segment& segment, int kv_head, Tokens position) {
+  const int size = context.shape.attention().head_size;
   const int lane = context.kv.first_lane(layer) + kv_head;
   const Tokens count = segment.kv.index_of(lane, position) + 1;
   const Tokens paged = std::min(count, context.windows.start(position));
@@ -171,9 +169,9 @@ void multiply(const Rows& input, const ReferenceKernels::Weights& linear, const 
 
 }  // namespace
 
-ReferenceKernels::ReferenceKernels(HostContext& context) : context_(context) { start_kokkos(); }
+ReferenceKernels::ReferenceKernels(KernelContext& context) : context_(context) { start_kokkos(); }
 
-ReferenceKernels::Matrix ReferenceKernels::load_matrix(WeightReader& reader, const std::string& name) {
+ReferenceKernels::Matrix ReferenceKernels::load_matrix(MatrixSource& reader, const std::string& name) {
   const MatrixFormat format = reader.format(name);
   std::vector<std::byte> stored(format.bytes());
   reader.read_matrix(name, [&](int first_row, int rows, const std::byte* blocks) {
@@ -183,11 +181,7 @@ ReferenceKernels::Matrix ReferenceKernels::load_matrix(WeightReader& reader, con
   return {format, std::move(stored)};
 }
 
-void ReferenceKernels::describe(BackendInfo& info) const {
-  info.name = "reference";
-  info.activations = "fp32";
-  info.threads = Space().concurrency();
-}
+int ReferenceKernels::threads() { return Space().concurrency(); }
 
 void ReferenceKernels::embed(const Matrix& embedding, std::span<const TokenId> tokens, const Rows& output) const {
   parallel_for("embed", output.count, [&](int row) {
@@ -238,8 +232,8 @@ void ReferenceKernels::project_gated(const Rows& input, const Weights& gate, con
 
 void ReferenceKernels::store_keys_values(int layer, const Pass& pass, const Vector& norm, const Rows& angles,
                                          const Rows& keys, const Rows& values) const {
-  const int heads = context_.shape.attention.kv_heads;
-  const int size = context_.shape.attention.head_size;
+  const int heads = context_.shape.attention().kv_heads;
+  const int size = context_.shape.attention().head_size;
   const AnyCodec& key_codec = context_.codecs.keys(layer);
   const AnyCodec& value_codec = context_.codecs.values(layer);
   parallel_for("rotate_keys", pass.rows * heads, [&](int task) {
@@ -265,7 +259,7 @@ void ReferenceKernels::store_keys_values(int layer, const Pass& pass, const Vect
 
 void ReferenceKernels::attend(int layer, const Pass& pass, const Vector& norm, const Rows& angles, const Rows& queries,
                               const Rows& output) const {
-  const AttentionShape& shape = context_.shape.attention;
+  const AttentionShape& shape = context_.shape.attention();
   const int size = shape.head_size;
   parallel_for("attend", pass.rows * shape.query_heads, [&](int task) {
     const int row = task / shape.query_heads;
@@ -283,7 +277,7 @@ void ReferenceKernels::attend(int layer, const Pass& pass, const Vector& norm, c
     softmax(scores);
     if (const Watch* watch = piece.segment->watch) {
       if (const Tokens position = piece.position_at(row); position >= watch->queries.from) {
-        std::copy_n(query, size, watch->queries.at(ordinal_of(context_.shape, layer), position) + head * size);
+        std::copy_n(query, size, watch->queries.at(context_.shape.ordinal_of(layer), position) + head * size);
       }
       for (Tokens index = 0; !watch->attention.empty() && index < seen.count; ++index) {
         add_weight(watch->attention[context_.kv.first_lane(layer) + kv_head][index], whole_weight(scores[index]));
@@ -306,7 +300,7 @@ void ReferenceKernels::attend(int layer, const Pass& pass, const Vector& norm, c
 void ReferenceKernels::delta_net(int layer, const Pass& pass, const DeltaNetWeights<ReferenceKernels>& weights,
                                  const DeltaNetInputs& inputs, const Rows& output) const {
   const int pieces = static_cast<int>(pass.pieces.size());
-  const int heads = context_.shape.delta_net.value_heads;
+  const int heads = context_.shape.delta_net().value_heads;
   parallel_for("convolve", pieces, [&](int piece) { convolve(layer, pass.pieces[piece], weights.taps, inputs.qkv); });
   parallel_for("delta_rule", pieces * heads,
                [&](int task) { run_head(layer, pass.pieces[task / heads], task % heads, weights, inputs, output); });
@@ -317,7 +311,7 @@ void ReferenceKernels::convolve(int layer, const Piece& piece, const Vector& tap
   const AnyCodec& codec = context_.codecs.conv_window();
   const SlotId slot = piece.segment->state.slot;
   const int channels = qkv.width;
-  const int earlier = context_.shape.delta_net.conv_taps - 1;
+  const int earlier = context_.shape.delta_net().conv_taps - 1;
   Floats history((earlier + piece.count) * channels);
   for (int i = 0; i < earlier; ++i) {
     codec.decode(context_.states.window_row(slot, layer, piece.start - earlier + i), channels, &history[i * channels]);
@@ -343,7 +337,7 @@ void ReferenceKernels::convolve(int layer, const Piece& piece, const Vector& tap
 void ReferenceKernels::run_head(int layer, const Piece& piece, int head,
                                 const DeltaNetWeights<ReferenceKernels>& weights, const DeltaNetInputs& inputs,
                                 const Rows& output) const {
-  const DeltaNetShape& shape = context_.shape.delta_net;
+  const DeltaNetShape& shape = context_.shape.delta_net();
   const StateFormat& format = context_.states.format();
   const int size = shape.value_size;
   const int key_head = head / (shape.value_heads / shape.key_heads);

@@ -1,5 +1,5 @@
 #pragma once
-// The definition of a kernel set: every operation that LayerSequence calls, written once and plainly, with fp32
+// The definition of a kernel set: every operation that HostLayers calls, written once and plainly, with fp32
 // activations. A row's result never depends on the other rows, on the passes, or on where the pool keeps it.
 
 #include <initializer_list>
@@ -7,10 +7,8 @@
 #include <string>
 #include <vector>
 
-#include <serve/model/layers.hpp>
-
-#include "src/backend/host_context.hpp"
-#include "src/backend/weight_reader.hpp"
+#include "kernels/context.hpp"
+#include "kernels/weights.hpp"
 
 namespace serve::detail {
 
@@ -25,11 +23,11 @@ class ReferenceKernels {
   using Buffer = RowBuffer;
   using Weights = Linear<ReferenceKernels>;
 
-  explicit ReferenceKernels(HostContext& context);
+  explicit ReferenceKernels(KernelContext& context);
 
-  Matrix load_matrix(WeightReader& reader, const std::string& name);
+  Matrix load_matrix(MatrixSource& reader, const std::string& name);
   Bytes matrix_bytes() const { return matrix_bytes_; }
-  void describe(BackendInfo& info) const;
+  static int threads();
 
   void embed(const Matrix& embedding, std::span<const TokenId> tokens, const Rows& output) const;
   /// For each position, the cosines and then the sines.
@@ -66,7 +64,7 @@ class ReferenceKernels {
   void run_head(int layer, const Piece& piece, int head, const DeltaNetWeights<ReferenceKernels>& weights,
                 const DeltaNetInputs& inputs, const Rows& output) const;
 
-  HostContext& context_;
+  KernelContext& context_;
   Bytes matrix_bytes_ = 0;
   RowBuffer product_;
 };

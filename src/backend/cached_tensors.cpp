@@ -17,11 +17,13 @@ namespace {
 /// All that the layers compute with, since a quantizer runs them. The bindings stop compiling when a shape gains a
 /// member, so that none is left out.
 std::string shape_identity(const ModelShape& shape) {
-  [[maybe_unused]] const auto& [family, hidden, intermediate, vocabulary, positions, layers, attention, net, epsilon,
-                                centred, mlp_bias, tied, stored, mtp] = shape;
-  const auto& [query_heads, kv_heads, head_size, rotary, theta, scaling, gated, qk_norm, qkv_bias, bias] = attention;
+  [[maybe_unused]] const auto& [family, hidden, vocabulary, positions, layers, epsilon, centred, tied, stored, mtp] =
+      shape;
+  const auto& [intermediate, mlp_bias] = shape.mlp();
+  [[maybe_unused]] const auto& [query_heads, kv_heads, head_size, rotary, theta, scaling, gated, qk_norm, qkv_bias,
+                                bias, window] = shape.attention();
   const auto [factor, low, high, original] = scaling.value_or(RopeScaling{});
-  const auto& [key_heads, value_heads, key_size, value_size, taps] = net;
+  const auto& [key_heads, value_heads, key_size, value_size, taps] = shape.delta_net();
   // Layers, biases, the MTP head and stored formats show in the lines of the tensors.
   return fmt::format("{} {} {} {} {} {} {} {} {} ", static_cast<int>(family), hidden, intermediate, vocabulary,
                      positions, epsilon, centred, mlp_bias, tied) +

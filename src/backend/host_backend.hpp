@@ -1,15 +1,15 @@
 #pragma once
-// A Backend made of the layer sequence and a kernel set that runs on the host.
+// The driver of a kernel set that runs on the host.
 
 #include <utility>
 #include <vector>
 
 #include <serve/engine/backend.hpp>
-#include <serve/model/layers.hpp>
 
+#include "src/backend/driver.hpp"
 #include "src/backend/host_context.hpp"
+#include "src/backend/host_layers.hpp"
 #include "src/backend/kv_editor.hpp"
-#include "src/backend/mtp_passes.hpp"
 #include "src/backend/sampler.hpp"
 #include "src/backend/step_work.hpp"
 #include "src/backend/weight_reader.hpp"
@@ -18,52 +18,41 @@
 namespace serve::detail {
 
 template <class Kernels>
-class HostBackend final : public Backend, private MtpHead {
+class HostBackend final : public Driver {
  public:
   /// `state_strip` is as StateFormat takes it, and `arguments` go to the kernel set.
   template <class... Arguments>
   HostBackend(const Model& model, const CodecTable& codecs, const BackendOptions& options, int state_strip,
-              Exponentials exponentials, const Arguments&... arguments)
+              Exponentials exponentials, Region matrices, const Arguments&... arguments)
       : context_(model.shape, codecs, options.threads, state_strip),
         text_vocabulary_(model.text_vocabulary),
         exponentials_(exponentials),
+        matrices_(std::move(matrices)),
         kernels_(context_, arguments...),
         layers_(context_.shape, kernels_, load(model, options), clock_),
         work_(context_.shape, codecs) {
+    info_.name = options.name;
     info_.device = processor_name();
+    info_.threads = context_.threads.size();
     info_.has_mtp = model.shape.mtp;
-    kernels_.describe(info_);
   }
+
+  const Kernels& kernels() const { return kernels_; }
+  BackendInfo& description() { return info_; }
 
   const BackendInfo& info() const override { return info_; }
-  void reserve(const PoolExtent& extent) override {
-    context_.reserve(extent);
-    if (info_.has_mtp) mtp_outputs_ = mtp_buffer_.rows(static_cast<int>(extent.slots), context_.shape.hidden);
-  }
+  Bytes size_of(const PoolItem& item) const override { return std::ssize(context_.bytes_of(item)); }
 
-  void execute(const Batch& asked, BatchOutput& output) override {
-    // States are most of what there is to do before and after the layers, if the model has any.
-    const KernelFamily upkeep = context_.shape.hybrid() ? KernelFamily::delta_net : KernelFamily::attention;
+  void execute(const Batch& batch, BatchOutput& output) override {
     clock_.start();
-    context_.begin_step(asked);
-    clock_.charge(upkeep);
-    const Batch& batch = mtp_.with_guesses(asked, *this, output.guesses);
-    plan_.lay_out(batch);
-    if (plan_.rows() > 0) layers_.run(plan_);
-    draw_samples([&](const LogitRow& wanted, const Rows& to) { layers_.write_output(wanted.row, to); });
-    keep_samples(batch, samples_, output);
-    const Pass kept = plan_.kept_drafts(batch, output.sample_counts);
-    if (!kept.pieces.empty()) layers_.commit(kept);
-    context_.end_step(batch, output.sample_counts);
-    clock_.charge(upkeep);
-    if (info_.has_mtp) mtp_.catch_up(batch, output, *this);
-    output.kernels = work_.of(asked.load);
+    Driver::execute(batch, output);
+    output.kernels = work_.of(batch.load);
     output.kernels += clock_.profile();
   }
 
   std::unique_ptr<KvEditor> edit(const PageTable& table) override {
     const auto vacate = [this](const Vacated& vacated) { context_.vacate(vacated); };
-    return std::make_unique<HostKvEditor>(context_.kv, context_.threads, table, vacate);
+    return std::make_unique<HostKvEditor>(context_.kv, context_.thread_pool, table, vacate);
   }
 
  private:
@@ -71,15 +60,49 @@ class HostBackend final : public Backend, private MtpHead {
   static constexpr std::size_t logit_rows_at_once = 32;
 
   ModelWeights<Kernels> load(const Model& model, const BackendOptions& options) {
-    WeightReader reader(model, context_.codecs, options, context_.threads);
+    WeightReader reader(model, context_.codecs, options, context_.thread_pool);
     ModelWeights<Kernels> weights = WeightLoader(context_.shape, kernels_, reader).load();
     info_.resident_weights = reader.float_bytes() + kernels_.matrix_bytes();
     return weights;
   }
 
-  Rows mtp_output_of(const Segment& segment) const { return mtp_outputs_.slice(number(segment.state.slot), 1); }
+  const ModelShape& shape() const override { return context_.shape; }
+  const CodecTable& codecs() const override { return context_.codecs; }
+  const KvStore& pages() const override { return context_.kv; }
+  void make_pool(const PoolExtent& extent) override { context_.reserve(extent); }
+  void settle(const Batch& batch) override { context_.vacate(batch.vacated); }
 
-  void advance(const Batch& batch, std::span<const int> sources) override {
+  void carry(const Copy& copy) override {
+    const std::span<std::byte> inside = context_.bytes_of(copy.item);
+    const bool is_out = copy.direction == Copy::Direction::out;
+    std::ranges::copy(is_out ? inside : copy.outside, (is_out ? copy.outside : inside).begin());
+  }
+
+  void restore_states(const Batch& batch) override {
+    context_.restore_states(batch);
+    charge_upkeep();
+  }
+
+  std::span<Sample> forward(const Batch& batch) override {
+    plan_.lay_out(batch);
+    if (plan_.rows() > 0) layers_.run(plan_);
+    draw_samples([&](const LogitRow& wanted, const Rows& to) { layers_.write_output(wanted.row, to); });
+    return samples_;
+  }
+
+  void accept(const Batch& batch, std::span<const int> sample_counts) override {
+    const Pass accepted = plan_.kept_drafts(batch, sample_counts);
+    if (!accepted.pieces.empty()) layers_.commit(accepted);
+    context_.save_states(batch, sample_counts);
+    charge_upkeep();
+  }
+
+  /// States are most of what there is to do before and after the layers, if the model has any.
+  void charge_upkeep() { clock_.charge(context_.shape.hybrid() ? KernelFamily::delta_net : KernelFamily::attention); }
+
+  Rows mtp_output_of(const Segment& segment) const { return context_.mtp_output(segment.state.slot); }
+
+  void advance_mtp(const Batch& batch, std::span<const int> sources) override {
     plan_.lay_out(batch);
     const Rows hidden = outputs_.rows(plan_.rows(), context_.shape.hidden);
     for (int row = 0; row < hidden.count; ++row) {
@@ -96,7 +119,7 @@ class HostBackend final : public Backend, private MtpHead {
     }
   }
 
-  std::span<const Sample> guess(const Batch& batch) override {
+  std::span<const Sample> draft_with_mtp(const Batch& batch) override {
     plan_.lay_out(batch);
     draw_samples([&](const LogitRow& wanted, const Rows& to) { kernels_.copy(mtp_output_of(*wanted.segment), to); });
     return samples_;
@@ -128,16 +151,14 @@ class HostBackend final : public Backend, private MtpHead {
   HostContext context_;
   int text_vocabulary_;
   Exponentials exponentials_;
+  Region matrices_;  ///< For a kernel set that keeps them all in one.
   Kernels kernels_;
   KernelClock clock_;
-  LayerSequence<Kernels> layers_;
+  HostLayers<Kernels> layers_;
   StepWork work_;
   StepPlan plan_;
   RowBuffer outputs_;
   std::vector<Sample> samples_;
-  MtpPasses mtp_;
-  RowBuffer mtp_buffer_;
-  Rows mtp_outputs_;  ///< By slot.
 };
 
 }  // namespace serve::detail

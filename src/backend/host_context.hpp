@@ -1,43 +1,43 @@
 #pragma once
-// What the kernel sets that run on the host's own processors share, and the parts of a step that need no kernel.
+// The host's threads and its pool, and the parts of a step that need no kernel.
 
-#include <span>
+#include <array>
 
 #include <serve/engine/backend.hpp>
-#include <serve/model/step_plan.hpp>
 
-#include "kernels/kv_store.hpp"
-#include "kernels/state_store.hpp"
-#include "kernels/window_store.hpp"
-#include "src/model/rotary.hpp"
+#include "kernels/context.hpp"
 #include "src/support/thread_pool.hpp"
 
 namespace serve::detail {
 
-/// For BackendOptions::threads. Throws InputError if it is out of range.
-int threads_to_use(int requested);
-
-struct HostContext {
-  /// `state_strip` is as StateFormat takes it. Throws InputError for a codec that cannot be used where it is put.
-  HostContext(ModelShape model_shape, CodecTable codec_table, int thread_count, int state_strip);
-
-  void reserve(const PoolExtent& extent);
-  void vacate(const Vacated& vacated);
-  /// Checks the batch, hands back vacated memory, and clears or restores the states of admitted sequences.
-  void begin_step(const Batch& batch);
-  /// Saves the states that are asked for, once `sample_counts` tells how many guesses each holds.
-  void end_step(const Batch& batch, std::span<const int> sample_counts);
-
-  const ModelShape shape;
-  const CodecTable codecs;
-  const Rotary rotary;
-  ThreadPool threads;
-  KvStore kv;
-  WindowStore windows;
-  StateStore states;
+/// A base, so that the threads are there before the kernels' context that refers to them.
+struct OwnThreads {
+  ThreadPool thread_pool;
 };
 
-/// `samples` has one for each of the plan's logit rows. Moves those that follow only kept guesses to `output`.
-void keep_samples(const Batch& batch, std::span<Sample> samples, BatchOutput& output);
+/// A slot is a recurrent state, a KvWindow's rings and the MTP head's output, in one piece; a saved state lacks the
+/// last. Memory is occupied only as it is written.
+class HostContext : public OwnThreads, public KernelContext {
+ public:
+  /// `state_strip` is as StateFormat takes it. Throws InputError for a codec that cannot be used where it is put.
+  HostContext(const ModelShape& model_shape, const CodecTable& codec_table, int thread_count, int state_strip);
+
+  void reserve(const PoolExtent& extent);
+  std::span<std::byte> bytes_of(const PoolItem& item) const;
+  Rows mtp_output(SlotId slot) const;
+  void vacate(const Vacated& vacated) const;
+  void restore_states(const Batch& batch);
+  /// `sample_counts` tells how many draft tokens each state holds.
+  void save_states(const Batch& batch, std::span<const int> sample_counts);
+
+ private:
+  struct Kind {
+    Bytes stride = 0;
+    Region region;
+  };
+
+  std::array<Kind, std::variant_size_v<PoolItem>> kinds_;
+  Bytes mtp_offset_ = 0;
+};
 
 }  // namespace serve::detail

@@ -3,6 +3,8 @@
 
 #include <functional>
 
+#include <serve/engine/backend.hpp>
+
 #include "kernels/kv_store.hpp"
 #include "src/support/thread_pool.hpp"
 

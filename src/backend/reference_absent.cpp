@@ -2,7 +2,7 @@
 
 #include <serve/core/error.hpp>
 
-#include "src/backend/reference.hpp"
+#include "src/backend/factory.hpp"
 
 namespace serve::detail {
 

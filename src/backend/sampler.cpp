@@ -88,15 +88,15 @@ class Weights {
 };
 
 /// Buffers of the vocabulary's size, which each thread allocates once.
-struct Scratch {
+struct DrawBuffers {
   Weights weights;
   std::vector<float> penalised;
   std::vector<Candidate> candidates;
   std::vector<Candidate> ranked;
 };
 
-Scratch& own_scratch() {
-  thread_local Scratch scratch;
+DrawBuffers& own_scratch() {
+  thread_local DrawBuffers scratch;
   return scratch;
 }
 
@@ -185,7 +185,7 @@ void rank_all(Logits logits, std::vector<Candidate>& ranked, std::vector<Candida
   }
 }
 
-Logits penalise(Logits logits, const SampleOrder& order, std::span<const TokenId> kept_drafts, Scratch& scratch) {
+Logits penalise(Logits logits, const SampleOrder& order, std::span<const TokenId> kept_drafts, DrawBuffers& scratch) {
   const Sampling& sampling = *order.sampling;
   const bool may_stop = std::ssize(order.generated) + std::ssize(kept_drafts) >= sampling.min_tokens;
   if (sampling.presence_penalty == 0 && sampling.repetition_penalty == 1 && may_stop) return logits;
@@ -234,7 +234,7 @@ void keep_nucleus(double wanted, std::vector<Candidate>& candidates, std::vector
 }
 
 /// Leaves the tokens that top-k, min-p and top-p keep in `scratch.candidates`, with their weights.
-void apply_cuts(Logits logits, const Sampling& sampling, Scratch& scratch) {
+void apply_cuts(Logits logits, const Sampling& sampling, DrawBuffers& scratch) {
   const Weights& weights = scratch.weights;
   const double share = std::clamp(sampling.top_p, 0.0F, 1.0F);
   const bool cuts_at_k = sampling.top_k > 0 && sampling.top_k < std::ssize(logits);
@@ -259,7 +259,7 @@ void apply_cuts(Logits logits, const Sampling& sampling, Scratch& scratch) {
 }
 
 /// Inverts the distribution function at `unit`, with the tokens in the order of their ids.
-TokenId draw(Logits logits, const Sampling& sampling, double unit, Exponentials exponentials, Scratch& scratch) {
+TokenId draw(Logits logits, const Sampling& sampling, double unit, Exponentials exponentials, DrawBuffers& scratch) {
   const Candidate best = likeliest(logits);
   if (sampling.temperature <= 0) return best.token;
   scratch.weights.fill(logits, best.score, sampling.temperature, exponentials);
@@ -293,7 +293,7 @@ float plain_exponentials(const float* logits, int count, float peak, float tempe
 }
 
 void add_logprobs(Logits logits, int top, Sample& sample, Exponentials exponentials) {
-  Scratch& scratch = own_scratch();
+  DrawBuffers& scratch = own_scratch();
   const float peak = likeliest(logits).score;
   scratch.weights.fill(logits, peak, 1, exponentials);
   const double normaliser = peak + std::log(scratch.weights.total());
@@ -323,7 +323,7 @@ std::optional<TokenId> forced_token(const SampleOrder& order, std::size_t index,
 
 Sample draw_token(Logits logits, int text_vocabulary, const SampleOrder& order, std::span<const TokenId> kept_drafts,
                   Exponentials exponentials) {
-  Scratch& scratch = own_scratch();
+  DrawBuffers& scratch = own_scratch();
   const Sampling& sampling = *order.sampling;
   const std::size_t index = order.generated.size() + kept_drafts.size();
   Sample sample;

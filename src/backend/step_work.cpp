@@ -21,15 +21,12 @@ StepWork::StepWork(const ModelShape& shape, const CodecTable& codecs) {
     unit.bytes += static_cast<double>(nominal_bytes(tensor, codecs));
     unit.operations += 2.0 * tensor.elements();
   }
+  const ModelWork work = work_of(shape);
   const Tokens block_size = fitting_block_size(codecs, 1);
   const Footprint sizes = footprint(shape, codecs, block_size);
   units_[KernelFamily::attention] = {.bytes = static_cast<double>(sizes.page) / static_cast<double>(block_size),
-                                     .operations = 4.0 * shape.count(Mixer::attention) * shape.attention.query_width()};
-  // Each element decays, and is in three multiply-adds: the recall, the update and the output.
-  const DeltaNetShape& net = shape.delta_net;
-  units_[KernelFamily::delta_net] = {
-      .bytes = 2.0 * (sizes.slot - sizes.kv_window),
-      .operations = 7.0 * shape.count(Mixer::delta_net) * net.key_size * net.value_width()};
+                                     .operations = work.per_pair};
+  units_[KernelFamily::delta_net] = {.bytes = 2.0 * (sizes.slot - sizes.kv_window), .operations = work.per_update};
   units_[KernelFamily::sampling].bytes = static_cast<double>(shape.vocabulary * sizeof(float));
 }
 

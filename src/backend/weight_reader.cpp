@@ -21,7 +21,7 @@ WeightReader::WeightReader(const Model& model, const CodecTable& codecs, const B
       codecs_(codecs),
       options_(options),
       threads_(threads),
-      calibrated_(CalibratedLayers::open(model, codecs, threads)),
+      calibrated_(CalibratedLayers::open(model, codecs, options.calibration, threads)),
       cached_(CachedTensors::open(model, codecs, calibrated_.get(), threads)),
       workspaces_(threads.size()) {
   if (model.synthetic() && !model.shape.stored.empty()) {
@@ -60,6 +60,20 @@ void WeightReader::read_matrix(const std::string& name, const Sink& sink) {
   });
   if (cached_) cached_->finish(name);
   report();
+}
+
+void WeightReader::read_lowered(const std::string& name, const Sink& sink) {
+  const MatrixFormat matrix = format(name);
+  const AnyCodec& codec = matrix.codec;
+  if (!codec.lowers()) return read_matrix(name, sink);
+  const AnyCodec packed = codec.lowered();
+  read_matrix(name, [&](int first_row, int rows, const std::byte* blocks) {
+    std::vector<std::byte> bytes(packed.bytes(round_up(rows, codec.rows()), matrix.inputs));
+    for (int row = 0; row < rows; row += codec.rows()) {
+      codec.lower(blocks + codec.bytes(row, matrix.inputs), matrix.inputs, &bytes[packed.bytes(row, matrix.inputs)]);
+    }
+    sink(first_row, rows, bytes.data());
+  });
 }
 
 const std::byte* WeightReader::encode_rows(const TensorSpec& tensor, const MatrixFormat& format,

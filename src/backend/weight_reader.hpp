@@ -8,42 +8,30 @@
 #include <string>
 #include <vector>
 
+#include <serve/backend/backends.hpp>
 #include <serve/engine/backend.hpp>
 #include <serve/model/tensors.hpp>
 
 #include "kernels/memory.hpp"
 #include "src/backend/cached_tensors.hpp"
 #include "src/backend/calibration/calibrated_layers.hpp"
+#include "src/backend/weight_loader.hpp"
 #include "src/support/thread_pool.hpp"
 
 namespace serve::detail {
-
-/// A weight matrix's size and codec.
-struct MatrixFormat {
-  int outputs = 0;
-  int inputs = 0;
-  AnyCodec codec = Fp32Codec{};
-
-  Bytes bytes() const { return codec.bytes(outputs, inputs); }
-  Bytes band_bytes() const { return codec.bytes(1, inputs); }
-};
 
 /// For a tensor that has a role.
 MatrixFormat format_of(const TensorSpec& tensor, const CodecTable& codecs);
 
 class QuantizedMatrix;
 
-class WeightReader {
+class WeightReader final : public MatrixSource {
  public:
-  /// Takes `rows` rows from `first_row` on, as the codec's blocks, band after band. Called from several threads.
-  using Sink = std::function<void(int first_row, int rows, const std::byte* blocks)>;
-  /// A sink's `first_row` is a multiple of this, and of the codec's own rows.
-  static constexpr int row_alignment = 32;
-
   WeightReader(const Model& model, const CodecTable& codecs, const BackendOptions& options, ThreadPool& threads);
 
-  MatrixFormat format(const std::string& name) const { return format_of(tensors_.at(name), codecs_); }
-  void read_matrix(const std::string& name, const Sink& sink);
+  MatrixFormat format(const std::string& name) const override { return format_of(tensors_.at(name), codecs_); }
+  void read_matrix(const std::string& name, const Sink& sink) override;
+  void read_lowered(const std::string& name, const Sink& sink) override;
   /// A tensor that has no role.
   std::vector<float> floats(const std::string& name);
 

@@ -1,17 +1,15 @@
-#include <algorithm>
+// The step loop. A step is planned, launched, and later completes: read Core::step() and the three methods below it.
+
 #include <chrono>
 #include <cmath>
+#include <utility>
 
 #include <fmt/format.h>
 
-#include <serve/core/error.hpp>
-#include <serve/core/random.hpp>
 #include <serve/engine/core.hpp>
-#include <serve/memory/prefix_tree.hpp>
+#include <serve/engine/event_queue.hpp>
 
 #include "src/engine/executor.hpp"
-#include "src/engine/intake.hpp"
-#include "src/engine/set_up.hpp"
 
 namespace serve::detail {
 namespace {
@@ -34,16 +32,49 @@ void clear(StepReport& report) {
             .ended = std::move(report.ended)};
 }
 
+Policies with_settings(Policies policies, const EngineOptions& options) {
+  options.drafter.wire_erased(policies.wiring);
+  for (const auto& [key, value] : options.settings) {
+    policies.wiring.parameters.set(key, value);
+  }
+  return policies;
+}
+
 }  // namespace
 
+/// Each part is given those above it that it needs, and nothing else.
 struct Core::Parts {
-  EngineState state;
-  Watchdog watchdog;
-  Planner planner{state};
-  Step step{planner};
-  Executor executor{state, watchdog};
+  Parts(const Model& model, const EngineOptions& options, const BackendFactory& factory, Policies given)
+      : policies(with_settings(std::move(given), options)),
+        config(configure(model, options, factory, policies)),
+        pool(make_layout(config, wiring, moment)),
+        backend(options.checks_only ? nullptr : load_backend(config, factory, wiring)),
+        events(options.events ? options.events : std::make_shared<EventQueue>()) {}
 
-  std::int64_t next_id = 0;
+  const Policies policies;
+  const Wiring& wiring = policies.wiring;
+  const EngineConfig config;
+  Moment moment;
+  const std::unique_ptr<Layout> pool;
+  const std::shared_ptr<Backend> backend;
+  const std::shared_ptr<EventQueue> events;
+  RequestTable requests;
+  Lifecycle lifecycle{config, moment, wiring.listeners, requests, *pool};
+  Speculation speculation{config, moment, wiring.drafters};
+  Compactor compactor{config, moment, wiring.retentions, *pool, backend.get()};
+  Planner planner{config, moment, wiring, requests, *pool, lifecycle, speculation, compactor};
+  Watchdog watchdog;
+  Executor executor{config, wiring.listeners, *pool, backend.get(), lifecycle, speculation, compactor, watchdog};
+
+  // What users and policies are shown. Each stays at its address.
+  EngineInfo info = config.info;
+  Setup setup;
+  Step view{planner};
+  StepReport report;
+
+  std::vector<Copy> copies;  ///< For the next batch, each with the next's callback.
+  std::vector<std::function<void(Time)>> on_copied;
+  StepObserver on_completed;
   /// Set while a policy or the back end may be called. An exception leaves it set, as the records may be half changed.
   bool in_call = false;
   bool observed = false;        ///< Set while a run's observer is called.
@@ -52,6 +83,14 @@ struct Core::Parts {
   WallClock::time_point began;  ///< Of this step.
   Duration bookkeeping{};       ///< Of the last step, which came after its time was taken and so counts in this one.
 
+  const Plan& plan();
+  void launch(const Plan& plan);
+  void complete();
+  void judge_idling(const Plan& plan);
+  void post_copies(std::span<const Time> modelled_ends);
+  void advance_to(Time time);
+  void start_policies();
+
   void require_between_steps() const {
     if (in_call) throw Error("the engine was called during a step, or after an error in a policy, a step or a run");
   }
@@ -59,197 +98,217 @@ struct Core::Parts {
   void require_unobserved() const {
     if (observed) throw Error("an observer of run() cannot submit or step; drive the engine with step() instead");
   }
-
-  /// A step in which the scheduler granted and preempted nothing is lawful if it sleeps, if it rejected a request, or
-  /// if there is a pin to end, which may be what it is waiting for.
-  void judge_idling() {
-    const Plan& plan = planner.plan();
-    if (plan.wake != never) {
-      asleep_until = plan.wake;
-    } else if (!plan.rejected && !state.layout->unpin_one(never)) {
-      planner.break_rule(fmt::format("ran nothing and did not call wake_at(), with {} waiting and {} resident",
-                                     state.roster.waiting_count(), state.roster.resident_count()));
-    } else {
-      watchdog.progressed();
-    }
-  }
 };
 
-Core::Core(const Model& model, const EngineOptions& options, Policies policies) : parts_(std::make_unique<Parts>()) {
-  set_up(parts_->state, model, options, std::move(policies));
-  if (options.checks_only) abandon();
+const StepReport& Core::step() {
+  bool completed = false;
+  launch([&completed](const StepReport& /*report*/) { completed = true; });
+  while (!completed) {
+    parts_->events->run_next();
+  }
+  return parts_->report;
+}
+
+void Core::launch(StepObserver completed) {
+  Parts& parts = *parts_;
+  parts.require_between_steps();
+  parts.require_unobserved();
+  parts.in_call = true;
+  parts.launch(parts.plan());
+  parts.on_completed = std::move(completed);
+  parts.events->post(parts.report.end(), EventQueue::Kind::completion, [&parts] {
+    parts.complete();
+    parts.in_call = false;
+    std::exchange(parts.on_completed, {})(parts.report);  // It may launch the next.
+  });
+}
+
+/// The scheduler grants tokens through `view`, and each grant takes its memory at once.
+const Plan& Core::Parts::plan() {
+  if (const Time wake = std::exchange(asleep_until, never); wake != never) advance_to(wake);
+  while (pool->unpin_one(moment.now)) {
+  }
+  clear(report);
+  moment.cache_time = {};
+  planner.begin();
+  scheduled = !requests.empty();
+  began = WallClock::now();
+  if (scheduled) policies.schedule(view);
+  const Plan& settled = planner.settled_plan();
+  report.scheduler_time = WallClock::now() - began;
+  return settled;
+}
+
+/// The back end runs the plan's batch, which gives the step its duration.
+void Core::Parts::launch(const Plan& plan) {
+  report.index = moment.step;
+  report.start = moment.now;
+  report.preempted = plan.preempted;
+  report.resident = requests.running_count();
+  report.waiting = requests.waiting_count();
+  report.obstacle = planner.obstacle();
+  if (plan.rejected) watchdog.progressed();
+  compactor.move_tokens();
+
+  const bool ticks_while_idle = !scheduled && config.info.runtime.fixed_step && !lifecycle.has_outcomes();
+  report.ran = !plan.granted.empty() || !plan.preempted.empty() || !copies.empty() || ticks_while_idle;
+  if (!report.ran) {
+    if (scheduled) judge_idling(plan);
+    report.wake = asleep_until;
+    report.pool = pool->use();
+    return;
+  }
+  const BatchOutput& output = executor.launch(plan, copies, report);
+  report.duration = output.modelled_time ? *output.modelled_time
+                                         : Duration(WallClock::now() - began + std::exchange(bookkeeping, {}));
+  report.causes = output.causes;
+  report.kernels = output.kernels;
+  post_copies(output.copy_ends);
+}
+
+/// The clock moves on, tokens are appended, and the requests that are done leave.
+void Core::Parts::complete() {
+  if (report.ran) {
+    const bool measured = config.has_tensors();
+    const auto from = measured ? WallClock::now() : WallClock::time_point{};
+    moment.now = report.end();
+    requests.charge_wait(report.obstacle, report.duration);
+    executor.complete(planner.plan(), report);
+    wiring.listeners.send(Stepped{report.batch, report.start, report.duration});
+    if (measured) bookkeeping = WallClock::now() - from;
+  }
+  if (scheduled && watchdog.tick()) {
+    planner.break_rule(
+        fmt::format("made no progress: in {} steps no request passed its furthest position", Watchdog::patience));
+  }
+  moment.step += report.ran ? 1 : 0;
+  report.cache_time = moment.cache_time;
+  report.pool_after = pool->use();
+  speculation.hand_record_to(report);
+  compactor.hand_record_to(report);
+  lifecycle.hand_outcomes_to(report);
+  info.oracle = info.oracle || lifecycle.hindsight_was_read();
+}
+
+/// A step in which the scheduler granted and preempted nothing is lawful if it sleeps, if it rejected a request, or
+/// if there is a pin to end, which may be what it is waiting for.
+void Core::Parts::judge_idling(const Plan& plan) {
+  if (plan.wake != never) {
+    asleep_until = plan.wake;
+  } else if (!plan.rejected && !pool->unpin_one(never)) {
+    planner.break_rule(fmt::format("ran nothing and did not call wake_at(), with {} waiting and {} resident",
+                                   requests.waiting_count(), requests.running_count()));
+  } else {
+    watchdog.progressed();
+  }
+}
+
+void Core::Parts::post_copies(std::span<const Time> modelled_ends) {
+  for (std::size_t i = 0; i < copies.size(); ++i) {
+    const Time end = modelled_ends.empty() ? report.end() : modelled_ends[i];
+    events->post(end, EventQueue::Kind::copy, std::bind_front(std::move(on_copied[i]), end));
+  }
+  copies.clear();
+  on_copied.clear();
+}
+
+void Core::Parts::advance_to(Time time) {
+  if (!std::isfinite(seconds(time))) throw InputError("the clock can only advance to a finite time");
+  if (time <= moment.now) return;
+  requests.charge_wait(Obstacle::scheduler, time - moment.now);
+  moment.now = time;
+}
+
+void Core::Parts::start_policies() {
+  const ModelWork work = work_of(config.model.shape);
+  setup.shape = &config.model.shape;
+  setup.block_size = info.block_size;
+  setup.page = pool->page();
+  setup.slot = pool->slot();
+  setup.saved_state = pool->saved_state();
+  setup.capacity = pool->capacity();
+  setup.seed = info.seed;
+  setup.token_operations = work.per_token;
+  setup.pair_operations = work.per_pair;
+  for (const auto& start : wiring.starts) {
+    start(setup);
+  }
+}
+
+// ---- Between steps
+
+Core::Core(const Model& model, const EngineOptions& options, const BackendFactory& factory, Policies policies)
+    : parts_(std::make_unique<Parts>(model, options, factory, std::move(policies))) {
+  if (options.checks_only) {
+    abandon();
+    return;
+  }
+  parts_->info.backend = parts_->backend->info();
+  parts_->start_policies();
 }
 
 Core::~Core() = default;
 
 RequestId Core::submit(std::shared_ptr<const Submission> submission, Time arrival, std::optional<RequestId> id) {
-  parts_->require_between_steps();
-  parts_->require_unobserved();
-  EngineState& state = parts_->state;
-  check_submission(*submission, state.model.shape);
-  Sequence& sequence = state.roster.create(id.value_or(RequestId{parts_->next_id}));
-  parts_->next_id = std::max(parts_->next_id, number(sequence.id) + 1);
-
-  static_cast<Labels&>(sequence) = submission->labels;
-  sequence.arrival = arrival;
-  sequence.prompt_length = submission->prompt.size();
-  sequence.limit = std::min(submission->max_tokens, state.info.max_model_len - sequence.prompt_length);
-  sequence.output_length = std::min(submission->output_length.value_or(all_tokens), sequence.limit);
-  sequence.max_tokens = OutputLimit(sequence.limit, submission->limit_is_exact ? state.hindsight_was_read : nullptr);
-  sequence.attributes.report_to(state.hindsight_was_read);
-  sequence.may_stop = has_stop_tokens(*submission, state.model);
-  sequence.is_penalised = submission->sampling.repetition_penalty != 1 || submission->sampling.min_tokens > 0;
-  if (submission->sampling.min_tokens > 0) {
-    sequence.stop_tokens = state.model.stop_tokens;  // Even with `ignore_eos`, as in vLLM.
-    std::ranges::copy(submission->stop_tokens, std::back_inserter(sequence.stop_tokens));
-  }
-  sequence.seed = submission->sampling.seed.value_or(random_bits(state.info.seed, number(sequence.id)));
-  sequence.waits[Obstacle::step_running] = state.moment.now - arrival;
-  sequence.submission = std::move(submission);
-  sequence.first_thinning = state.retention.first_thinning(sequence.prompt_length, sequence.limit);
-  sequence.longest_hit = state.retention.longest_hit(sequence.first_thinning);
-
+  Parts& parts = *parts_;
+  parts.require_between_steps();
+  parts.require_unobserved();
+  check_submission(*submission, parts.config.model.shape);
   // Even a refused arrival ends a sleep, or the step that reports it would jump over later arrivals.
-  if (std::exchange(parts_->asleep_until, never) != never) parts_->watchdog.excuse();
-  parts_->in_call = true;
-  if (std::string reason = reason_to_refuse(*sequence.submission, state); !reason.empty()) {
-    state.end(sequence, Ending::refused, std::move(reason));
-  } else {
-    state.roster.enqueue(sequence);
-    state.wiring.listeners.send(Arrived{sequence});
-  }
-  parts_->in_call = false;
-  return sequence.id;
+  if (std::exchange(parts.asleep_until, never) != never) parts.watchdog.excuse();
+  parts.in_call = true;
+  const RequestId given = parts.lifecycle.arrive(std::move(submission), arrival, id);
+  parts.in_call = false;
+  return given;
 }
 
 void Core::take_on(const Workload& workload) {
-  EngineState& state = parts_->state;
-  check_workload_suits(workload, state);
-  if (workload.hints_are_exact && state.info.reads_length_hints) state.info.oracle = true;
-  if (!state.wiring.listeners.want<PrefixForeseen>()) return;
-  // How long a request takes is not known yet, so one that follows another counts from when that one is due.
-  std::vector<std::pair<Duration, std::int64_t>> due;
-  for (const Arrival& arrival : workload.arrivals) {
-    const Duration earliest = arrival.after ? due[*arrival.after].first + arrival.delay : Duration{};
-    due.emplace_back(std::max(arrival.at, earliest), std::ssize(due));
+  Parts& parts = *parts_;
+  if (parts.wiring.needs_length_hints && workload.lacks_predictions) {
+    throw InputError(
+        fmt::format("{} goes by predicted output lengths, and this load has none: give --length-hints NOISE, "
+                    "where 0 is an oracle's",
+                    parts.info.scheduler));
   }
-  std::ranges::sort(due);
-  parts_->in_call = true;
-  for (const auto& [time, index] : due) {
-    const Submission& request = workload.arrivals[index].request;
-    if (!reason_to_refuse(request, state).empty()) continue;
-    const std::vector<TokenId> text = request.prompt.spell(state.model.text_vocabulary);
-    const auto keys = page_keys(std::span(text).first(text.size() - 1), request.cache_salt, state.info.block_size);
-    state.wiring.listeners.send(PrefixForeseen{RequestId{index}, keys});
-  }
-  parts_->in_call = false;
+  if (workload.must_fit) parts.lifecycle.require_all_to_fit(workload);
+  if (workload.hints_are_exact && parts.info.reads_length_hints) parts.info.oracle = true;
+  if (!parts.wiring.listeners.want<PrefixForeseen>()) return;
+  parts.in_call = true;
+  parts.lifecycle.foretell(workload);
+  parts.in_call = false;
 }
 
 bool Core::cancel(RequestId id) {
-  parts_->require_between_steps();
-  Sequence* sequence = parts_->state.roster.find(id);
+  Parts& parts = *parts_;
+  parts.require_between_steps();
+  Sequence* sequence = parts.requests.find(id);
   if (sequence == nullptr) return false;
   sequence->pin_until = {};
-  parts_->in_call = true;
-  parts_->state.end(*sequence, Ending::cancelled);
-  parts_->in_call = false;
-  parts_->asleep_until = never;
-  parts_->watchdog.progressed();
+  parts.in_call = true;
+  parts.lifecycle.end(*sequence, Ending::cancelled);
+  parts.in_call = false;
+  parts.asleep_until = never;
+  parts.watchdog.progressed();
   return true;
 }
 
 bool Core::reset_prefix_cache() {
-  parts_->require_between_steps();
-  EngineState& state = parts_->state;
-  if (state.roster.resident_count() > 0) return false;
-  parts_->in_call = true;
-  while (state.layout->unpin_one(never)) {
+  Parts& parts = *parts_;
+  parts.require_between_steps();
+  if (parts.requests.running_count() > 0) return false;
+  parts.in_call = true;
+  while (parts.pool->unpin_one(never)) {
   }
-  state.layout->evict_all();
-  parts_->in_call = false;
+  parts.pool->evict_all();
+  parts.in_call = false;
   return true;
 }
 
-void Core::advance_to(Time time) {
-  EngineState& state = parts_->state;
-  if (!std::isfinite(seconds(time))) throw InputError("the clock can only advance to a finite time");
-  if (time <= state.moment.now) return;
-  state.roster.charge_wait(Obstacle::scheduler, time - state.moment.now);
-  state.moment.now = time;
-}
-
-void Core::abandon() noexcept { parts_->in_call = true; }
-
-Step* Core::begin_step() {
+void Core::copy(const Copy& copy, std::function<void(Time)> arrived) {
   parts_->require_between_steps();
-  parts_->require_unobserved();
-  EngineState& state = parts_->state;
-  if (const Time wake = std::exchange(parts_->asleep_until, never); wake != never) advance_to(wake);
-  while (state.layout->unpin_one(state.moment.now)) {
-  }
-  clear(state.report);
-  state.report.index = state.moment.step;
-  state.report.start = state.moment.now;
-  state.moment.cache_time = {};
-  parts_->planner.begin();
-  parts_->in_call = true;
-  parts_->scheduled = !state.roster.empty();
-  parts_->began = WallClock::now();
-  return parts_->scheduled ? &parts_->step : nullptr;
-}
-
-void Core::execute() {
-  EngineState& state = parts_->state;
-  StepReport& report = state.report;
-  const Plan& plan = parts_->planner.settled_plan();
-  report.scheduler_time = WallClock::now() - parts_->began;
-  report.resident = state.roster.resident_count();
-  report.waiting = state.roster.waiting_count();
-  report.obstacle = parts_->planner.obstacle();
-  if (plan.rejected) parts_->watchdog.progressed();
-
-  const bool ticks_while_idle = !state.info.backend.has_tensors && state.info.profile->fixed_step;
-  report.ran =
-      parts_->scheduled ? !plan.granted.empty() || !report.preempted.empty() : ticks_while_idle && state.news.empty();
-  if (!report.ran) {
-    if (parts_->scheduled) parts_->judge_idling();
-    report.wake = parts_->asleep_until;
-    report.pool = state.layout->use();
-    return;
-  }
-  const BatchOutput& output = parts_->executor.execute(plan);
-  if (output.modelled_time) {
-    report.duration = *output.modelled_time;
-  } else {
-    report.duration = WallClock::now() - parts_->began + std::exchange(parts_->bookkeeping, {});
-  }
-  report.causes = output.causes;
-  report.kernels = output.kernels;
-}
-
-const StepReport& Core::finish_step() {
-  EngineState& state = parts_->state;
-  StepReport& report = state.report;
-  if (report.ran) {
-    const bool measured = state.info.backend.has_tensors;
-    const auto began = measured ? WallClock::now() : WallClock::time_point{};
-    state.moment.now = report.end();
-    state.roster.charge_wait(report.obstacle, report.duration);
-    parts_->executor.commit(parts_->planner.plan());
-    state.wiring.listeners.send(Stepped{report.batch, report.start, report.duration});
-    if (measured) parts_->bookkeeping = WallClock::now() - began;
-  }
-  if (parts_->scheduled && parts_->watchdog.tick()) {
-    parts_->planner.break_rule(
-        fmt::format("made no progress: in {} steps no request passed its furthest position", Watchdog::patience));
-  }
-  state.moment.step += report.ran ? 1 : 0;
-  report.cache_time = state.moment.cache_time;
-  report.pool_after = state.layout->use();
-  state.info.oracle = state.info.oracle || *state.hindsight_was_read;
-  std::swap(report.ended, state.news);
-  parts_->in_call = false;
-  return report;
+  parts_->backend->size_of(copy.item);  // One that cannot copy says so.
+  parts_->copies.push_back(copy);
+  parts_->on_copied.push_back(std::move(arrived));
 }
 
 void Core::show(const StepObserver& observer, const StepReport& report) {
@@ -258,12 +317,19 @@ void Core::show(const StepObserver& observer, const StepReport& report) {
   parts_->observed = false;
 }
 
-bool Core::busy() const { return !parts_->state.roster.empty() || !parts_->state.news.empty(); }
-Time Core::now() const { return parts_->state.moment.now; }
+void Core::advance_to(Time time) { parts_->advance_to(time); }
+void Core::abandon() noexcept { parts_->in_call = true; }
+
+bool Core::busy() const {
+  return !parts_->requests.empty() || parts_->lifecycle.has_outcomes() || !parts_->copies.empty();
+}
+Time Core::now() const { return parts_->moment.now; }
 Time Core::asleep_until() const { return parts_->asleep_until; }
-PoolUse Core::pool() const { return parts_->state.layout->use(); }
-const Model& Core::model() const { return parts_->state.model; }
-const EngineInfo& Core::info() const { return parts_->state.info; }
-const Measurements& Core::measurements() const { return parts_->state.wiring.measurements; }
+PoolUse Core::pool() const { return parts_->pool->use(); }
+EventQueue& Core::events() const { return *parts_->events; }
+const Backend& Core::backend() const { return *parts_->backend; }
+const Model& Core::model() const { return parts_->config.model; }
+const EngineInfo& Core::info() const { return parts_->info; }
+const Measurements& Core::measurements() const { return parts_->wiring.measurements; }
 
 }  // namespace serve::detail

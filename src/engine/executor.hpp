@@ -2,36 +2,81 @@
 // Turns a step's grants into a batch for the back end, and the back end's answer into progress.
 
 #include <optional>
-#include <span>
-
-#include <serve/core/batch.hpp>
 
 #include "src/engine/planner.hpp"
-#include "src/engine/watchdog.hpp"
 
 namespace serve::detail {
 
-class Executor {
+/// Notices a scheduler that is busy but gets nowhere. A step counts as progress if a request passes its furthest
+/// position, or ends. Recomputing counts too, however long it takes, but only once between two real advances.
+class Watchdog {
  public:
-  Executor(EngineState& state, Watchdog& watchdog) : state_(&state), watchdog_(&watchdog) {}
+  static constexpr int patience = 1000;  ///< Steps.
 
-  const BatchOutput& execute(const Plan& plan);
-  /// Call it with the clock at the step's end.
-  void commit(const Plan& plan);
+  /// Call it with `computed` brought up to date, and `furthest` not yet.
+  void advanced(Sequence& sequence) {
+    if (sequence.computed > sequence.furthest) {
+      progressed();
+    } else if (sequence.regained_era != era_ || sequence.computed > sequence.regained) {
+      sequence.regained_era = era_;
+      sequence.regained = sequence.computed;
+      stalled_ = 0;
+    }
+  }
+
+  void progressed() {
+    ++era_;
+    stalled_ = 0;
+  }
+
+  /// A sleep that an arrival cuts short is not the scheduler's doing.
+  void excuse() { stalled_ -= stalled_ > 0 ? 1 : 0; }
+
+  /// Counts a step, or a sleep, and says whether patience has run out.
+  bool tick() { return ++stalled_ > patience; }
 
  private:
-  void describe(Sequence& sequence, Segment& segment);
-  void save_state_if_due(Sequence& sequence);
+  std::int64_t era_ = 0;
+  int stalled_ = 0;
+};
+
+class Executor {
+ public:
+  Executor(const EngineConfig& config, const Listeners& listeners, Layout& pool, Backend* backend, Lifecycle& lifecycle,
+           Speculation& speculation, Compactor& compactor, Watchdog& watchdog)
+      : config_(config),
+        listeners_(listeners),
+        pool_(pool),
+        backend_(backend),
+        lifecycle_(lifecycle),
+        speculation_(speculation),
+        compactor_(compactor),
+        watchdog_(watchdog) {}
+
+  /// `report` has the step's start, and gets what the batch holds.
+  const BatchOutput& launch(const Plan& plan, std::span<const Copy> copies, StepReport& report);
+  /// `report` has the step's duration, and gets its tokens.
+  void complete(const Plan& plan, StepReport& report);
+
+ private:
+  void save_state_if_due(Sequence& sequence, StepReport& report);
+  void describe(Sequence& sequence, Segment& segment, StepReport& report);
+  void describe_tokens(const Sequence& sequence, Segment& segment) const;
   /// Takes in what one segment has computed and sampled.
-  void advance(Sequence& sequence, std::span<Sample> samples, Tokens drafts);
-  void end_or_thin(Sequence& sequence);
+  void advance(Sequence& sequence, std::span<Sample> samples, Tokens drafts, StepReport& report);
   void count_computed(Sequence& sequence, Tokens count);
-  void append(Sequence& sequence, Sample&& sample);
+  void end_or_compact(Sequence& sequence);
   /// Set if the token that it generated last is its last.
   std::optional<Ending> ending_of(const Sequence& sequence) const;
 
-  EngineState* state_;
-  Watchdog* watchdog_;
+  const EngineConfig& config_;
+  const Listeners& listeners_;
+  Layout& pool_;
+  Backend* backend_;
+  Lifecycle& lifecycle_;
+  Speculation& speculation_;
+  Compactor& compactor_;
+  Watchdog& watchdog_;
   Batch batch_;
   BatchOutput output_;
 };

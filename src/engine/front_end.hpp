@@ -6,24 +6,17 @@
 #include <vector>
 
 #include <serve/engine/result.hpp>
-#include <serve/sim/profile.hpp>
 
 #include "src/engine/client.hpp"
 
 namespace serve::detail {
 
-/// How the engine's front end treats arrivals. Only a simulated one has habits; on a real back end the profile serves
-/// Step::estimate alone.
-inline const DeviceProfile& habits_of(const EngineInfo& info) {
-  static const DeviceProfile immediate;
-  return info.backend.has_tensors ? immediate : *info.profile;
-}
-
 /// A server's front end is one event loop, which interleaves the requests that it has. So those that are sent at the
 /// same instant come out together, when the work on all of them is done.
 class FrontEnd {
  public:
-  explicit FrontEnd(const DeviceProfile& profile) : latency_(profile.request_latency), each_(profile.request_intake) {}
+  explicit FrontEnd(const SimulatedRuntime& runtime)
+      : latency_(runtime.request_latency), each_(runtime.request_intake) {}
 
   /// No request comes out before this; `never` if the next one waits for another to end.
   Time next_arrival(const Client& client) const {

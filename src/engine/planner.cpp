@@ -4,19 +4,18 @@
 
 #include <fmt/format.h>
 
-#include <serve/policies/cache/branch_point.hpp>
-#include <serve/policies/cache/prompt_end.hpp>
-
-#include "src/engine/retention.hpp"
-#include "src/engine/speculation.hpp"
-#include "src/support/timed.hpp"
+#include <serve/core/moment.hpp>
 
 namespace serve::detail {
 
 void Planner::begin() {
   plan_.granted.clear();
   plan_.changed.clear();
-  plan_ = {.granted = std::move(plan_.granted), .changed = std::move(plan_.changed), .number = plan_.number + 1};
+  plan_.preempted.clear();
+  plan_ = {.granted = std::move(plan_.granted),
+           .changed = std::move(plan_.changed),
+           .preempted = std::move(plan_.preempted),
+           .number = plan_.number + 1};
 }
 
 const Plan& Planner::settled_plan() {
@@ -31,9 +30,9 @@ const Plan& Planner::settled_plan() {
 }
 
 Obstacle Planner::obstacle() const {
-  if (state_->roster.waiting_count() == 0) return Obstacle::none;
+  if (requests_.waiting_count() == 0) return Obstacle::none;
   if (plan_.obstacle != Obstacle::none) return plan_.obstacle;
-  if (!state_->report.preempted.empty()) return Obstacle::memory;
+  if (!plan_.preempted.empty()) return Obstacle::memory;
   if (seats_left() == 0) return Obstacle::sequence_cap;
   return tokens_left() == 0 ? Obstacle::token_budget : Obstacle::scheduler;
 }
@@ -47,57 +46,69 @@ Sequence& Planner::own(const Request& request, std::string_view method) const {
   return *sequence;
 }
 
-void Planner::break_rule(const std::string& rule) const {
-  detail::break_rule(state_->info.scheduler, state_->moment, rule);
+void Planner::break_rule(const std::string& rule) const { detail::break_rule(config_.info.scheduler, moment_, rule); }
+
+void Planner::require_prefix_cache(std::string_view method) const {
+  if (config_.reuses_prefixes) return;
+  throw NeedsPrefixCache(fmt::format(
+      "{}, in step {}: called {}(), though the cache '{}' reuses no prefixes; add an eviction policy such as lru",
+      config_.info.scheduler, moment_.step, method, config_.info.cache));
+}
+
+Duration Planner::estimate(const StepLoad& load) const {
+  if (config_.step_time) return config_.step_time(load);
+  throw InputError(
+      fmt::format("{} estimates a step's time, and no shipped profile describes this GPU; give --device one that "
+                  "`servelab calibrate` has made",
+                  config_.info.scheduler));
 }
 
 Match Planner::probe(Sequence& sequence) const {
   if (sequence.stage == Stage::resident) return {sequence.computed, sequence.computed};
-  if (!state_->reuses_prefixes()) return {};
-  state_->spell_out(sequence);
-  return state_->layout->probe(sequence);
+  if (!config_.reuses_prefixes) return {};
+  lifecycle_.spell_out(sequence);
+  return pool_.probe(sequence);
 }
 
 Bytes Planner::need(Sequence& sequence, Tokens total) const {
-  const Layout& layout = *state_->layout;
-  total = std::clamp<Tokens>(total, 0, state_->info.max_model_len);
-  const Tokens block_size = state_->info.block_size;
+  total = std::clamp<Tokens>(total, 0, config_.info.max_model_len);
+  const Tokens block_size = config_.info.block_size;
   const Tokens first = sequence.first_thinning;
   const Holding& holding = sequence.holding;
   const auto pages_beyond = [&](Tokens room, Tokens held) {
-    return ceil_div(std::max<Tokens>(0, room - held), block_size) * layout.page();
+    return ceil_div(std::max<Tokens>(0, room - held), block_size) * pool_.page();
   };
   // Up to its first thinning, which is all the way without token retention.
-  const Tokens whole = holding.thinned_at > 0 ? 0 : state_->retention.room(first, 0, std::min(total, first));
+  const Tokens whole = holding.thinned_at > 0 ? 0 : config_.retention.room(first, 0, std::min(total, first));
   const bool waits = sequence.stage == Stage::waiting;
-  const Bytes before = waits ? layout.need(sequence, probe(sequence), whole) : pages_beyond(whole, holding.room);
+  const Bytes before = waits ? pool_.need(sequence, probe(sequence), whole) : pages_beyond(whole, holding.room);
   if (total <= first) return before;
   // From its first thinning on it shares nothing, and others may go on holding the pages that it shared.
-  const Tokens thinned = state_->retention.peak_room(first, std::max(first, holding.thinned_at), total);
+  const Tokens thinned = config_.retention.peak_room(first, std::max(first, holding.thinned_at), total);
   const Tokens own = holding.room - holding.shared_pages * block_size;
-  return std::max(before, pages_beyond(thinned, own) + (waits ? layout.slot() : 0));
+  return std::max(before, pages_beyond(thinned, own) + (waits ? pool_.slot() : 0));
 }
 
 Work Planner::uncut_work(Sequence& sequence, const Match& match, Tokens at_most) const {
   const Tokens count = std::clamp<Tokens>(at_most, 0, sequence.known() - match.tokens);
-  return state_->work(sequence, match.tokens, count + (count > 0 ? allowed_drafts(sequence) : 0));
+  return sequence.work(config_.retention, match.tokens, count + (count > 0 ? allowed_drafts(sequence) : 0));
 }
 
 Work Planner::work(Sequence& sequence, Tokens at_most) const {
   const Match match = probe(sequence);
   if (sequence.stage == Stage::waiting) place_checkpoints(sequence, match);
   // A thinning that is due comes before the grant, which then ends at the one after it.
-  const bool thins_first = sequence.stage == Stage::resident && thinning_is_due(*state_, sequence);
-  const Tokens most = thins_first ? state_->retention.budget().interval : cut_grant(sequence, match.tokens, all_tokens);
+  const bool thins_first = sequence.stage == Stage::resident && compactor_.is_due(sequence);
+  const Tokens most = thins_first ? config_.retention.budget().interval : cut_grant(sequence, match.tokens, all_tokens);
   return uncut_work(sequence, match, std::min(at_most, most));
 }
 
 Tokens Planner::allowed_drafts(Sequence& sequence) const {
-  if (state_->info.draft_tokens == 0 || sequence.stage != Stage::resident || !sequence.decoding()) return 0;
-  Tokens limit = sequence.guesses.limited_in == plan_.number ? sequence.guesses.limit : plan_.draft_limit;
+  if (config_.info.draft_tokens == 0 || sequence.stage != Stage::resident || !sequence.decoding()) return 0;
+  Tokens limit = sequence.draft.limited_in == plan_.number ? sequence.draft.limit : plan_.draft_limit;
   // Nobody knows beforehand where a draft will end, so it must not reach a place at which the state is to be saved.
   if (!sequence.checkpoints.empty()) limit = std::min(limit, sequence.checkpoints.back() - sequence.known() - 1);
-  return limit <= 0 ? 0 : std::min(limit, guesses_on_offer(*state_, sequence));
+  return limit <= 0 ? 0 : std::min(limit, speculation_.drafts_on_offer(sequence));
 }
 
 Grant Planner::run(Sequence& sequence, Tokens at_most) {
@@ -115,28 +126,27 @@ void Planner::preempt(Sequence& sequence) {
   }
   plan_.changed.push_back(&sequence);
   take_back_grant(sequence);
-  state_->layout->release(sequence);
+  pool_.release(sequence);
   sequence.retained.reset();
-  state_->roster.enqueue(sequence);
+  requests_.enqueue(sequence);
   ++sequence.preemptions;
-  state_->report.preempted.push_back(sequence.id);
+  plan_.preempted.push_back(sequence.id);
   const Tokens lost = std::exchange(sequence.computed, 0);
-  state_->wiring.listeners.send(Preempted{sequence, lost});
+  listeners_.send(Preempted{sequence, lost});
 }
 
 void Planner::reject(Sequence& sequence, std::string reason) {
   plan_.changed.push_back(&sequence);
   take_back_grant(sequence);
   plan_.rejected = true;
-  state_->end(sequence, Ending::refused, std::move(reason));
-  state_->news.back().rejected = true;
+  lifecycle_.end(sequence, Ending::refused, std::move(reason)).rejected = true;
 }
 
 void Planner::wake_at(Time time) {
-  const bool lawful = time > state_->moment.now && time < never;
+  const bool lawful = time > moment_.now && time < never;
   if (!lawful) {
     break_rule(fmt::format("asked to be woken at {} s, which is not a finite time after now, {} s", seconds(time),
-                           seconds(state_->moment.now)));
+                           seconds(moment_.now)));
   }
   plan_.wake = std::min(plan_.wake, time);
 }
@@ -146,17 +156,17 @@ void Planner::blame(Obstacle obstacle) {
 }
 
 Grant Planner::extend(Sequence& resident, Tokens at_most) {
-  state_->roster.prefetch_after(resident);
+  requests_.prefetch_after(resident);
   Tokens count = std::min({resident.uncomputed(), at_most, tokens_left()});
   if (count <= 0) return {.obstacle = Obstacle::token_budget};
-  while (thinning_is_due(*state_, resident) && !try_to_thin(*state_, resident)) {
-    if (!state_->layout->unpin_one(never)) return {.obstacle = Obstacle::memory};
+  while (compactor_.is_due(resident) && !compactor_.reserve(resident)) {
+    if (!pool_.unpin_one(never)) return {.obstacle = Obstacle::memory};
   }
   count = cut_grant(resident, resident.computed, count);
-  while (!state_->layout->grow(resident, room_at(resident, resident.computed + count))) {
-    if (!state_->layout->unpin_one(never)) return {.obstacle = Obstacle::memory};
+  while (!pool_.grow(resident, room_at(resident, resident.computed + count))) {
+    if (!pool_.unpin_one(never)) return {.obstacle = Obstacle::memory};
   }
-  const Tokens drafts = state_->info.draft_tokens > 0 ? fit_drafts(resident) : 0;
+  const Tokens drafts = config_.info.draft_tokens > 0 ? fit_drafts(resident) : 0;
   return {.tokens = grant(resident, count + drafts).tokens, .drafts = drafts};
 }
 
@@ -164,10 +174,10 @@ Grant Planner::extend(Sequence& resident, Tokens at_most) {
 /// preemption.
 Tokens Planner::fit_drafts(Sequence& resident) {
   const Tokens firm = resident.known();
-  const std::int64_t without_grant = state_->roster.resident_count() - plan_.grants;
+  const std::int64_t without_grant = requests_.running_count() - plan_.grants;
   Tokens drafts = tokens_left() - without_grant;
   drafts = drafts > 0 ? std::min(drafts, allowed_drafts(resident)) : 0;
-  return drafts == 0 || state_->layout->grow(resident, firm + drafts) ? drafts : resident.holding.room - firm;
+  return drafts == 0 || pool_.grow(resident, firm + drafts) ? drafts : resident.holding.room - firm;
 }
 
 Grant Planner::admit(Sequence& waiting, Tokens at_most) {
@@ -178,45 +188,45 @@ Grant Planner::admit(Sequence& waiting, Tokens at_most) {
 
   // With nobody resident, waiting frees nothing. So pins give way, and at last the hit itself does: resuming from a
   // saved state takes room for two states.
-  const auto stuck = [&] { return admission.obstacle == Obstacle::memory && state_->roster.resident_count() == 0; };
-  while (stuck() && state_->layout->unpin_one(never)) {
+  const auto stuck = [&] { return admission.obstacle == Obstacle::memory && requests_.running_count() == 0; };
+  while (stuck() && pool_.unpin_one(never)) {
     admission = admit_on(waiting, match, at_most);
   }
   return stuck() ? admit_on(waiting, {}, at_most) : admission;
 }
 
 Grant Planner::admit_on(Sequence& waiting, const Match& match, Tokens at_most) {
-  const EngineInfo& info = state_->info;
+  const EngineInfo& info = config_.info;
   Tokens count = std::min(waiting.known() - match.tokens, at_most);
   // Even with chunking off, a recompute that no step could hold has to be cut.
   const bool may_cut = info.enable_chunked_prefill || count > info.max_num_batched_tokens;
   if (count > tokens_left() && !may_cut) return {.obstacle = Obstacle::token_budget};
   place_checkpoints(waiting, match);
   count = cut_grant(waiting, match.tokens, std::min(count, tokens_left()));
-  if (!state_->layout->admit(waiting, match, room_at(waiting, match.tokens + count))) {
+  if (!pool_.admit(waiting, match, room_at(waiting, match.tokens + count))) {
     return {.obstacle = Obstacle::memory};
   }
 
-  state_->spell_out(waiting);
-  state_->roster.seat(waiting);
+  lifecycle_.spell_out(waiting);
+  requests_.start_running(waiting);
   waiting.computed = match.tokens;
   waiting.admitted = true;
   const Grant admission = grant(waiting, count);
-  state_->wiring.listeners.send(Admitted{waiting});
+  listeners_.send(Admitted{waiting});
   return admission;
 }
 
 void Planner::place_checkpoints(Sequence& waiting, const Match& match) const {
-  if (!state_->reuses_prefixes() || state_->layout->slot() == 0) return;
+  if (!config_.reuses_prefixes || pool_.slot() == 0) return;
   std::vector<Tokens>& positions = waiting.checkpoints;
   positions.clear();
-  Placement placement(waiting, match, waiting.text, state_->info.block_size, positions);
-  if (state_->wiring.placements.empty()) {
-    PromptEnd{}.place(placement);
-    BranchPoint{}.place(placement);
+  Placement placement(waiting, match, waiting.text, config_.info.block_size, positions);
+  if (placements_.empty()) {
+    placement.save_at(waiting.prompt_length - 1);  // As `prompt-end` does: a hit has to leave one token to compute.
+    placement.save_at(match.known_path);           // As `branch-point` does.
   }
-  for (const auto& policy : state_->wiring.placements) {
-    timed(state_->moment.cache_time, [&] { policy.call(placement); });
+  for (const auto& policy : placements_) {
+    timed(moment_.cache_time, [&] { policy.call(placement); });
   }
   std::erase_if(positions, [&](Tokens position) { return position > waiting.first_thinning; });
   std::ranges::sort(positions, std::greater{});
@@ -226,12 +236,12 @@ void Planner::place_checkpoints(Sequence& waiting, const Match& match) const {
 /// A state can be saved, and a sequence thinned, only at the end of a grant.
 Tokens Planner::cut_grant(const Sequence& sequence, Tokens start, Tokens count) const {
   const Tokens checkpoint = sequence.checkpoints.empty() ? all_tokens : sequence.checkpoints.back();
-  const Tokens thinning = state_->retention.next_thinning(sequence.first_thinning, sequence.holding.thinned_at);
+  const Tokens thinning = config_.retention.next_thinning(sequence.first_thinning, sequence.holding.thinned_at);
   return std::min(count, std::min(checkpoint, thinning) - start);
 }
 
 Tokens Planner::room_at(const Sequence& sequence, Tokens total) const {
-  return state_->retention.room(sequence.first_thinning, sequence.holding.thinned_at, total);
+  return config_.retention.room(sequence.first_thinning, sequence.holding.thinned_at, total);
 }
 
 Grant Planner::grant(Sequence& sequence, Tokens count) {
@@ -240,7 +250,7 @@ Grant Planner::grant(Sequence& sequence, Tokens count) {
   plan_.granted.push_back(&sequence);
   count_grant(sequence, +1);
   count_in_load(sequence);
-  state_->layout->granted(sequence);
+  pool_.granted(sequence);
   return {.tokens = count};
 }
 
@@ -259,7 +269,7 @@ void Planner::count_grant(const Sequence& sequence, int sign) {
 }
 
 void Planner::count_in_load(const Sequence& sequence) {
-  plan_.load.add(state_->work(sequence, sequence.computed, sequence.granted));
+  plan_.load.add(sequence.work(config_.retention, sequence.computed, sequence.granted));
   if (sequence.holding.resume != nullptr) ++plan_.load.state_copies;
 }
 

@@ -7,7 +7,9 @@
 
 #include <serve/policy/step.hpp>
 
-#include "src/engine/state.hpp"
+#include "src/engine/compactor.hpp"
+#include "src/engine/lifecycle.hpp"
+#include "src/engine/speculation.hpp"
 
 namespace serve::detail {
 
@@ -16,7 +18,8 @@ struct Plan {
   /// A grant that is taken back leaves a null here, and `load` out of date, until the plan is settled.
   std::vector<Sequence*> granted;
   std::vector<const Request*> changed;  ///< See Step::changed.
-  std::int64_t number = 0;              ///< Unlike the step's index, it also counts the plans in which nothing ran.
+  std::vector<RequestId> preempted;
+  std::int64_t number = 0;  ///< Unlike the step's index, it also counts the plans in which nothing ran.
   StepLoad load;
   std::int64_t grants = 0;
   Tokens tokens = 0;
@@ -29,23 +32,36 @@ struct Plan {
 
 class Planner {
  public:
-  explicit Planner(EngineState& state) : state_(&state) {}
+  /// It only counts: whatever it does to the pool takes effect in the back end when the step is launched.
+  Planner(const EngineConfig& config, Moment& moment, const Wiring& wiring, RequestTable& requests, Layout& pool,
+          Lifecycle& lifecycle, Speculation& speculation, Compactor& compactor)
+      : config_(config),
+        moment_(moment),
+        listeners_(wiring.listeners),
+        placements_(wiring.placements),
+        is_oracle_(wiring.oracle),
+        requests_(requests),
+        pool_(pool),
+        lifecycle_(lifecycle),
+        speculation_(speculation),
+        compactor_(compactor) {}
 
   void begin();
-  EngineState& state() const { return *state_; }
   const Plan& plan() const { return plan_; }
   /// The plan without the traces of grants that were taken back.
   const Plan& settled_plan();
 
-  Tokens tokens_left() const { return state_->info.max_num_batched_tokens - plan_.tokens; }
-  std::int64_t seats_left() const { return state_->info.max_num_seqs - state_->roster.resident_count(); }
+  Tokens tokens_left() const { return config_.info.max_num_batched_tokens - plan_.tokens; }
+  std::int64_t seats_left() const { return config_.info.max_num_seqs - requests_.running_count(); }
   /// What kept the waiting out, whether or not the scheduler tried to admit one.
   Obstacle obstacle() const;
 
   /// The engine's record of a request that a scheduler has named in a call of `method`.
   Sequence& own(const Request& request, std::string_view method) const;
   [[noreturn]] void break_rule(const std::string& rule) const;
+  void require_prefix_cache(std::string_view method) const;
 
+  Duration estimate(const StepLoad& load) const;
   Match probe(Sequence& sequence) const;
   Bytes need(Sequence& sequence, Tokens total) const;
   Work uncut_work(Sequence& sequence, const Match& match, Tokens at_most) const;
@@ -59,6 +75,8 @@ class Planner {
   void blame(Obstacle obstacle);
 
  private:
+  friend class serve::Step;  // Its public face.
+
   /// Its guesses, within the scheduler's limit and short of its next checkpoint.
   Tokens allowed_drafts(Sequence& sequence) const;
   Grant extend(Sequence& resident, Tokens at_most);
@@ -73,7 +91,16 @@ class Planner {
   void count_in_load(const Sequence& sequence);
   void count_grant(const Sequence& sequence, int sign);
 
-  EngineState* state_;
+  const EngineConfig& config_;
+  Moment& moment_;
+  const Listeners& listeners_;
+  const std::vector<Wiring::Hook<void(Placement&)>>& placements_;
+  bool is_oracle_;
+  RequestTable& requests_;
+  Layout& pool_;
+  Lifecycle& lifecycle_;
+  Speculation& speculation_;
+  Compactor& compactor_;
   Plan plan_;
 };
 

@@ -1,4 +1,4 @@
-// The methods of Requests that are not templates. Some walk the roster's index, which no public header shows.
+// The methods of Requests that are not templates. Some walk the request table's index, which no public header shows.
 
 #include <algorithm>
 #include <functional>
@@ -6,7 +6,7 @@
 #include <serve/core/error.hpp>
 #include <serve/policy/requests.hpp>
 
-#include "src/engine/roster.hpp"
+#include "src/engine/request_table.hpp"
 
 namespace serve {
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <memory>
 #include <span>
 #include <vector>
@@ -12,7 +13,7 @@
 namespace serve::detail {
 
 /// The latest offer of a drafter.
-struct Guesses {
+struct DraftTokens {
   Tokens position = 0;  ///< Of the first. The offer is void once the text has another length.
   Tokens count = 0;
   bool from_mtp = false;
@@ -42,13 +43,13 @@ struct Sequence : Occupant {
   Tokens prefix_hit_tokens = 0;
   Tokens recomputed_tokens = 0;
   std::uint64_t digest = 0;
-  std::size_t seat = 0;   ///< Its place among the residents.
+  std::size_t place = 0;  ///< Its place among the residents.
   std::size_t grant = 0;  ///< Its place among this step's grants.
 
   Tokens limit = 0;  ///< `max_tokens`, which the engine must not read: that would count as a policy's doing.
   std::vector<TokenId> stop_tokens;  ///< Its own and the model's, if it has `min_tokens`.
   Time pin_until;
-  Guesses guesses;
+  DraftTokens draft;
   /// The most that it has had computed since any request last passed its furthest, which happened in `regained_era`.
   Tokens regained = 0;
   std::int64_t regained_era = -1;
@@ -58,6 +59,18 @@ struct Sequence : Occupant {
   // Neighbours among the waiting, in order of joining.
   Sequence* earlier = nullptr;
   Sequence* later = nullptr;
+
+  /// `count` of its tokens from position `start` on. Those beyond the known ones are draft tokens.
+  Work work(const RetentionPlan& retention, Tokens start, Tokens count) const {
+    const Tokens beyond = start + count - known();
+    return {.request = id,
+            .start = start,
+            .count = count,
+            .samples = beyond >= 0,
+            .dropped = retention.mean_dropped(holding.thinned_at),
+            .drafts = std::max<Tokens>(beyond, 0),
+            .drafts_from_mtp = beyond > 0 && draft.from_mtp};
+  }
 };
 
 /// For a walk that is at `place` among `sequences`, which may have gaps. A thousand records outgrow a core's own cache,

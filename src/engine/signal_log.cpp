@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "src/model/rotary.hpp"
+#include <serve/model/rotary.hpp>
 
 namespace serve::detail {
 namespace {

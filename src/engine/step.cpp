@@ -9,26 +9,8 @@
 #include "src/engine/planner.hpp"
 
 namespace serve {
-namespace {
 
-Duration estimated_time(const detail::EngineState& state, const StepLoad& load) {
-  if (state.cost_model != nullptr) return state.cost_model->cost(load).total();
-  throw InputError(
-      fmt::format("{} estimates a step's time, and no shipped profile describes the {}; give --device one that "
-                  "`servelab calibrate` has made",
-                  state.info.scheduler, state.info.backend.device));
-}
-
-void require_prefix_cache(const detail::EngineState& state, const char* method) {
-  if (state.reuses_prefixes()) return;
-  throw detail::NeedsPrefixCache(fmt::format(
-      "{}, in step {}: called {}(), though the cache '{}' reuses no prefixes; add an eviction policy such as lru",
-      state.info.scheduler, state.moment.step, method, state.info.cache));
-}
-
-}  // namespace
-
-Time Step::now() const { return planner_->state().moment.now; }
+Time Step::now() const { return planner_->moment_.now; }
 
 std::int64_t Step::number() const { return planner_->plan().number; }
 
@@ -42,40 +24,40 @@ Requests Step::waiting() const {
 
 Requests Step::indexed(const std::type_info& type, std::string_view identity,
                        const std::function<detail::Rank(const Request&)>& rank) const {
-  return planner_->state().roster.waiting_by(type, identity, rank);
+  return planner_->requests_.waiting_by(type, identity, rank);
 }
 
 void Step::rekey(const Request& request) {
   detail::Sequence& sequence = planner_->own(request, "rekey");
-  if (sequence.stage == Stage::waiting) planner_->state().roster.enqueue(sequence);
+  if (sequence.stage == Stage::waiting) planner_->requests_.enqueue(sequence);
 }
 
-Requests Step::resident() const { return Requests(planner_->state().roster.residents()); }
+Requests Step::resident() const { return Requests(planner_->requests_.running()); }
 
 const Request& Step::newest_resident() const {
-  const Request* newest = planner_->state().roster.newest_resident();
+  const Request* newest = planner_->requests_.newest_running();
   if (newest == nullptr) planner_->break_rule("asked for the newest resident, and there is none");
   return *newest;
 }
 
 std::span<const Request* const> Step::changed() const { return planner_->plan().changed; }
-std::int64_t Step::waiting_count() const { return planner_->state().roster.waiting_count(); }
-std::int64_t Step::resident_count() const { return planner_->state().roster.resident_count(); }
+std::int64_t Step::waiting_count() const { return planner_->requests_.waiting_count(); }
+std::int64_t Step::resident_count() const { return planner_->requests_.running_count(); }
 
-Tokens Step::token_budget() const { return planner_->state().info.max_num_batched_tokens; }
+Tokens Step::token_budget() const { return planner_->config_.info.max_num_batched_tokens; }
 Tokens Step::tokens_left() const { return planner_->tokens_left(); }
 Tokens Step::prefill_tokens() const { return planner_->plan().prefill_tokens; }
 std::int64_t Step::seats_left() const { return planner_->seats_left(); }
-bool Step::has_preempted() const { return !planner_->state().report.preempted.empty(); }
-Tokens Step::max_model_len() const { return planner_->state().info.max_model_len; }
-bool Step::chunks_prompts() const { return planner_->state().info.enable_chunked_prefill; }
-Tokens Step::block_size() const { return planner_->state().info.block_size; }
-Tokens Step::draft_tokens() const { return planner_->state().info.draft_tokens; }
+bool Step::has_preempted() const { return !planner_->plan().preempted.empty(); }
+Tokens Step::max_model_len() const { return planner_->config_.info.max_model_len; }
+bool Step::chunks_prompts() const { return planner_->config_.info.enable_chunked_prefill; }
+Tokens Step::block_size() const { return planner_->config_.info.block_size; }
+Tokens Step::draft_tokens() const { return planner_->config_.info.draft_tokens; }
 
-Memory Step::capacity() const { return {planner_->state().layout->capacity()}; }
-Memory Step::available() const { return {planner_->state().layout->available()}; }
-Memory Step::page() const { return {planner_->state().layout->page()}; }
-Memory Step::slot() const { return {planner_->state().layout->slot()}; }
+Memory Step::capacity() const { return {planner_->pool_.capacity()}; }
+Memory Step::available() const { return {planner_->pool_.available()}; }
+Memory Step::page() const { return {planner_->pool_.page()}; }
+Memory Step::slot() const { return {planner_->pool_.slot()}; }
 
 Memory Step::need(const Request& request, Tokens total) const {
   return {planner_->need(planner_->own(request, "need"), total)};
@@ -84,12 +66,12 @@ Memory Step::need(const Request& request, Tokens total) const {
 Memory Step::need_alone(const Request& request, Tokens total) const {
   const Tokens first_thinning = planner_->own(request, "need_alone").first_thinning;
   const Tokens room =
-      planner_->state().retention.peak_room(first_thinning, 0, std::clamp<Tokens>(total, 0, max_model_len()));
+      planner_->config_.retention.peak_room(first_thinning, 0, std::clamp<Tokens>(total, 0, max_model_len()));
   return slot() + Memory{ceil_div(room, block_size()) * page().bytes};
 }
 
 Memory Step::held_by(const Request& request) const {
-  return {planner_->state().bytes_held_by(planner_->own(request, "held_by"))};
+  return {planner_->lifecycle_.bytes_held_by(planner_->own(request, "held_by"))};
 }
 
 bool Step::may_be_thinned(const Request& request) const {
@@ -97,11 +79,11 @@ bool Step::may_be_thinned(const Request& request) const {
 }
 
 Match Step::probe(const Request& request) const { return planner_->probe(planner_->own(request, "probe")); }
-bool Step::reuses_prefixes() const { return planner_->state().reuses_prefixes(); }
+bool Step::reuses_prefixes() const { return planner_->config_.reuses_prefixes; }
 std::uint64_t Step::prefix_hash(const Request& request, Tokens length) const {
   detail::Sequence& sequence = planner_->own(request, "prefix_hash");
-  require_prefix_cache(planner_->state(), "prefix_hash");
-  planner_->state().spell_out(sequence);
+  planner_->require_prefix_cache("prefix_hash");
+  planner_->lifecycle_.spell_out(sequence);
   const std::span<const TokenId> text = sequence.text;
   const std::uint64_t salt = std::hash<std::string>{}(sequence.submission->cache_salt);
   return detail::hash_tokens(salt, text.first(std::clamp<Tokens>(length, 0, std::ssize(text))));
@@ -121,17 +103,17 @@ Duration Step::estimate(std::span<const Work> extra) const {
   for (const Work& work : extra) {
     load.add(work);
   }
-  return estimated_time(planner_->state(), load);
+  return planner_->estimate(load);
 }
 
 Duration Step::estimate_alone(const Work& work) const {
   StepLoad load;
   load.add(work);
-  return estimated_time(planner_->state(), load);
+  return planner_->estimate(load);
 }
 
 Tokens Step::output_length(const Request& request) const {
-  if (!planner_->state().wiring.oracle) {
+  if (!planner_->is_oracle_) {
     planner_->break_rule("asked for a true output length without declaring `static constexpr bool oracle = true`");
   }
   return planner_->own(request, "output_length").output_length;
@@ -144,9 +126,9 @@ Grant Step::run(const Request& request, Tokens at_most) {
 void Step::limit_drafts(Tokens most) { planner_->limit_drafts(most); }
 
 void Step::limit_drafts(const Request& request, Tokens most) {
-  detail::Guesses& guesses = planner_->own(request, "limit_drafts").guesses;
-  guesses.limit = most;
-  guesses.limited_in = planner_->plan().number;
+  detail::DraftTokens& offer = planner_->own(request, "limit_drafts").draft;
+  offer.limit = most;
+  offer.limited_in = planner_->plan().number;
 }
 
 void Step::preempt(const Request& request) { planner_->preempt(planner_->own(request, "preempt")); }
@@ -156,7 +138,7 @@ void Step::reject(const Request& request, std::string reason) {
 }
 
 void Step::pin(const Request& request, Time until) {
-  require_prefix_cache(planner_->state(), "pin");
+  planner_->require_prefix_cache("pin");
   planner_->own(request, "pin").pin_until = until;
 }
 

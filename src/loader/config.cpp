@@ -55,7 +55,8 @@ void refuse_sliding_window(const Fields& config, bool is_mistral, Tokens max_pos
   }
 }
 
-std::vector<Mixer> read_layers(const Fields& config, Family family) {
+/// For each layer, whether it attends.
+std::vector<bool> read_layer_types(const Fields& config, Family family) {
   const bool hybrid = family == Family::qwen3_5;
   const int count = config.size("num_hidden_layers", most_layers);
   const int interval = hybrid ? config.size("full_attention_interval", most_layers, 4) : 1;
@@ -63,19 +64,19 @@ std::vector<Mixer> read_layers(const Fields& config, Family family) {
   if (types != nullptr && (!types->is_array() || std::ssize(*types) != count)) {
     config.refuse("layer_types", fmt::format("expected a list of {} layers, as num_hidden_layers says", count));
   }
-  std::vector<Mixer> layers;
+  std::vector<bool> attends;
   for (int layer = 0; layer < count; ++layer) {
     const Json regular = (layer + 1) % interval == 0 ? "full_attention" : "linear_attention";
     const Json& type = types == nullptr ? regular : (*types)[layer];
     if (type != "full_attention" && (type != "linear_attention" || !hybrid)) {
       config.refuse("layer_types", fmt::format("layer {} has the unsupported type {}", layer, excerpt(type)));
     }
-    layers.push_back(type == "full_attention" ? Mixer::attention : Mixer::delta_net);
+    attends.push_back(type == "full_attention");
   }
-  if (std::count(layers.begin(), layers.end(), Mixer::attention) == 0) {
+  if (std::ranges::count(attends, true) == 0) {
     config.refuse("layer_types", "a model needs at least one full_attention layer");
   }
-  return layers;
+  return attends;
 }
 
 RopeScaling read_llama3_scaling(const Fields& rope, Tokens max_positions) {
@@ -93,12 +94,11 @@ RopeScaling read_llama3_scaling(const Fields& rope, Tokens max_positions) {
 
 /// Before transformers 5 the variant was in `rope_scaling` and the rest at the top. If a file has both spellings, the
 /// older one is somebody's edit, and counts.
-void read_rope(const Fields& config, ModelShape& shape) {
+void read_rope(const Fields& config, const ModelShape& shape, AttentionShape& attention) {
   const bool hybrid = shape.family == Family::qwen3_5;
   const Json* older = config.find("rope_scaling");
   const Fields rope = config.object(older != nullptr && !older->empty() ? "rope_scaling" : "rope_parameters");
   const auto holder = [&](const std::string& key) { return rope.find(key) != nullptr ? rope : config; };
-  AttentionShape& attention = shape.attention;
 
   const std::string type_key = rope.find("rope_type") != nullptr ? "rope_type" : "type";
   const std::string type = rope.text(type_key, "default");
@@ -174,22 +174,24 @@ ModelShape read_shape(const std::filesystem::path& config_file) {
   read_quantization(config_file);  // For its refusals, which should come before any download.
 
   shape.hidden = config.size("hidden_size", widest_layer);
-  shape.intermediate = config.size("intermediate_size", widest_layer);
+  MlpShape mlp{config.size("intermediate_size", widest_layer)};
   shape.vocabulary = config.size("vocab_size", largest_vocabulary);
   const bool is_mistral = top.text("model_type") == "mistral";
   const int llamas_positions = is_mistral ? 131072 : 2048;
   const int usual_positions = shape.family == Family::llama ? llamas_positions : 32768;
   shape.max_positions = config.size("max_position_embeddings", most_positions, usual_positions);
   if (shape.family == Family::llama) refuse_sliding_window(config, is_mistral, shape.max_positions);
-  shape.layers = read_layers(config, shape.family);
-  shape.attention = read_attention(config, shape.family, is_mistral, shape.hidden);
-  read_rope(config, shape);
-  if (shape.hybrid()) shape.delta_net = read_delta_net(config);
+  const std::vector<bool> attends = read_layer_types(config, shape.family);
+  AttentionShape attention = read_attention(config, shape.family, is_mistral, shape.hidden);
+  read_rope(config, shape, attention);
+  mlp.bias = shape.family == Family::llama && !is_mistral && config.flag("mlp_bias", false);
+  for (const bool layer_attends : attends) {
+    shape.layers.push_back({layer_attends ? Mixer(attention) : Mixer(read_delta_net(config)), mlp});
+  }
   const double epsilon = config.positive("rms_norm_eps", 1e-6);
   if (epsilon >= 1) config.refuse("rms_norm_eps", "it must be below 1");
   shape.norm_epsilon = static_cast<float>(epsilon);
   shape.zero_centred_norms = shape.family == Family::qwen3_5;
-  shape.mlp_bias = shape.family == Family::llama && !is_mistral && config.flag("mlp_bias", false);
   shape.tied_head = top.flag("tie_word_embeddings", config.flag("tie_word_embeddings", false));
   return shape;
 }

@@ -8,10 +8,25 @@
 #include <serve/model/tensors.hpp>
 
 #include "src/loader/quantization_config.hpp"
-#include "src/text/splitter.hpp"
+#include "src/support/regex.hpp"
 
 namespace serve::detail {
 namespace {
+
+/// Whether any of `texts` begins with a match of `pattern`, in Python's syntax. Throws InputError if it is malformed.
+bool begins_any(const std::string& pattern, const std::vector<std::string>& texts) {
+  constexpr std::uint32_t most_steps = 100'000;
+  const Pattern compiled = parse_pattern(pattern, PCRE2_ANCHORED);
+  const MatchData match(pcre2_match_data_create(1, nullptr), pcre2_match_data_free);
+  const MatchContext context(pcre2_match_context_create(nullptr), pcre2_match_context_free);
+  pcre2_set_match_limit(context.get(), most_steps);
+  return std::ranges::any_of(texts, [&](const std::string& text) {
+    const int result = pcre2_match(compiled.get(), reinterpret_cast<PCRE2_SPTR>(text.data()), text.size(), 0, 0,
+                                   match.get(), context.get());
+    if (result < 0 && result != PCRE2_ERROR_NOMATCH) throw InputError("a pattern fails: " + regex_error_text(result));
+    return result >= 0;
+  });
+}
 
 using Codes = StoredFormat::Codes;
 

@@ -12,7 +12,6 @@
 #include "src/loader/quantization_config.hpp"
 #include "src/loader/token_limits.hpp"
 #include "src/loader/weight_files.hpp"
-#include "src/model/built_in.hpp"
 #include "src/support/words.hpp"
 
 namespace serve {
@@ -59,7 +58,7 @@ fs::path download(const std::string& id, const Progress& progress) {
 }  // namespace
 
 Model open_model(const std::string& name, const Progress& progress) {
-  if (std::optional<Model> model = detail::built_in_model(name)) return *std::move(model);
+  if (std::optional<Model> model = built_in_model(name)) return *std::move(model);
   std::error_code error;
   const fs::file_status status = fs::status(name, error);
   if (fs::is_directory(status)) return open_folder(name, name);
@@ -73,20 +72,8 @@ Model open_model(const std::string& name, const Progress& progress) {
       fmt::format("{}: {}", name, status.type() == fs::file_type::not_found ? "no such folder" : error.message()));
 }
 
-Model with_mtp(Model model) {
-  ModelShape& shape = model.shape;
-  if (shape.mtp) return model;
-  if (shape.family != Family::qwen3_5 || !shape.hybrid()) {
-    throw InputError(fmt::format("{} has no MTP head; of the supported models, only Qwen3.5 does", model.name));
-  }
-  shape.layers.push_back(Mixer::attention);
-  shape.mtp = true;
-  if (!model.synthetic()) model.checkpoint = detail::open_checkpoint(model.folder, shape);
-  return model;
-}
-
 Model open_model_shape(const std::string& name, const Progress& progress) {
-  if (std::optional<Model> model = detail::built_in_model(name)) return *std::move(model);
+  if (std::optional<Model> model = built_in_model(name)) return *std::move(model);
   std::error_code ignored;
   const fs::path local = fs::path(name) / "config.json";
   const bool is_local = !name.empty() && fs::exists(local, ignored);

@@ -91,6 +91,10 @@ class WeightFiles final : public Checkpoint {
     }
   }
 
+  std::shared_ptr<const Checkpoint> reopened(ModelShape& shape) const override {
+    return open_checkpoint(folder_, shape);
+  }
+
   /// Leaves one matrix under the embedding's name and returns true, unless there are two that differ.
   bool tie_head() {
     // A quantized head is not the embedding any more.

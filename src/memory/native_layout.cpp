@@ -5,7 +5,7 @@
 
 #include <fmt/format.h>
 
-#include "src/support/timed.hpp"
+#include <serve/core/moment.hpp>
 
 namespace serve::detail {
 

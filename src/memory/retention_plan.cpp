@@ -7,29 +7,28 @@
 
 #include <serve/core/error.hpp>
 #include <serve/model/footprint.hpp>
-
-#include "src/model/rotary.hpp"
+#include <serve/model/rotary.hpp>
 
 namespace serve::detail {
 
 RetentionPlan::RetentionPlan(const Wiring::Retention& policy, const ModelShape& shape, const CodecTable& codecs,
                              Tokens block_size)
     : policy_(policy.policy),
-      budget_(policy.budget(shape.count(Mixer::attention))),
+      budget_(policy.budget(shape.attention_layers())),
       signals_(policy.signals()),
-      attention_(shape.attention),
-      layers_(shape.count(Mixer::attention)),
+      attention_(shape.attention()),
+      layers_(shape.attention_layers()),
       hidden_(shape.hidden),
       block_size_(block_size),
       page_(footprint(shape, codecs, block_size).page),
-      frequencies_(Rotary(shape.attention).frequencies()) {
+      frequencies_(Rotary(shape.attention()).frequencies()) {
   check();
   // No sequence is longer, and positions then cannot overflow.
   budget_.tokens = std::min(budget_.tokens, shape.max_positions);
   budget_.interval = std::min(budget_.interval, shape.max_positions);
   std::map<std::pair<Bytes, Bytes>, std::vector<int>> by_size;
   for (int layer = 0, ordinal = 0; layer < std::ssize(shape.layers); ++layer) {
-    if (shape.layers[layer] != Mixer::attention) continue;
+    if (shape.layers[layer].is_recurrent()) continue;
     const int size = attention_.head_size;
     by_size[{codecs.keys(layer).bytes(1, size), codecs.values(layer).bytes(1, size)}].push_back(ordinal++);
   }

@@ -1,7 +1,13 @@
 // The shapes of published models, for runs that need their sizes and not their weights.
-#include "src/model/built_in.hpp"
 
 #include <utility>
+
+#include <fmt/format.h>
+
+#include <serve/core/error.hpp>
+#include <serve/model/model.hpp>
+
+#include "src/model/checkpoint.hpp"
 
 namespace serve {
 namespace {
@@ -18,41 +24,35 @@ struct Qwen35Size {
 };
 
 Model qwen3_5(std::string name, const Qwen35Size& size) {
-  ModelShape shape{
-      .family = Family::qwen3_5,
-      .hidden = size.hidden,
-      .intermediate = size.intermediate,
-      .vocabulary = 248320,
-      .max_positions = 262144,
-      .attention = {.query_heads = size.query_heads,
-                    .kv_heads = size.kv_heads,
-                    .head_size = 256,
-                    .rotary_size = 64,
-                    .rope_theta = 1e7,
-                    .gated = true,
-                    .qk_norm = true},
-      .delta_net =
-          {.key_heads = 16, .value_heads = size.value_heads, .key_size = 128, .value_size = 128, .conv_taps = 4},
-      .zero_centred_norms = true,
-      .tied_head = size.tied_head,
-  };
+  const AttentionShape attention{.query_heads = size.query_heads,
+                                 .kv_heads = size.kv_heads,
+                                 .head_size = 256,
+                                 .rotary_size = 64,
+                                 .rope_theta = 1e7,
+                                 .gated = true,
+                                 .qk_norm = true};
+  const DeltaNetShape delta_net{
+      .key_heads = 16, .value_heads = size.value_heads, .key_size = 128, .value_size = 128, .conv_taps = 4};
+  ModelShape shape{.family = Family::qwen3_5,
+                   .hidden = size.hidden,
+                   .vocabulary = 248320,
+                   .max_positions = 262144,
+                   .zero_centred_norms = true,
+                   .tied_head = size.tied_head};
   for (int layer = 0; layer < size.layers; ++layer) {
-    shape.layers.push_back(layer % 4 == 3 ? Mixer::attention : Mixer::delta_net);
+    shape.layers.push_back({layer % 4 == 3 ? Mixer(attention) : Mixer(delta_net), MlpShape{size.intermediate}});
   }
   return {.name = std::move(name), .shape = shape, .stop_tokens = {248044, 248046}, .text_vocabulary = 248077};
 }
 
 Model qwen2_5_7b() {
-  const ModelShape shape{
-      .family = Family::qwen2,
-      .hidden = 3584,
-      .intermediate = 18944,
-      .vocabulary = 152064,
-      .max_positions = 32768,
-      .layers = std::vector(28, Mixer::attention),
-      .attention =
-          {.query_heads = 28, .kv_heads = 4, .head_size = 128, .rotary_size = 128, .rope_theta = 1e6, .qkv_bias = true},
-  };
+  const AttentionShape attention{
+      .query_heads = 28, .kv_heads = 4, .head_size = 128, .rotary_size = 128, .rope_theta = 1e6, .qkv_bias = true};
+  const ModelShape shape{.family = Family::qwen2,
+                         .hidden = 3584,
+                         .vocabulary = 152064,
+                         .max_positions = 32768,
+                         .layers = std::vector(28, Layer{attention, MlpShape{18944}})};
   return {.name = "qwen2.5-7b", .shape = shape, .stop_tokens = {151643, 151645}, .text_vocabulary = 151665};
 }
 
@@ -69,17 +69,17 @@ struct LlamaSize {
 
 Model llama(std::string name, const LlamaSize& size) {
   constexpr int head_size = 128;
+  const AttentionShape attention{.query_heads = size.hidden / head_size,
+                                 .kv_heads = size.kv_heads,
+                                 .head_size = head_size,
+                                 .rotary_size = head_size,
+                                 .rope_theta = size.rope_theta};
+  const Layer layer{attention, MlpShape{size.intermediate}};
   return synthetic_model(std::move(name), {.family = Family::llama,
                                            .hidden = size.hidden,
-                                           .intermediate = size.intermediate,
                                            .vocabulary = size.vocabulary,
                                            .max_positions = size.max_positions,
-                                           .layers = std::vector(size.layers, Mixer::attention),
-                                           .attention = {.query_heads = size.hidden / head_size,
-                                                         .kv_heads = size.kv_heads,
-                                                         .head_size = head_size,
-                                                         .rotary_size = head_size,
-                                                         .rope_theta = size.rope_theta}});
+                                           .layers = std::vector(size.layers, layer)});
 }
 
 std::vector<Model> catalogue() {
@@ -98,7 +98,7 @@ std::vector<Model> catalogue() {
 
 }  // namespace
 
-std::optional<Model> detail::built_in_model(std::string_view name) {
+std::optional<Model> built_in_model(std::string_view name) {
   for (Model& model : catalogue()) {
     if (model.name == name) return std::move(model);
   }
@@ -111,6 +111,18 @@ std::vector<std::string> built_in_models() {
     names.push_back(model.name);
   }
   return names;
+}
+
+Model with_mtp(Model model) {
+  ModelShape& shape = model.shape;
+  if (shape.mtp) return model;
+  if (shape.family != Family::qwen3_5 || !shape.hybrid()) {
+    throw InputError(fmt::format("{} has no MTP head; of the supported models, only Qwen3.5 does", model.name));
+  }
+  shape.layers.push_back({shape.attention(), shape.mlp()});
+  shape.mtp = true;
+  if (!model.synthetic()) model.checkpoint = model.checkpoint->reopened(shape);
+  return model;
 }
 
 Model synthetic_model(std::string name, ModelShape shape) {

@@ -23,6 +23,9 @@ class Checkpoint {
   /// but opens it anew for each call.
   virtual std::shared_ptr<const QuantizedMatrix> quantized(const std::string& /*name*/) const { return nullptr; }
 
+  /// The same files, opened for a shape that has gained the MTP head. It fills in `shape.stored`.
+  virtual std::shared_ptr<const Checkpoint> reopened(ModelShape& shape) const = 0;
+
   /// Changes whenever `read` might give other values. Empty if that cannot be told, and then nothing is cached.
   virtual std::string identity() const { return {}; }
 };

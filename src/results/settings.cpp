@@ -6,7 +6,8 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include "src/loader/hub/hub.hpp"
+#include <serve/backend/backends.hpp>
+
 #include "src/support/words.hpp"
 #include "src/workload/flags.hpp"
 
@@ -75,8 +76,11 @@ void add_goodput(Flags& flags, Slo& slo) {
   flags.add({"goodput", "METRIC:MS", "targets for ttft, tpot and e2el", Flag::Kind::list, set, get});
 }
 
-Condition on_backend(const EngineOptions& options, const std::string& name) {
-  return {[&options, name] { return options.backend == name; }, fmt::format("works only on the {} back end", name)};
+Condition on_backend(const EngineOptions& options, bool BackendTraits::* trait) {
+  std::vector<std::string> names = backend_names();
+  std::erase_if(names, [&](const std::string& name) { return !(backend_traits(name).*trait); });
+  return {[&options, trait] { return backend_traits(options.backend).*trait; },
+          fmt::format("works only on the {} back end", fmt::join(names, " or "))};
 }
 
 /// A replay is given the flags of the run that it replays.
@@ -106,31 +110,16 @@ void add_speculation(Flags& flags, EngineSettings& settings) {
   flags.add("draft-tokens", options.draft_tokens, {1, most_draft_tokens}, "the most guesses of a request in a step");
   add_numbers(flags, "acceptance", options.acceptance, {0, 1}, "X,..",
               "on sim, the share of drafts that are right up to each position")
-      .only_if(on_backend(options, "sim"));
+      .only_if(on_backend(options, &BackendTraits::simulated));
   flags
       .add("draft-rate", options.draft_rate, {0, 1},
            "on sim, the share of decoding steps that have a draft; by default all")
-      .only_if(on_backend(options, "sim"));
+      .only_if(on_backend(options, &BackendTraits::simulated));
   flags.add("acceptance-from", options.acceptance_from, "FILE", "on sim, take both from the result of a real run")
-      .only_if(on_backend(options, "sim"));
+      .only_if(on_backend(options, &BackendTraits::simulated));
 }
 
 }  // namespace
-
-void refuse_before_download(const EngineSettings& settings, const EngineMaker& make_engine, const Progress& progress) {
-  std::error_code ignored;
-  if (!is_hub_id(settings.model) || std::filesystem::exists(settings.model, ignored) || cached_model(settings.model))
-    return;
-  EngineOptions options = settings.options;
-  options.checks_only = true;
-  make_engine(open_model_shape(settings.model, progress), options);
-}
-
-Model model_for(const EngineSettings& settings, const EngineMaker& make_engine, const Progress& progress) {
-  if (settings.options.backend == "sim") return open_model_shape(settings.model, progress);
-  refuse_before_download(settings, make_engine, progress);
-  return open_model(settings.model, progress);
-}
 
 Flag& add_size(Flags& flags, std::string name, std::optional<Bytes>& size, std::string help) {
   const auto set = [&size](const std::string& text) {
@@ -154,16 +143,17 @@ void add_engine_flags(Flags& flags, EngineSettings& settings) {
   add_parameters(flags, options.settings);
   flags.add("backend", options.backend, "NAME", "cpu, cuda, reference or sim");
   flags.add("threads", options.threads, {0, most_threads}, "0 is the physical cores that may be used")
-      .only_if(or_in_a_replay(options, {[&] { return options.backend != "sim"; }, "does nothing on the sim back end"}));
+      .only_if(or_in_a_replay(
+          options, {[&] { return !backend_traits(options.backend).simulated; }, "does nothing on the sim back end"}));
   flags.add("instruction-set", options.instruction_set, "NAME", "avx512, avx2 or portable; by default the best here")
-      .only_if(or_in_a_replay(options, on_backend(options, "cpu")));
+      .only_if(or_in_a_replay(options, on_backend(options, &BackendTraits::has_instruction_sets)));
   flags.toggle("enforce-eager", options.enforce_eager, "on cuda, use no graphs")
-      .only_if(or_in_a_replay(options, on_backend(options, "cuda")));
+      .only_if(or_in_a_replay(options, on_backend(options, &BackendTraits::has_graphs)));
   flags.toggle("batch-invariant", options.batch_invariant, "on cuda, make the text independent of the batch; slower")
-      .only_if(or_in_a_replay(options, on_backend(options, "cuda")));
+      .only_if(or_in_a_replay(options, on_backend(options, &BackendTraits::has_graphs)));
   flags.add("device", options.device, "NAME|FILE", "a device profile; a10g-vllm on sim");
   add_size(flags, "weight-memory", options.weight_memory, "on sim, the loaded size of a published checkpoint")
-      .only_if(on_backend(options, "sim"));
+      .only_if(on_backend(options, &BackendTraits::simulated));
   flags.add("seed", options.seed, {}, "of the workload, synthetic weights and sampling");
 
   flags.begin_group("Batch and pool");
@@ -185,7 +175,7 @@ void add_bench_flags(Flags& flags, BenchSettings& settings) {
   add_engine_flags(flags, settings.engine);
   add_workload_flags(flags, settings.workload);
   flags.add("replay-steps", settings.engine.options.replay_steps, "FILE", "on sim, take the times of a step log")
-      .only_if(on_backend(settings.engine.options, "sim"));
+      .only_if(on_backend(settings.engine.options, &BackendTraits::simulated));
   flags.begin_group("Results");
   add_goodput(flags, settings.goodput);
   flags.add("warm-up", settings.warm_up, {0, 1}, "the share of the requests, the first sent, that metrics leave out");

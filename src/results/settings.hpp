@@ -4,7 +4,6 @@
 #include <string>
 #include <vector>
 
-#include <serve/study/any_engine.hpp>
 #include <serve/study/metrics.hpp>
 #include <serve/study/workloads.hpp>
 
@@ -33,12 +32,6 @@ struct BenchSettings {
 inline constexpr const char* unread_length_hints =
     "--length-hints needs a policy that reads them, such as sjf; one of your own in the namespace serve has to say "
     "`static constexpr bool needs_length_hints = true`";
-
-/// Throws InputError for a model on the hub that this engine would refuse, as for its size, having fetched only its
-/// config.
-void refuse_before_download(const EngineSettings& settings, const EngineMaker& make_engine, const Progress& progress);
-/// Only its shape on `sim`.
-Model model_for(const EngineSettings& settings, const EngineMaker& make_engine, const Progress& progress);
 
 // The settings must outlive the flags.
 Flag& add_size(Flags& flags, std::string name, std::optional<Bytes>& size, std::string help);

@@ -13,10 +13,6 @@ namespace serve {
 namespace {
 
 constexpr double half_bytes = 2;
-/// For each value of a head: one multiply-add for the score, and one for the weighted sum.
-constexpr double operations_per_pair = 4;
-/// For each value of a state: the decay, and a multiply-add each to recall, to write and to read out.
-constexpr double operations_per_state_value = 7;
 
 double rate_of(Form form, const DeviceProfile::Arithmetic& rates) {
   switch (form) {
@@ -108,6 +104,7 @@ DeviceProfile with_all_rates(const DeviceProfile& stated) {
 CostModel::CostModel(const DeviceProfile& stated, const ModelShape& shape, const CodecTable& codecs,
                      std::optional<Bytes> weight_memory)
     : fixed_step_(stated.fixed_step), tile_rows_(stated.arithmetic.tile_rows), overlap_(stated.arithmetic.overlap) {
+  detail::require_runnable_layers(shape, "sim");
   const DeviceProfile profile = with_all_rates(stated);
   const DeviceProfile::Memory& memory = profile.memory;
   const DeviceProfile::Bandwidth& bandwidth = profile.bandwidth;
@@ -129,17 +126,15 @@ CostModel::CostModel(const DeviceProfile& stated, const ModelShape& shape, const
 
   const Tokens page_tokens = fitting_block_size(codecs, 1);
   const Footprint sizes = footprint(shape, codecs, page_tokens);
-  const double query_values = 1.0 * shape.count(Mixer::attention) * shape.attention.query_width();
+  const ModelWork work = work_of(shape);
   context_token_ = Duration{static_cast<double>(sizes.page) / page_tokens / bandwidth.kv};
   compacted_token_ = Duration{profile.host.compaction * sizes.page / page_tokens};
-  pair_ = Duration{operations_per_pair * query_values / rates.attention};
+  pair_ = Duration{work.per_pair / rates.attention};
 
-  const DeltaNetShape& net = shape.delta_net;
-  const double state_values = 1.0 * shape.count(Mixer::delta_net) * net.key_size * net.value_width();
   const Bytes recurrent = sizes.slot - sizes.kv_window;  // Read and written, where a window is only read.
   state_visit_ = Duration{2 * recurrent / bandwidth.state + sizes.kv_window / bandwidth.kv};
   state_copy_ = Duration{(sizes.slot + sizes.saved_state) / bandwidth.state};
-  state_update_ = Duration{operations_per_state_value * state_values / rates.recurrence};
+  state_update_ = Duration{work.per_update / rates.recurrence};
 
   const auto layers = static_cast<double>(shape.layers.size());
   empty_step_ = Duration{profile.host.step};

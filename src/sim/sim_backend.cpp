@@ -1,12 +1,18 @@
 #include <algorithm>
+#include <array>
+#include <functional>
 #include <utility>
 
 #include <fmt/format.h>
 
 #include <serve/core/error.hpp>
 #include <serve/core/random.hpp>
+#include <serve/model/footprint.hpp>
+#include <serve/sim/calibration.hpp>
 #include <serve/sim/cost_model.hpp>
 #include <serve/sim/sim.hpp>
+
+#include "src/sim/simulated_drafter.hpp"
 
 namespace serve {
 namespace {
@@ -19,7 +25,9 @@ std::string in_words(const StepLoad& load) {
 class SimBackend final : public Backend {
  public:
   SimBackend(const Model& model, const CodecTable& codecs, const DeviceProfile& profile, SimOptions options)
-      : costs_(profile, model.shape, codecs, options.weight_memory),
+      : shape_(model.shape),
+        codecs_(codecs),
+        costs_(profile, model.shape, codecs, options.weight_memory),
         info_{
             .name = "sim", .device = profile.name, .resident_weights = costs_.resident_weights(), .has_tensors = false},
         vocabulary_(model.text_vocabulary),
@@ -28,12 +36,26 @@ class SimBackend final : public Backend {
 
   const BackendInfo& info() const override { return info_; }
 
-  void reserve(const PoolExtent& /*extent*/) override { steps_ = 0; }
+  void reserve(const PoolExtent& extent) override {
+    steps_ = 0;
+    block_size_ = extent.block_size;
+    sizes_.reset();
+  }
+
+  Bytes size_of(const PoolItem& item) const override {
+    if (!sizes_) sizes_ = footprint(shape_, codecs_, block_size_);
+    return std::array{sizes_->page, sizes_->slot, sizes_->saved_state}[item.index()];
+  }
 
   void execute(const Batch& batch, BatchOutput& output) override {
     sample(batch, output);
     output.causes = step_times_ ? StepCost{} : costs_.cost(batch.load);
     output.modelled_time = step_times_ ? replay(*step_times_, batch.load) : output.causes.total();
+    output.copy_ends.clear();
+    for (const Copy& copy : batch.copies) {
+      if (copy.link == nullptr) throw Error("a copy on sim needs a link, or it would take no time");
+      output.copy_ends.push_back(copy.link->carry(size_of(copy.item), batch.start));
+    }
   }
 
  private:
@@ -73,6 +95,10 @@ class SimBackend final : public Backend {
     return times[steps_++];
   }
 
+  ModelShape shape_;
+  CodecTable codecs_;
+  Tokens block_size_ = 1;
+  mutable std::optional<Footprint> sizes_;  ///< Worked out at the first copy.
   CostModel costs_;
   BackendInfo info_;
   std::uint32_t vocabulary_;
@@ -81,7 +107,77 @@ class SimBackend final : public Backend {
   std::size_t steps_ = 0;
 };
 
+class SimFactory final : public BackendFactory {
+ public:
+  /// A replay must have the layout, the front end and the estimates that the real run had.
+  explicit SimFactory(const EngineOptions& options)
+      : options_(options),
+        profile_(detail::chosen_profile(options, options.replay_steps.empty() ? "a10g-vllm" : "cpu")) {}
+
+  BackendTraits traits() const override { return {.simulated = true}; }
+  std::shared_ptr<const DeviceProfile> profile() const override { return profile_; }
+
+  SimulatedRuntime runtime() const override {
+    return {.pool_layout = profile_->vllm_layout ? PoolLayout::vllm : PoolLayout::native,
+            .max_model_len = profile_->max_model_len,
+            .fixed_step = profile_->fixed_step,
+            .plans_ahead = profile_->plans_ahead,
+            .request_latency = profile_->request_latency,
+            .request_intake = profile_->request_intake};
+  }
+
+  PoolRoom pool_room(const ModelShape& shape, const CodecTable& codecs, const PoolExtent& largest_step) const override {
+    const DeviceProfile::Memory& memory = profile_->memory;
+    const double for_drafts = largest_step.step_drafts > 0 ? memory.speculation_workspace : 0;
+    const double withheld = for_drafts - detail::utilization_beyond_usual(options_) * memory.usable;
+    return {.most = costs(shape, codecs).cache_memory() - static_cast<Bytes>(withheld),
+            .weights = footprint(shape, codecs, largest_step.block_size).weights,
+            .holder = "the device " + profile_->name,
+            .may_exceed = profile_->fixed_step || !options_.replay_steps.empty()};
+  }
+
+  StepTime step_time(const ModelShape& shape, const CodecTable& codecs) const override {
+    return [model = costs(shape, codecs)](const StepLoad& load) { return model.cost(load).total(); };
+  }
+
+  DraftModel draft_model() const override {
+    const detail::SimulatedDrafter drafter(options_);
+    return drafter.is_informed() ? std::bind_front(&detail::SimulatedDrafter::draft, drafter) : DraftModel{};
+  }
+
+  std::shared_ptr<Backend> load(const Model& model, const CodecTable& codecs) const override {
+    if (options_.loaded_backend) return options_.loaded_backend;
+    SimOptions sim{.weight_memory = options_.weight_memory};
+    if (!options_.replay_steps.empty()) {
+      sim.step_times.emplace();
+      for (const TimedStep& step : read_step_log(options_.replay_steps).steps) {
+        sim.step_times->push_back(step.duration);
+        sim.step_loads.push_back(step.load);
+      }
+    }
+    return make_sim_backend(model, codecs, *profile_, std::move(sim));
+  }
+
+ private:
+  CostModel costs(const ModelShape& shape, const CodecTable& codecs) const {
+    return {*profile_, shape, codecs, options_.weight_memory};
+  }
+
+  EngineOptions options_;
+  std::shared_ptr<const DeviceProfile> profile_;
+};
+
 }  // namespace
+
+std::unique_ptr<BackendFactory> sim_factory(const EngineOptions& options) {
+  return std::make_unique<SimFactory>(options);
+}
+
+std::shared_ptr<const DeviceProfile> detail::chosen_profile(const EngineOptions& options,
+                                                            const std::string& otherwise) {
+  if (options.profile) return std::make_shared<const DeviceProfile>(with_derived_rates(*options.profile));
+  return std::make_shared<const DeviceProfile>(load_profile(options.device.empty() ? otherwise : options.device));
+}
 
 std::unique_ptr<Backend> make_sim_backend(const Model& model, const CodecTable& codecs, const DeviceProfile& profile,
                                           SimOptions options) {

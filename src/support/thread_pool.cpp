@@ -25,7 +25,7 @@ bool spin_briefly(const Condition& holds) {
 
 }  // namespace
 
-ThreadPool::ThreadPool(int threads) : shares_(std::max(threads, 1)) {
+ThreadPool::ThreadPool(int threads) : Threads(threads), shares_(std::max(threads, 1)) {
   try {
     for (int thread = 1; thread < size(); ++thread) {
       workers_.emplace_back([this, thread] { work(thread); });

@@ -9,12 +9,14 @@
 #include <thread>
 #include <vector>
 
+#include <serve/core/threads.hpp>
+
 namespace serve::detail {
 
 /// Each thread starts on its own contiguous share of a loop, so that it reads memory as one stream, and then helps
 /// with the others' shares. A loop waits only for threads that have joined it: one that is asleep or has no core
 /// delays nothing.
-class ThreadPool {
+class ThreadPool final : public Threads {
  public:
   /// The caller counts as one of the threads.
   explicit ThreadPool(int threads);
@@ -22,25 +24,13 @@ class ThreadPool {
   ThreadPool(const ThreadPool&) = delete;
   ThreadPool& operator=(const ThreadPool&) = delete;
 
-  int size() const { return static_cast<int>(shares_.size()); }
-
-  /// Calls `body(task, thread)` for each task in [0, tasks), and returns when all are done. The caller is thread 0.
-  /// If a call throws, tasks not yet begun may be dropped, and the first exception is thrown here. Loops do not nest.
-  template <class Body>
-  void for_each(int tasks, const Body& body) {
-    run(tasks, &body,
-        [](const void* erased, int task, int thread) { (*static_cast<const Body*>(erased))(task, thread); });
-  }
-
  private:
-  using Call = void (*)(const void* body, int task, int thread);
-
   struct alignas(64) Share {
     std::atomic<int> next = 0;
     int end = 0;
   };
 
-  void run(int tasks, const void* body, Call call);
+  void run(int tasks, const void* body, Call call) override;
   void take_tasks(int thread);
   void work(int thread);
   void await_loop_after(std::uint64_t seen);

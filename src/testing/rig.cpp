@@ -18,21 +18,20 @@ constexpr Duration idle_step{0.05};  ///< What a step counts for in a lull betwe
 
 /// No width is a multiple of 128, and one is no multiple of 32: a codec has to cope with ragged rows.
 Model tiny_model(bool hybrid, int kv_heads) {
-  ModelShape shape{
-      .family = Family::llama,
-      .hidden = 64,
-      .intermediate = 80,
-      .vocabulary = 200,
-      .max_positions = Trial::max_model_len,
-      .layers = {Mixer::attention, Mixer::attention},
-      .attention = {.query_heads = 2 * kv_heads, .kv_heads = kv_heads, .head_size = 32, .rotary_size = 32}};
-  if (hybrid) {
-    shape.family = Family::qwen3_5;
-    shape.layers = {Mixer::delta_net, Mixer::attention};
-    shape.attention.rotary_size = 8;
-    shape.attention.gated = shape.attention.qk_norm = shape.zero_centred_norms = true;
-    shape.delta_net = {.key_heads = 1, .value_heads = 2, .key_size = 16, .value_size = 32, .conv_taps = 4};
-  }
+  const AttentionShape attention{.query_heads = 2 * kv_heads,
+                                 .kv_heads = kv_heads,
+                                 .head_size = 32,
+                                 .rotary_size = hybrid ? 8 : 32,
+                                 .gated = hybrid,
+                                 .qk_norm = hybrid};
+  const DeltaNetShape delta_net{.key_heads = 1, .value_heads = 2, .key_size = 16, .value_size = 32, .conv_taps = 4};
+  const MlpShape mlp{.intermediate = 80};
+  ModelShape shape{.family = hybrid ? Family::qwen3_5 : Family::llama,
+                   .hidden = 64,
+                   .vocabulary = 200,
+                   .max_positions = Trial::max_model_len,
+                   .layers = {{hybrid ? Mixer(delta_net) : Mixer(attention), mlp}, {attention, mlp}},
+                   .zero_centred_norms = hybrid};
   return synthetic_model(hybrid ? "a tiny hybrid" : "a tiny transformer", std::move(shape));
 }
 

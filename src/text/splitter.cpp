@@ -5,21 +5,16 @@
 #include <span>
 #include <string>
 
-#define PCRE2_CODE_UNIT_WIDTH 8
 #include <fmt/format.h>
-#include <pcre2.h>
 
 #include <serve/core/error.hpp>
 
+#include "src/support/regex.hpp"
 #include "src/support/words.hpp"
 #include "src/text/unicode_ranges.hpp"
 
 namespace serve::detail {
 namespace {
-
-using Pattern = std::shared_ptr<pcre2_code>;
-using MatchData = std::unique_ptr<pcre2_match_data, decltype(&pcre2_match_data_free)>;
-using MatchContext = std::unique_ptr<pcre2_match_context, decltype(&pcre2_match_context_free)>;
 
 /// The ranges as members of a character class.
 std::string members(std::span<const CodePointRange> ranges) {
@@ -99,22 +94,6 @@ std::string for_pcre2(std::string_view pattern) {
   return rewritten;
 }
 
-std::string error_text(int code) {
-  std::array<PCRE2_UCHAR, 256> text{};
-  pcre2_get_error_message(code, text.data(), text.size());
-  return reinterpret_cast<const char*>(text.data());
-}
-
-Pattern parse_pattern(const std::string& source, std::uint32_t options) {
-  int error = 0;
-  PCRE2_SIZE offset = 0;
-  Pattern pattern(
-      pcre2_compile(reinterpret_cast<PCRE2_SPTR>(source.data()), source.size(), options, &error, &offset, nullptr),
-      pcre2_code_free);
-  if (!pattern) throw InputError("the pattern is not valid: " + error_text(error));
-  return pattern;
-}
-
 Pattern compile(const std::string& source) {
   Pattern pattern = parse_pattern(source, PCRE2_UTF | PCRE2_UCP);
   std::uint32_t matches_empty = 0;
@@ -151,7 +130,7 @@ class Search {
     const int result = pcre2_match(pattern.get(), reinterpret_cast<PCRE2_SPTR>(text.data()), text.size(), from,
                                    PCRE2_NO_UTF_CHECK, match_.get(), context_.get());
     if (result == PCRE2_ERROR_NOMATCH) return {text.size(), text.size()};
-    if (result < 0) throw InputError("the tokenizer's pattern fails on this text: " + error_text(result));
+    if (result < 0) throw InputError("the tokenizer's pattern fails on this text: " + regex_error_text(result));
     const PCRE2_SIZE* bounds = pcre2_get_ovector_pointer(match_.get());
     return {bounds[0], bounds[1]};
   }
@@ -162,20 +141,6 @@ class Search {
 };
 
 }  // namespace
-
-bool begins_any(const std::string& pattern, const std::vector<std::string>& texts) {
-  constexpr std::uint32_t most_steps = 100'000;
-  const Pattern compiled = parse_pattern(pattern, PCRE2_ANCHORED);
-  const MatchData match(pcre2_match_data_create(1, nullptr), pcre2_match_data_free);
-  const MatchContext context(pcre2_match_context_create(nullptr), pcre2_match_context_free);
-  pcre2_set_match_limit(context.get(), most_steps);
-  return std::ranges::any_of(texts, [&](const std::string& text) {
-    const int result = pcre2_match(compiled.get(), reinterpret_cast<PCRE2_SPTR>(text.data()), text.size(), 0, 0,
-                                   match.get(), context.get());
-    if (result < 0 && result != PCRE2_ERROR_NOMATCH) throw InputError("a pattern fails: " + error_text(result));
-    return result >= 0;
-  });
-}
 
 void Splitter::add_pattern(std::string_view pattern) { patterns_.push_back(compile(for_pcre2(pattern))); }
 

@@ -28,7 +28,4 @@ class Splitter {
   std::vector<std::shared_ptr<pcre2_real_code_8>> patterns_;
 };
 
-/// Whether any of `texts` begins with a match of `pattern`, in Python's syntax. Throws InputError if it is malformed.
-bool begins_any(const std::string& pattern, const std::vector<std::string>& texts);
-
 }  // namespace serve::detail

@@ -3,7 +3,7 @@
 
 #include <cmath>
 
-#include "src/backend/reference.hpp"
+#include "src/backend/factory.hpp"
 #include "src/support/words.hpp"
 #include "tests/cli/helpers.hpp"
 #include "tests/support/agreement.hpp"

@@ -1,4 +1,4 @@
-#include "src/backend/reference.hpp"
+#include "src/backend/factory.hpp"
 #include "tests/cli/helpers.hpp"
 
 namespace serve::test {

@@ -1,5 +1,5 @@
 // Published weights from an empty cache to an answer. It downloads 270 MB, and is skipped without a network.
-#include "src/backend/reference.hpp"
+#include "src/backend/factory.hpp"
 #include "src/loader/hub/hub.hpp"
 #include "tests/cli/helpers.hpp"
 

@@ -1,6 +1,7 @@
 // Attention and DeltaNet between their projections, against `reference`, through steps that mix decoding and prefill.
 
 #include "tests/cuda/twins.hpp"
+#include "tests/support/shapes.hpp"
 
 namespace serve::test {
 
@@ -25,7 +26,7 @@ gpu::Forward::Projected project_at_random(Twins& twins, std::vector<Table>& tabl
 
 void check_attention(Twins& twins, gpu::Forward& forward, double tolerance) {
   constexpr int layer = 1;
-  const AttentionShape& shape = twins.model.shape.attention;
+  const AttentionShape& shape = twins.model.shape.attention();
   std::vector<Table> inputs;
   const std::vector widths{shape.query_width() * (shape.gated ? 2 : 1), shape.kv_width(), shape.kv_width()};
   forward.attention(layer, project_at_random(twins, inputs, widths));
@@ -41,7 +42,7 @@ void check_attention(Twins& twins, gpu::Forward& forward, double tolerance) {
 }
 
 void check_delta_net(Twins& twins, gpu::Forward& forward, double tolerance) {
-  const DeltaNetShape& shape = twins.model.shape.delta_net;
+  const DeltaNetShape& shape = twins.model.shape.delta_net();
   std::vector<Table> inputs;
   const std::vector widths{shape.conv_channels(), shape.value_width(), shape.value_heads, shape.value_heads};
   forward.delta_net(0, project_at_random(twins, inputs, widths));
@@ -119,10 +120,12 @@ BOOST_AUTO_TEST_CASE(codecs_of_a_users_own) {
 // A key that differs in its last bit can get the next code, so the keys here are given exactly: no norm, no rotation.
 BOOST_AUTO_TEST_CASE(the_shipped_codecs_of_keys_and_values) {
   for (ModelShape shape : {heads_of_the_4b(), ragged_heads()}) {
-    shape.attention.qk_norm = false;
-    shape.attention.rotary_size = 0;
+    edit_each<AttentionShape>(shape, [](auto& mixer) {
+      mixer.qk_norm = false;
+      mixer.rotary_size = 0;
+    });
     for (const std::string scheme : {"kv-fp8", "kv-int8", "kv-int4", "kv-hadamard", "kivi"}) {
-      BOOST_TEST_INFO_SCOPE(scheme << ", heads of " << shape.attention.head_size);
+      BOOST_TEST_INFO_SCOPE(scheme << ", heads of " << shape.attention().head_size);
       const Steps steps = {{1, 62, 70}, {1, 1, 30}, {2, 1, 1}, {1, 1, 1}};
       run_steps(Twins(shape, scheme, false, 32), steps, check_attention, attention_tolerance);
     }
@@ -133,7 +136,7 @@ BOOST_AUTO_TEST_CASE(the_shipped_codecs_of_keys_and_values) {
 BOOST_AUTO_TEST_CASE(the_shipped_codecs_of_states) {
   for (const ModelShape& shape : {heads_of_the_4b(), ragged_heads()}) {
     for (const std::string scheme : {"state-bf16", "state-int8", "state-feedback"}) {
-      BOOST_TEST_INFO_SCOPE(scheme << ", heads of " << shape.delta_net.key_size);
+      BOOST_TEST_INFO_SCOPE(scheme << ", heads of " << shape.delta_net().key_size);
       run_steps(Twins(shape, scheme), {{1, 9}, {3, 1}, {1, 1}}, check_delta_net, one_rounding);
     }
   }

@@ -7,6 +7,7 @@
 #include "tests/engine/retention_rig.hpp"
 #include "tests/support/agreement.hpp"
 #include "tests/support/seeded_checkpoint.hpp"
+#include "tests/support/shapes.hpp"
 
 namespace serve::test {
 
@@ -161,7 +162,7 @@ BOOST_AUTO_TEST_CASE(what_it_cannot_do_is_refused_by_name) {
   BOOST_TEST(refused(rig, "does not fit in memory: " + gpu::device().name));
   rig.options.max_num_batched_tokens = 70000;
   BOOST_TEST(refused(rig, "steps of 70000 tokens"));
-  rig.model.shape.attention.head_size = 20;
+  edit_each<AttentionShape>(rig.model.shape, [](auto& mixer) { mixer.head_size = 20; });
   BOOST_TEST(refused(rig, "an attention head of 20"));
 }
 

@@ -1,6 +1,7 @@
 // Every way to multiply, and the kernels around a product, against `reference`.
 
 #include "tests/cuda/twins.hpp"
+#include "tests/support/shapes.hpp"
 
 namespace serve::test {
 
@@ -12,9 +13,9 @@ const std::vector<int> row_counts = {1, 5, 8, 9, 16, 17, 33, 70, 257};
 ModelShape mlp_of(int hidden, int intermediate) {
   ModelShape shape = ragged_heads();
   shape.hidden = hidden;
-  shape.intermediate = intermediate;
+  edit_each<MlpShape>(shape, [&](MlpShape& mlp) { mlp.intermediate = intermediate; });
   shape.vocabulary = 531;  // Several panels, where the head has to be expanded.
-  shape.mlp_bias = true;
+  edit_each<MlpShape>(shape, [](MlpShape& mlp) { mlp.bias = true; });
   return shape;
 }
 
@@ -42,11 +43,11 @@ void check_head(Twins& twins, const std::vector<int>& counts, bool exact) {
 void check_mlp(Twins& twins, const std::vector<int>& counts) {
   const ModelShape& shape = twins.model.shape;
   const auto& layer = twins.weights.layers[0];
-  Table input = Table::random(2, counts.back(), shape.intermediate);
+  Table input = Table::random(2, counts.back(), shape.mlp().intermediate);
   const Table residual = Table::random(3, counts.back(), shape.hidden);
   Table sum = residual;
   Table normalised(counts.back(), shape.hidden);
-  Table inner(counts.back(), shape.intermediate);
+  Table inner(counts.back(), shape.mlp().intermediate);
   twins.reference.project_and_add(input.rows(), layer.down, sum.rows());
   twins.reference.normalise(sum.rows(), layer.mlp_norm, normalised.rows());
   twins.reference.project_gated(normalised.rows(), layer.gate, layer.up, inner.rows());
@@ -60,7 +61,7 @@ void check_mlp(Twins& twins, const std::vector<int>& counts) {
     forward.mlp(on_device);
     BOOST_TEST_INFO_SCOPE(rows << " rows");
     BOOST_TEST(rows_agree(twins.download(twins.work.residual, rows, shape.hidden), sum, one_rounding));
-    BOOST_TEST(rows_agree(twins.download(twins.work.inner, rows, shape.intermediate), inner, 4 * one_rounding));
+    BOOST_TEST(rows_agree(twins.download(twins.work.inner, rows, shape.mlp().intermediate), inner, 4 * one_rounding));
   }
 }
 

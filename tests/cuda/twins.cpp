@@ -5,6 +5,7 @@
 #include <serve/study/catalogue.hpp>
 
 #include "tests/cuda/free_form.hpp"
+#include "tests/support/shapes.hpp"
 
 namespace serve::test {
 namespace {
@@ -19,7 +20,7 @@ PoolExtent twins_extent(int block_size) {
 template <class Kernels>
 detail::ModelWeights<Kernels> load_into(Kernels& kernels, const Model& model, detail::HostContext& host) {
   const BackendOptions options;
-  detail::WeightReader reader(model, host.codecs, options, host.threads);
+  detail::WeightReader reader(model, host.codecs, options, host.thread_pool);
   return detail::WeightLoader(model.shape, kernels, reader).load();
 }
 
@@ -136,9 +137,10 @@ gpu::Forward Twins::begin_step(std::vector<Segment> segments) {
     }
   }
   pass = {pieces_, 0, static_cast<int>(positions.size())};
-  host.begin_step(batch_);
+  host.restore_states(batch_);
 
-  pool.begin_step(stream, batch_);
+  pool.settle(stream, batch_);
+  pool.restore_states(stream, batch_);
   planner.plan(batch_, pool, gpu::Watcher(model.shape));
   const gpu::Memory staged = gpu::Memory::pinned(planner.write(nullptr, nullptr));
   stream.copy(work.tables, staged.data(), planner.write(staged.data(), work.tables));
@@ -149,21 +151,25 @@ gpu::Forward Twins::begin_step(std::vector<Segment> segments) {
 ModelShape heads_of_the_4b() {
   ModelShape shape = open_model("qwen3.5-4b").shape;
   shape.hidden = 16;
-  shape.intermediate = 16;
+  edit_each<MlpShape>(shape, [&](MlpShape& mlp) { mlp.intermediate = 16; });
   shape.vocabulary = 32;
-  shape.layers = {Mixer::delta_net, Mixer::attention};
+  shape.layers = {{shape.delta_net(), shape.mlp()}, {shape.attention(), shape.mlp()}};
   if (on_real_gpu()) return shape;
-  shape.attention.query_heads = 8;
-  shape.attention.kv_heads = 2;
-  shape.delta_net.key_heads = 2;
-  shape.delta_net.value_heads = 4;
+  edit_each<AttentionShape>(shape, [](auto& mixer) {
+    mixer.query_heads = 8;
+    mixer.kv_heads = 2;
+  });
+  edit_each<DeltaNetShape>(shape, [](auto& mixer) {
+    mixer.key_heads = 2;
+    mixer.value_heads = 4;
+  });
   return shape;
 }
 
 ModelShape ragged_heads() {
   ModelShape shape = heads_of_the_4b();
-  shape.attention = {.query_heads = 6, .kv_heads = 2, .head_size = 40, .rotary_size = 40};
-  shape.delta_net = {.key_heads = 2, .value_heads = 6, .key_size = 38, .value_size = 22, .conv_taps = 3};
+  set_each(shape, AttentionShape{.query_heads = 6, .kv_heads = 2, .head_size = 40, .rotary_size = 40});
+  set_each(shape, DeltaNetShape{.key_heads = 2, .value_heads = 6, .key_size = 38, .value_size = 22, .conv_taps = 3});
   return shape;
 }
 

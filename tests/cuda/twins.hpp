@@ -7,6 +7,7 @@
 #include "kernels/reference/kernels.hpp"
 #include "src/backend/cuda/forward.hpp"
 #include "src/backend/cuda/planner.hpp"
+#include "src/backend/host_context.hpp"
 #include "tests/support/support.hpp"
 
 namespace serve::test {

@@ -5,6 +5,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include <serve/backend/backends.hpp>
 #include <serve/policy/by_score.hpp>
 
 #include "tests/engine/rig.hpp"

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include <serve/backend/backends.hpp>
 #include <serve/core/random.hpp>
 
 #include "tests/engine/retention_rig.hpp"
@@ -108,7 +109,7 @@ class GuessWitness final : public Backend {
   void reserve(const PoolExtent& extent) override { backend_->reserve(extent); }
   void execute(const Batch& batch, BatchOutput& output) override {
     backend_->execute(batch, output);
-    auto guess = output.guesses.begin();
+    auto guess = output.mtp_drafts.begin();
     for (Tokens round = 0; round < most_draft_tokens; ++round) {
       for (const Segment& segment : batch.segments) {
         if (segment.drafts_from_mtp && round < segment.drafts) guesses[segment.request].push_back(*guess++);

@@ -2,7 +2,7 @@
 
 #include <serve/sim/cost_model.hpp>
 
-#include "src/engine/backend_options.hpp"
+#include "src/backend/factory.hpp"
 #include "tests/experiments/bench.hpp"
 #include "tests/studies/study_folder.hpp"
 

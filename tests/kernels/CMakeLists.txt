@@ -6,7 +6,7 @@ target_compile_definitions(test_kernels PRIVATE SERVE_HAS_REFERENCE=$<BOOL:${Kok
 add_executable(test_thread_pool thread_pool/thread_pool_test.cpp ${PROJECT_SOURCE_DIR}/src/support/thread_pool.cpp)
 target_include_directories(test_thread_pool PRIVATE ${PROJECT_SOURCE_DIR})
 target_compile_definitions(test_thread_pool PRIVATE BOOST_TEST_DYN_LINK BOOST_TEST_MODULE=thread_pool)
-target_link_libraries(test_thread_pool PRIVATE Boost::unit_test_framework Threads::Threads)
+target_link_libraries(test_thread_pool PRIVATE serve_headers Boost::unit_test_framework Threads::Threads)
 add_test(NAME kernels.thread_pool COMMAND test_thread_pool)
 set_tests_properties(kernels.thread_pool PROPERTIES LABELS thread_pool TIMEOUT 300)
 
@@ -19,7 +19,7 @@ function(serve_add_leak_check name count objects)
 endfunction()
 
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
-  serve_add_leak_check(no_leaked_instructions 3 "$<FILTER:$<TARGET_OBJECTS:serve>,INCLUDE,/cpu/isa/>")
+  serve_add_leak_check(no_leaked_instructions 3 "$<FILTER:$<TARGET_OBJECTS:serve_kernels_cpu>,INCLUDE,/cpu/isa/>")
   add_library(leaky_object OBJECT leak/leaky.cpp)
   add_dependencies(test_kernels leaky_object)
   serve_add_leak_check(a_leak_is_found 1 "$<TARGET_OBJECTS:leaky_object>")

@@ -2,6 +2,7 @@
 #include <numeric>
 
 #include "tests/kernels/kernel_sets.hpp"
+#include "tests/support/shapes.hpp"
 
 namespace serve::test {
 
@@ -88,7 +89,7 @@ struct KeptLanes {
 
 void check(const Case& test) {
   ModelShape shape = ragged_dense();
-  shape.attention = test.shape;
+  set_each(shape, test.shape);
   const int kv_width = test.shape.kv_width();
   Inputs inputs{random_floats(1, test.queries * test.query_width()), random_floats(2, test.tokens * kv_width),
                 random_floats(3, test.tokens * kv_width)};

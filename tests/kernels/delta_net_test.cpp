@@ -2,6 +2,7 @@
 #include <numeric>
 
 #include "tests/kernels/kernel_sets.hpp"
+#include "tests/support/shapes.hpp"
 
 namespace serve::test {
 
@@ -14,7 +15,7 @@ double sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
 /// One DeltaNet layer and its inputs, and its output by the definition.
 struct Case {
   ModelShape model = ragged_hybrid();
-  const DeltaNetShape& shape = model.delta_net;
+  DeltaNetShape shape;
   int tokens;
   Tensors tensors;
   std::vector<float> qkv;
@@ -22,9 +23,9 @@ struct Case {
   std::vector<float> decay_rates;
   std::vector<float> gates;
 
-  Case(const DeltaNetShape& sizes, int count) : tokens(count) {
+  Case(const DeltaNetShape& sizes, int count) : shape(sizes), tokens(count) {
     model.layers.resize(1);
-    model.delta_net = sizes;
+    set_each(model, sizes);
     tensors = tensors_for(model);
     qkv = random_floats(1, tokens * shape.conv_channels());
     learning_rates = random_floats(2, tokens * shape.value_heads);

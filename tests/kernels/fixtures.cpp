@@ -6,6 +6,7 @@
 
 #include "src/loader/synthetic.hpp"
 #include "src/model/checkpoint.hpp"
+#include "tests/support/shapes.hpp"
 
 namespace serve::test {
 namespace {
@@ -18,6 +19,10 @@ class TensorsInMemory final : public detail::Checkpoint {
     for (std::int64_t i = 0; i < count; ++i) {
       values[i] = tensors_.at(name).at(first + i);
     }
+  }
+
+  std::shared_ptr<const Checkpoint> reopened(ModelShape& /*shape*/) const override {
+    return std::make_shared<TensorsInMemory>(*this);
   }
 
  private:
@@ -56,37 +61,35 @@ void choose_mixed(CodecTable& table) {
 }  // namespace
 
 ModelShape ragged_hybrid() {
-  return {
-      .hidden = 45,
-      .intermediate = 70,
-      .vocabulary = 67,
-      .max_positions = 4096,
-      .layers = {Mixer::delta_net, Mixer::attention, Mixer::delta_net, Mixer::attention},
-      .attention = {.query_heads = 6, .kv_heads = 2, .head_size = 22, .rotary_size = 6, .gated = true, .qk_norm = true},
-      .delta_net = {.key_heads = 1, .value_heads = 5, .key_size = 11, .value_size = 19, .conv_taps = 4},
-      .zero_centred_norms = true};
+  const Layer recurrent{
+      DeltaNetShape{.key_heads = 1, .value_heads = 5, .key_size = 11, .value_size = 19, .conv_taps = 4}, MlpShape{70}};
+  const Layer attending{
+      AttentionShape{
+          .query_heads = 6, .kv_heads = 2, .head_size = 22, .rotary_size = 6, .gated = true, .qk_norm = true},
+      MlpShape{70}};
+  return {.hidden = 45,
+          .vocabulary = 67,
+          .max_positions = 4096,
+          .layers = {recurrent, attending, recurrent, attending},
+          .zero_centred_norms = true};
 }
 
 ModelShape even_hybrid() {
   ModelShape shape = ragged_hybrid();
   shape.hidden = 64;
-  shape.attention.query_heads = 2;
-  shape.attention.head_size = 32;
-  shape.delta_net = {.key_heads = 1, .value_heads = 2, .key_size = 8, .value_size = 64, .conv_taps = 3};
+  edit_each<AttentionShape>(shape, [](auto& mixer) {
+    mixer.query_heads = 2;
+    mixer.head_size = 32;
+  });
+  set_each(shape, DeltaNetShape{.key_heads = 1, .value_heads = 2, .key_size = 8, .value_size = 64, .conv_taps = 3});
   return shape;
 }
 
 ModelShape ragged_dense() {
-  return {
-      .family = Family::llama,
-      .hidden = 33,
-      .intermediate = 49,
-      .vocabulary = 67,
-      .max_positions = 4096,
-      .layers = {Mixer::attention, Mixer::attention},
-      .attention =
-          {.query_heads = 3, .kv_heads = 1, .head_size = 24, .rotary_size = 24, .qkv_bias = true, .output_bias = true},
-      .mlp_bias = true};
+  const AttentionShape attention{
+      .query_heads = 3, .kv_heads = 1, .head_size = 24, .rotary_size = 24, .qkv_bias = true, .output_bias = true};
+  const Layer layer{attention, MlpShape{.intermediate = 49, .bias = true}};
+  return {.family = Family::llama, .hidden = 33, .vocabulary = 67, .max_positions = 4096, .layers = {layer, layer}};
 }
 
 CodecTable scheme(const std::string& name) {

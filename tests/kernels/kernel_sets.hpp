@@ -1,8 +1,13 @@
 #pragma once
 // Runs a test on every kernel set directly, with no back end around it.
 
+#include <serve/backend/backends.hpp>
+
 #include "kernels/cpu/kernels.hpp"
 #include "kernels/reference/kernels.hpp"
+#include "src/backend/factory.hpp"
+#include "src/backend/host_context.hpp"
+#include "src/backend/weight_reader.hpp"
 #include "tests/kernels/fixtures.hpp"
 
 namespace serve::test {
@@ -23,7 +28,8 @@ void for_each_kernel_set(const ModelShape& shape, const CodecTable& codecs, cons
   for (const std::string& name : instruction_sets()) {
     const detail::InstructionSet& set = detail::find_instruction_set(name);
     detail::HostContext context(shape, codecs, threads, set.strip_width);
-    detail::CpuKernels kernels(context, set);
+    const detail::Region matrices = detail::room_for_cpu_matrices(shape, codecs, set);
+    detail::CpuKernels kernels(context, set, matrices.data());
     BOOST_TEST_CONTEXT(name) { check(kernels, context); }
   }
 }
@@ -31,7 +37,7 @@ void for_each_kernel_set(const ModelShape& shape, const CodecTable& codecs, cons
 template <class Kernels>
 detail::ModelWeights<Kernels> load_weights(const Model& model, Kernels& kernels, detail::HostContext& context) {
   const BackendOptions options;
-  detail::WeightReader reader(model, context.codecs, options, context.threads);
+  detail::WeightReader reader(model, context.codecs, options, context.thread_pool);
   return detail::WeightLoader(context.shape, kernels, reader).load();
 }
 

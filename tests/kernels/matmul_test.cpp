@@ -13,6 +13,7 @@
 #include <serve/policies/quant/nvfp4.hpp>
 
 #include "tests/kernels/kernel_sets.hpp"
+#include "tests/support/shapes.hpp"
 
 namespace serve::test {
 
@@ -22,9 +23,9 @@ BOOST_AUTO_TEST_SUITE(matmul)
 ModelShape shape_for(int outputs, int inputs) {
   ModelShape shape = ragged_dense();
   shape.layers.resize(1);
-  shape.attention = {.query_heads = 1, .kv_heads = 1, .head_size = 2, .rotary_size = 2};
+  set_each(shape, AttentionShape{.query_heads = 1, .kv_heads = 1, .head_size = 2, .rotary_size = 2});
   shape.hidden = inputs;
-  shape.intermediate = outputs;
+  edit_each<MlpShape>(shape, [&](MlpShape& mlp) { mlp.intermediate = outputs; });
   shape.vocabulary = inputs > 576 ? 1 : 35;
   return shape;
 }
@@ -77,8 +78,8 @@ void check_products(const ModelShape& shape, const Tensors& tensors, const AnyCo
     const detail::Rows input = rows_of(inputs, shape.hidden);
     std::vector<float> first(ups.size());
     std::vector<float> second(ups.size());
-    const detail::Rows output = rows_of(first, shape.intermediate);
-    kernels.project(input, {{layer.gate, output}, {layer.up, rows_of(second, shape.intermediate)}});
+    const detail::Rows output = rows_of(first, shape.mlp().intermediate);
+    kernels.project(input, {{layer.gate, output}, {layer.up, rows_of(second, shape.mlp().intermediate)}});
     BOOST_TEST(near(first, gates, tolerance));
     BOOST_TEST(near(second, ups, tolerance));
     kernels.project_and_add(input, layer.up, output);

@@ -78,7 +78,7 @@ BOOST_AUTO_TEST_CASE(lanes_may_use_each_others_frames) {
 // matter to it; and dropping the first block everywhere leaves a shorter text, moved along by four positions.
 BOOST_AUTO_TEST_CASE(dropped_tokens_are_not_attended_to) {
   ModelShape shape = ragged_hybrid();
-  shape.layers = {Mixer::attention};
+  shape.layers = {{shape.attention(), shape.mlp()}};
   on_every_backend([&](const BackendOptions& options) {
     Rig rig(shape, scheme("fp32"), options, 2, 4);
     const auto run = [&](int changed_token, int block_of_lane_0, int block_of_lane_1) {
@@ -160,10 +160,10 @@ BOOST_AUTO_TEST_CASE(memory_is_occupied_only_while_in_use_and_at_the_counted_siz
   BOOST_TEST(resident(page, sizes.page) + resident(slot, sizes.slot) == 0);
 
   const std::vector<TokenId> tokens = {1};
-  context.begin_step({{{.count = 1, .tokens = tokens, .kv = {pages}, .state = {.admitted = true}}}});
+  context.restore_states({{{.count = 1, .tokens = tokens, .kv = {pages}, .state = {.admitted = true}}}});
   std::fill_n(page, sizes.page, std::byte{1});
   BOOST_TEST(resident(page, sizes.page) + resident(slot, sizes.slot) >= sizes.page + sizes.slot);
-  context.begin_step({.vacated = {{PageId{7}}, {SlotId{0}}}});
+  context.vacate({{PageId{7}}, {SlotId{0}}});
   BOOST_TEST(resident(page, sizes.page) + resident(slot, sizes.slot) <= 2 * sysconf(_SC_PAGESIZE));
 }
 

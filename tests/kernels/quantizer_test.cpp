@@ -11,8 +11,10 @@
 #include "src/backend/calibration/layer.hpp"
 #include "src/support/files.hpp"
 #include "src/support/words.hpp"
+#include "src/text/calibration_text.hpp"
 #include "tests/kernels/fixtures.hpp"
 #include "tests/support/driver.hpp"
+#include "tests/support/shapes.hpp"
 
 namespace serve::test {
 
@@ -38,7 +40,7 @@ CodecTable with_quantizer(const AnyCodec& codec, std::function<void(Projections&
 struct Lossless : Fp32Codec {};
 
 /// Each matrix as it is stored, and every other tensor, once the table's quantizers have run on `windows`.
-Tensors calibrated(const Model& model, const CodecTable& codecs, const detail::TokenWindows& windows, int threads = 1) {
+Tensors calibrated(const Model& model, const CodecTable& codecs, const TokenWindows& windows, int threads = 1) {
   detail::ThreadPool pool(threads);
   detail::CalibratedLayers layers(model, codecs, windows, pool);
   Tensors tensors;
@@ -107,7 +109,7 @@ BOOST_AUTO_TEST_CASE(the_first_statistics_are_those_of_the_normalised_embeddings
   for (const ModelShape& shape : {ragged_dense(), ragged_hybrid()}) {
     const Tensors tensors = tensors_for(shape);
     const int width = shape.hidden;
-    const detail::TokenWindows windows{counted_tokens(300, 7), counted_tokens(20, 3)};  // The first is two passes.
+    const TokenWindows windows{counted_tokens(300, 7), counted_tokens(20, 3)};  // The first is two passes.
     std::vector<double> moments(width * width);
     std::vector<double> magnitudes(width);
     for (int t = 0; t < 320; ++t) {
@@ -158,8 +160,10 @@ BOOST_AUTO_TEST_CASE(rescaling_changes_every_matrix_and_no_output) {
     group.rescale(group.pooled(factors));
   };
   ModelShape two_kv_heads = ragged_dense();
-  two_kv_heads.attention.query_heads = 4;
-  two_kv_heads.attention.kv_heads = 2;
+  edit_each<AttentionShape>(two_kv_heads, [](auto& mixer) {
+    mixer.query_heads = 4;
+    mixer.kv_heads = 2;
+  });
   for (const ModelShape& shape : {two_kv_heads, ragged_hybrid()}) {
     const Tensors before = tensors_for(shape);
     CodecTable codecs = with_quantizer(Lossless{}, rescale);
@@ -250,7 +254,7 @@ double distance_from_bf16(const CodecTable& codecs) {
   const Model model = trained_model();
   CodecTable elsewhere;
   Gptq{.text = {stories().file, 1500, 100}}.choose(elsewhere);
-  const detail::TokenWindows windows = detail::calibration_windows(model, elsewhere);
+  const TokenWindows windows = detail::calibration_windows(model, elsewhere);
   const std::vector<TokenId>& text = windows.at(2);  // It lies between the calibration's first two windows.
   const std::vector<double> exact = logprobs_of(model, scheme("bf16"), text);
   const std::vector<double> lossy = logprobs_of(model, codecs, text);
@@ -315,7 +319,7 @@ BOOST_AUTO_TEST_CASE(the_text_is_the_same_however_it_was_saved_and_names_the_res
     CodecTable codecs;
     Gptq{.text = {scratch.write("text.txt", content), 2000, 100}, .damping = damping}.choose(codecs);
     detail::ThreadPool threads(1);
-    return detail::CalibratedLayers::open(model, codecs, threads)->identity();
+    return detail::CalibratedLayers::open(model, codecs, detail::calibration_windows, threads)->identity();
   };
   BOOST_TEST((identity(text) == identity("\xef\xbb\xbf" + detail::replace_all(text, "\n", "\r\n"))));
   BOOST_TEST((identity(text) == identity(detail::replace_all(text, "\n", "\r"))));

@@ -5,6 +5,8 @@
 #include <memory>
 #include <vector>
 
+#include <serve/backend/backends.hpp>
+
 #include "tests/kernels/fixtures.hpp"
 
 namespace serve::test {

@@ -1,6 +1,7 @@
 #include <bit>
 #include <cmath>
 
+#include "src/backend/factory.hpp"
 #include "tests/kernels/kernel_sets.hpp"
 
 namespace serve::test {

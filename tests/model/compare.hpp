@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include <serve/backend/backends.hpp>
 #include <serve/policies/quant/bf16.hpp>
 #include <serve/policies/quant/fp32.hpp>
 

@@ -89,8 +89,8 @@ BOOST_AUTO_TEST_CASE(both_spellings_of_rope_give_one_shape) {
   const ModelShape shape = patched("llama", newer.dump());
   BOOST_CHECK(shape == patched("llama"));
   BOOST_CHECK(shape == patched("llama", R"({"rope_scaling": {"rope_type": null, "type": "llama3"}})"));
-  BOOST_TEST(shape.attention.rope_theta == 500);
-  BOOST_CHECK(shape.attention.rope_scaling == RopeScaling({8, 1, 4, 96}));
+  BOOST_TEST(shape.attention().rope_theta == 500);
+  BOOST_CHECK(shape.attention().rope_scaling == RopeScaling({8, 1, 4, 96}));
 }
 
 BOOST_AUTO_TEST_CASE(a_whole_number_may_have_a_point) {
@@ -109,9 +109,9 @@ BOOST_AUTO_TEST_CASE(both_nestings_give_one_shape_and_the_top_decides_the_tie) {
 BOOST_AUTO_TEST_CASE(absent_fields_take_the_defaults_of_transformers) {
   const ModelShape shape = patched(
       "llama", R"({"num_key_value_heads": null, "rope_theta": null, "rope_scaling": null, "attention_bias": null})");
-  BOOST_CHECK(shape.attention == AttentionShape({9, 9, 16, 16, 10000}));
+  BOOST_CHECK(shape.attention() == AttentionShape({9, 9, 16, 16, 10000}));
   BOOST_TEST(shape.max_positions == 2048);
-  BOOST_TEST(patched("qwen3.5-untied", R"({"rope_parameters": null, "head_dim": null})").attention.rotary_size == 64);
+  BOOST_TEST(patched("qwen3.5-untied", R"({"rope_parameters": null, "head_dim": null})").attention().rotary_size == 64);
 }
 
 BOOST_AUTO_TEST_CASE(a_file_saved_on_windows_reads_the_same) {

@@ -334,7 +334,7 @@ BOOST_AUTO_TEST_CASE(every_fp8_code_decodes_to_its_value) {
 // vLLM's pull request 38966.
 BOOST_AUTO_TEST_CASE(a_symmetric_grids_zero_is_its_middle_whichever_layout_is_named) {
   const Model sound = open_model(quantized_path("gptq"));
-  const std::int64_t count = std::int64_t{sound.shape.hidden} * sound.shape.intermediate;
+  const std::int64_t count = std::int64_t{sound.shape.hidden} * sound.shape.mlp().intermediate;
   const std::vector<float> expected = stored_values(sound, gate_matrix, 0, count);
   QuantizedFolder folder("gptq");
   folder.config["quantization_config"]["checkpoint_format"] = "gptq_v2";
@@ -359,7 +359,7 @@ BOOST_AUTO_TEST_CASE(auto_round_is_read_as_the_packing_that_it_names) {
     const Model model = folder.save_and_open();
     const detail::Json expected = detail::read_json(quantized_path(name) / "matrices.json", 1 << 20);
     const std::string down = "layers.0.mlp.down_proj.weight";
-    const std::int64_t count = std::int64_t{model.shape.hidden} * model.shape.intermediate;
+    const std::int64_t count = std::int64_t{model.shape.hidden} * model.shape.mlp().intermediate;
     BOOST_TEST(is_the_librarys(stored_values(model, down, 0, count), expected.at(down)), packing);
     folder.config["quantization_config"]["packing_format"] = "auto_round:fp8";
     BOOST_TEST(folder.is_refused("packing_format"));

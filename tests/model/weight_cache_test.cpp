@@ -14,6 +14,7 @@
 #include "src/support/files.hpp"
 #include "tests/model/quantized_folder.hpp"
 #include "tests/support/seeded_checkpoint.hpp"
+#include "tests/support/shapes.hpp"
 
 namespace serve::test {
 namespace {
@@ -284,7 +285,7 @@ BOOST_AUTO_TEST_CASE(calibration_runs_again_only_for_another_text_parameter_or_s
   BOOST_TEST(calibrates());
   awq.text.window = 4;
   BOOST_TEST(calibrates());
-  model.shape.attention.rope_theta *= 2;
+  edit_each<AttentionShape>(model.shape, [](auto& mixer) { mixer.rope_theta *= 2; });
   BOOST_TEST(calibrates());
 }
 

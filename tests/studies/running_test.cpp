@@ -61,7 +61,7 @@ wayward.id = [1, 2, 3, 4, 5]
 [columns]
 last = "max(value in series where name == 'wayward.calls')")toml"));
     const StudyOptions options{.out = out(), .jobs = jobs};
-    const StudyResults results = run_study(study, policies, options);
+    const StudyResults results(run_study(study, policies, options));
     write_report(results, options);
     return results.counts;
   }

@@ -4,7 +4,7 @@
 #include <memory>
 #include <vector>
 
-#include <serve/engine/backend.hpp>
+#include <serve/backend/backends.hpp>
 
 namespace serve::test {
 

@@ -1,7 +1,7 @@
 #include "tests/support/instruction_sets.hpp"
 
 #include "kernels/cpu/instruction_set.hpp"
-#include "src/backend/reference.hpp"
+#include "src/backend/factory.hpp"
 
 namespace serve::test {
 

@@ -60,7 +60,7 @@ std::vector<float> seeded_values(const detail::TensorSpec& tensor, const ModelSh
   }
   if (tensor.name.ends_with("conv1d.weight")) {
     // The first key head is so faint that it shows where the epsilon of its normalisation is added.
-    const DeltaNetShape& net = shape.delta_net;
+    const DeltaNetShape& net = shape.delta_net();
     for (int i = net.key_width() * net.conv_taps; i < (net.key_width() + net.key_size) * net.conv_taps; ++i) {
       values[i] *= 0x1p-10F;
     }

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <serve/backend/backends.hpp>
+
 #include "src/results/explanation.hpp"
 #include "src/results/kernel_report.hpp"
 #include "src/results/step_log.hpp"
@@ -50,7 +52,7 @@ class Bench final : public Command {
     EngineMaker make_engine = find_engine_(settings_.engine.policies);
     if (settings_.workload.overlay.length_hints) make_engine = refusing_unread_hints(make_engine);
     if (const std::string& backend = settings_.engine.options.backend;
-        profile_ && (backend == "sim" || backend == "cuda")) {
+        profile_ && !backend_traits(backend).times_kernels) {
       throw InputError(
           fmt::format("--profile times the kernels of cpu and reference, not of the back end '{}'", backend));
     }

@@ -2,12 +2,12 @@
 
 #include <fmt/format.h>
 
+#include <serve/backend/backends.hpp>
 #include <serve/core/error.hpp>
 #include <serve/sim/calibration.hpp>
 #include <serve/sim/cost_model.hpp>
 
-#include "src/backend/cuda/backend.hpp"
-#include "src/engine/backend_options.hpp"
+#include "src/backend/factory.hpp"
 #include "src/results/settings.hpp"
 #include "src/support/files.hpp"
 #include "src/support/words.hpp"
@@ -80,7 +80,7 @@ class Calibrate final : public Command {
     std::vector<std::string> inputs = inputs_of(settings_, logs_);
     inputs.push_back(start_);
     require_separate_files({out_, residuals_}, inputs);
-    const bool on_gpu = settings_.options.backend == "cuda";
+    const bool on_gpu = backend_traits(settings_.options.backend).on_gpu;
     if (start_.empty() && on_gpu) start_ = profile_of_gpu(gpu_name());
     // The fit takes only proportions from its start, so any GPU's will do for one that has no profile yet.
     if (start_.empty()) start_ = on_gpu ? "a100" : "cpu";

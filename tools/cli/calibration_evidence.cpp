@@ -4,11 +4,11 @@
 
 #include <fmt/format.h>
 
+#include <serve/backend/backends.hpp>
 #include <serve/core/error.hpp>
 #include <serve/model/footprint.hpp>
 
-#include "src/backend/cuda/backend.hpp"
-#include "src/engine/backend_options.hpp"
+#include "src/backend/factory.hpp"
 #include "src/support/machine.hpp"
 #include "src/support/words.hpp"
 #include "tools/cli/terminal.hpp"
@@ -58,7 +58,8 @@ void default_to_logged(std::string_view flag, const std::string& logged, std::st
 
 Evidence evidence_from_probe(const Catalogue& policies, EngineSettings settings, ProbeOptions limits) {
   EngineOptions& options = settings.options;
-  if (options.backend == "sim") throw InputError("the sim back end has no times of its own to measure");
+  if (backend_traits(options.backend).simulated)
+    throw InputError("the sim back end has no times of its own to measure");
   const EngineSettings defaults;
   if (settings.model.empty()) settings.model = defaults.model;
   if (settings.policies.quant.empty()) settings.policies.quant = defaults.policies.quant;
@@ -69,9 +70,9 @@ Evidence evidence_from_probe(const Catalogue& policies, EngineSettings settings,
   options.seed = limits.seed;
   const Model model = open_model(settings.model, options.progress);
 
-  const bool on_gpu = options.backend == "cuda";
+  const bool on_gpu = backend_traits(options.backend).on_gpu;
   const Bytes room = pool_room(model, codecs, on_gpu, limits);
-  const std::unique_ptr<Backend> backend = make_backend(model, codecs, backend_options(options));
+  const std::shared_ptr<Backend> backend = backend_factory(options)->load(model, codecs);
   const BackendInfo& info = backend->info();
   limits.memory = on_gpu ? room : std::min(limits.memory, room);  // A GPU has to show its large batches.
   limits.block_size = options.block_size.value_or(fitting_block_size(codecs, limits.block_size));
@@ -99,7 +100,7 @@ Evidence evidence_from_logs(const Catalogue& policies, EngineSettings settings, 
   default_to_logged("quant", first.quant, settings.policies.quant);
   choose_codecs(policies, settings, evidence);
   evidence.shape = open_model_shape(settings.model, terminal_progress()).shape;
-  evidence.simulated = first.backend == "sim";
+  evidence.simulated = backend_traits(first.backend).simulated;
   evidence.description = fmt::format("Fitted to {}steps of {} in {}", evidence.simulated ? "simulated " : "",
                                      settings.model, settings.policies.quant);
   return evidence;

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <serve/backend/backends.hpp>
+
 #include "src/support/files.hpp"
 #include "src/support/json.hpp"
 #include "tools/cli/command.hpp"
@@ -40,7 +42,7 @@ class Eval final : public Command {
  private:
   void leave_out_what_is_idle() {
     settings_.eval.check();
-    if (settings_.engine.options.backend == "sim") return;  // The run refuses that.
+    if (backend_traits(settings_.engine.options.backend).simulated) return;  // The run refuses that.
     const IdlePolicies idle = idle_policies(settings_, *policies_, terminal_progress());
     if (!idle.everywhere.empty()) throw InputError("nothing would be measured: " + idle.everywhere);
     if (idle.in_windows.empty()) return;

@@ -7,7 +7,7 @@
 #include <serve/text/chat.hpp>
 #include <serve/text/tokenizer.hpp>
 
-#include "src/engine/intake.hpp"
+#include "src/engine/lifecycle.hpp"
 #include "src/results/settings.hpp"
 #include "src/text/utf8.hpp"
 #include "tools/cli/command.hpp"

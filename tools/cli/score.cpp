@@ -6,7 +6,7 @@
 
 #include <serve/study/catalogue.hpp>
 
-#include "src/engine/intake.hpp"
+#include "src/engine/lifecycle.hpp"
 #include "src/support/json.hpp"
 #include "tools/cli/command.hpp"
 #include "tools/cli/terminal.hpp"

@@ -170,7 +170,7 @@ class Study final : public Command {
                              job.manifest.name, id, shards.size(), slurm_options_.tasks, array.folder().string()));
   }
 
-  studies::StudyResults results_of(const Job& job) const {
+  studies::StudyRuns runs_of(const Job& job) const {
     if (slurm_) studies::SlurmArray(job.options.out, slurm_options_).wait(print_notice);
     if (!slurm_ && merged_.empty()) return studies::run_study(job.manifest, policies_, job.options);
     std::vector<std::string> folders;
@@ -198,7 +198,7 @@ class Study final : public Command {
   }
 
   void make_report(const Job& job, studies::IndexPage* index) const {
-    const studies::StudyResults study = results_of(job);
+    const studies::StudyResults study(runs_of(job));
     const int failed_figures = studies::write_report(study, job.options);
     if (index != nullptr) index->add(study);
     print_findings(study);

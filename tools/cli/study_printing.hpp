@@ -1,7 +1,7 @@
 #pragma once
 // What `servelab study` says on the terminal.
 
-#include "tools/study/run/study.hpp"
+#include "tools/study/table/results.hpp"
 
 namespace serve::detail {
 

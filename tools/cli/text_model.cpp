@@ -6,6 +6,7 @@
 
 #include <fmt/format.h>
 
+#include <serve/backend/backends.hpp>
 #include <serve/text/chat.hpp>
 
 #include "src/loader/hub/hub.hpp"
@@ -41,7 +42,7 @@ Flag& add_chat_format(Flags& flags, std::string& name) {
 }
 
 void require_tensors(const EngineSettings& settings, std::string_view command) {
-  if (settings.options.backend == "sim") {
+  if (backend_traits(settings.options.backend).simulated) {
     throw InputError(fmt::format("{} does not work on the sim back end, which has no tensors", command));
   }
 }

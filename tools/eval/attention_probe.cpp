@@ -42,7 +42,7 @@ struct AttentionProbe {
 
 std::vector<HeadAttention> probe_attention(const Model& model, EngineOptions options, AnyQuant quant,
                                            std::span<const std::vector<TokenId>> texts) {
-  std::vector<HeadAttention> heads(model.shape.count(Mixer::attention) * model.shape.attention.query_heads);
+  std::vector<HeadAttention> heads(model.shape.attention_layers() * model.shape.attention().query_heads);
   options.settings.clear();
   options.cache_memory.reset();
   options.num_blocks.reset();

@@ -5,8 +5,11 @@
 
 #include <fmt/format.h>
 
+#include <serve/backend/backends.hpp>
+
 #include "src/support/words.hpp"
 #include "tools/eval/engines.hpp"
+#include "tools/run/bench.hpp"
 
 namespace serve::detail {
 namespace {
@@ -71,7 +74,7 @@ class Evaluation {
 
   void check_settings(const Catalogue& policies) const {
     options_.check();
-    if (settings_.options.backend == "sim") {
+    if (backend_traits(settings_.options.backend).simulated) {
       throw InputError("quality cannot be measured on the sim back end, which has no tensors");
     }
     policies.maker(settings_.policies);

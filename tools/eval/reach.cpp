@@ -4,8 +4,8 @@
 
 #include <fmt/format.h>
 
+#include "src/catalogue/wired_policies.hpp"
 #include "src/memory/retention_plan.hpp"
-#include "src/wired_policies.hpp"
 
 namespace serve::detail {
 namespace {
@@ -21,7 +21,7 @@ std::string why_codecs_idle(const CodecTable& codecs, const ModelShape& shape, T
     const bool chosen =
         !are_alike(codecs.keys(layer), plain.keys(layer)) || !are_alike(codecs.values(layer), plain.values(layer));
     chooses_kv = chooses_kv || chosen;
-    codes_kv = codes_kv || (chosen && shape.layers[layer] == Mixer::attention);
+    codes_kv = codes_kv || (chosen && !shape.layers[layer].is_recurrent());
   }
   const bool leaves_window = !codecs.kv_window() || codecs.kv_window()->start(length - 2) > 0;
   const bool codes_state =

@@ -4,6 +4,10 @@
 
 #include <fmt/format.h>
 
+#include <serve/sim/profile.hpp>
+
+#include "src/loader/hub/hub.hpp"
+
 namespace serve::detail {
 namespace {
 
@@ -84,7 +88,42 @@ void check_warm_up_suits(const BenchSettings& settings, const Workload& workload
       together, arrivals.size(), least_waves));
 }
 
+std::string name_of_limit(Obstacle obstacle) {
+  if (obstacle == Obstacle::memory) return "cache memory";
+  return obstacle == Obstacle::sequence_cap ? "--max-num-seqs" : "--max-num-batched-tokens";
+}
+
+/// The same options with four times as much of one limit. A larger pool needs a device that has room for it.
+EngineOptions relieved(EngineOptions options, const EngineInfo& engine, Obstacle obstacle) {
+  constexpr int factor = 4;
+  if (obstacle == Obstacle::sequence_cap) options.max_num_seqs *= factor;
+  if (obstacle == Obstacle::token_budget) options.max_num_batched_tokens *= factor;
+  if (obstacle != Obstacle::memory) return options;
+  DeviceProfile larger = *engine.profile;
+  larger.memory.usable +=
+      factor * static_cast<double>(engine.cache_memory) / options.gpu_memory_utilization.value_or(1);
+  options.profile = std::make_shared<const DeviceProfile>(std::move(larger));
+  options.num_blocks.reset();
+  options.cache_memory = factor * engine.cache_memory;
+  return options;
+}
+
 }  // namespace
+
+void refuse_before_download(const EngineSettings& settings, const EngineMaker& make_engine, const Progress& progress) {
+  std::error_code ignored;
+  if (!is_hub_id(settings.model) || std::filesystem::exists(settings.model, ignored) || cached_model(settings.model))
+    return;
+  EngineOptions options = settings.options;
+  options.checks_only = true;
+  make_engine(open_model_shape(settings.model, progress), options);
+}
+
+Model model_for(const EngineSettings& settings, const EngineMaker& make_engine, const Progress& progress) {
+  if (backend_traits(settings.options.backend).simulated) return open_model_shape(settings.model, progress);
+  refuse_before_download(settings, make_engine, progress);
+  return open_model(settings.model, progress);
+}
 
 StepObserver token_progress(const Workload& workload, const Progress& progress) {
   return progress ? TokenProgress(workload, progress) : StepObserver{};
@@ -118,6 +157,26 @@ BenchRun run_bench(const BenchSettings& settings, Workload workload, const Engin
   }
   note_undone_work(run);
   return run;
+}
+
+std::string tested_bottleneck(const BenchSettings& settings, const BenchRun& run, const EngineMaker& make_engine,
+                              const Progress& progress) {
+  const EngineInfo& engine = run.result.engine;
+  const std::optional<LongestWait> wait = longest_wait(run.metrics);
+  const bool is_modelled = !engine.backend.has_tensors && engine.replayed_steps.empty();
+  if (!is_modelled || !wait || wait->obstacle == Obstacle::scheduler || run.metrics.failed > 0) return run.bottleneck;
+
+  BenchSettings other = settings;
+  other.engine.options = relieved(settings.engine.options, engine, wait->obstacle);
+  const Metrics with_more = run_bench(other, run.workload, make_engine, progress).metrics;
+  const double throughput = with_more.output_throughput() / run.metrics.output_throughput();
+  const double latency = with_more.e2el.mean() / run.metrics.e2el.mean();
+  // Below saturation the arrivals set the throughput, and only the latency can gain.
+  const bool helps = throughput >= 1.05 || (throughput >= 1 && latency <= 0.9);
+  return fmt::format(
+      "{} {} four times as much gives {:.2f} times the throughput and {:.2f} times the mean latency.", run.bottleneck,
+      helps ? "The bottleneck is " + name_of_limit(wait->obstacle) + ":" : "More of it would not help:", throughput,
+      latency);
 }
 
 }  // namespace serve::detail

@@ -6,7 +6,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include "src/engine/intake.hpp"
+#include "src/engine/lifecycle.hpp"
 #include "src/support/words.hpp"
 #include "tools/server/api_error.hpp"
 #include "tools/server/chat_request.hpp"

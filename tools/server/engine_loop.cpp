@@ -4,8 +4,6 @@
 
 #include <fmt/format.h>
 
-#include "src/engine/front_end.hpp"
-
 namespace serve::detail {
 namespace {
 
@@ -23,7 +21,7 @@ EngineLoop::EngineLoop(AnyEngine& engine, ServerMetrics& metrics, TraceRecorder*
       trace_(trace),
       max_requests_(max_requests),
       simulated_(!engine.info().backend.has_tensors),
-      habits_(&habits_of(engine.info())),
+      runtime_(engine.info().runtime),
       origin_(deadline_in(-engine.now().time_since_epoch())),
       thread_([this] { run(); }) {}
 
@@ -121,7 +119,7 @@ bool EngineLoop::await_work() {
     take_mail();
     if (stops) return false;
     const bool under_way = engine_->busy() && last_start_ != never;
-    submit_until(under_way && habits_->plans_ahead ? last_start_ : engine_->now());
+    submit_until(under_way && runtime_.plans_ahead ? last_start_ : engine_->now());
     if (engine_->busy() && (wake_ == never || wake_ <= engine_->now())) return true;
     last_start_ = never;
     nap = deadline_at(std::min(wake_, front_end_.empty() ? never : front_end_.front()->due));
@@ -140,8 +138,8 @@ void EngineLoop::take_mail() {
     resets.swap(resets_);
   }
   for (std::shared_ptr<Order>& order : placed) {
-    const Time start = std::max(front_end_free_, order->sent + habits_->request_latency);
-    order->due = front_end_free_ = start + habits_->request_intake * std::ssize(order->requests);
+    const Time start = std::max(front_end_free_, order->sent + runtime_.request_latency);
+    order->due = front_end_free_ = start + runtime_.request_intake * std::ssize(order->requests);
     front_end_.push_back(std::move(order));
   }
   if (!simulated_) {

@@ -76,7 +76,7 @@ class EngineLoop {
   TraceRecorder* trace_;
   std::int64_t max_requests_;
   bool simulated_;
-  const DeviceProfile* habits_;
+  SimulatedRuntime runtime_;
   Deadline origin_;  ///< The wall clock at the engine's time 0.
 
   Bell mail_;

@@ -1,9 +1,12 @@
 #pragma once
 // One step's work, as the engine hands it to a back end, and what comes back.
 
+#include <algorithm>
+#include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <span>
+#include <variant>
 #include <vector>
 
 #include <serve/core/kernel_profile.hpp>
@@ -112,11 +115,50 @@ struct Vacated {
   std::vector<SavedStateId> saved_states;
 };
 
+/// A path between two memories, which carries one copy at a time, in the order in which they are asked for.
+class Link {
+ public:
+  explicit Link(double bytes_per_second, Duration latency = {}) : rate_(bytes_per_second), latency_(latency) {}
+
+  /// When the last byte arrives. The latency of one copy does not hold up the next.
+  Time carry(Bytes bytes, Time start) {
+    free_ = std::max(free_, start) + Duration(static_cast<double>(bytes) / rate_);
+    return free_ + latency_;
+  }
+
+ private:
+  double rate_;
+  Duration latency_;
+  Time free_;
+};
+
+using PoolItem = std::variant<PageId, SlotId, SavedStateId>;
+
+inline int id_of(const PoolItem& item) {
+  return std::visit([](auto id) { return number(id); }, item);
+}
+
+/// A page or a state on its way between the pool and another tier or engine. No code changes, so back ends of one
+/// kind, model, codecs and block size can take in each other's.
+struct Copy {
+  enum class Direction {
+    out,  ///< Read before anything is vacated or written, so its id may be in use again in this very step.
+    in,   ///< Written before the segments run.
+  };
+
+  Direction direction = Direction::out;
+  PoolItem item;
+  std::span<std::byte> outside;  ///< For a real back end, which moves the bytes: Backend::size_of(item) of them.
+  Link* link = nullptr;          ///< For `sim`, which gives the copy its time.
+};
+
 /// In each layer, all segments write their keys and values before any reads: one may read pages that another fills.
 struct Batch {
   std::vector<Segment> segments;
   Vacated vacated;
   StepLoad load;  ///< The segments, summed up for a cost model.
+  std::vector<Copy> copies;
+  Time start;
 };
 
 struct BatchOutput {
@@ -125,11 +167,13 @@ struct BatchOutput {
   std::vector<int> sample_counts;  ///< By segment.
   /// The MTP head's guesses, with log-probabilities where a request asks for them: every first guess, then every
   /// second.
-  std::vector<Sample> guesses;
+  std::vector<Sample> mtp_drafts;
   /// Set by a back end that models time. Without it, a step takes the time that the wall clock measured.
   std::optional<Duration> modelled_time;
   StepCost causes;        ///< Of the modelled time, where they are known.
   KernelProfile kernels;  ///< On `cpu` and `reference`.
+  /// By copy, from a back end that models time: they run beside the step, and may outlast it. Others' end with it.
+  std::vector<Time> copy_ends;
 };
 
 }  // namespace serve

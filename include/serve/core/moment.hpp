@@ -14,6 +14,18 @@ struct Moment {
   Duration cache_time{};  ///< Spent in the cache policy during this step.
 };
 
+/// Makes a call to a policy, and adds the wall-clock time that it takes to `total`.
+template <class Call>
+auto timed(Duration& total, const Call& call) {
+  struct Stopwatch {
+    Duration& total;
+    std::chrono::steady_clock::time_point began = std::chrono::steady_clock::now();
+    ~Stopwatch() { total += std::chrono::steady_clock::now() - began; }
+  };
+  const Stopwatch stopwatch{total};
+  return call();
+}
+
 /// Throws the PolicyError that names the policy, the step and the rule.
 [[noreturn]] void break_rule(const std::string& policy, const Moment& moment, const std::string& rule);
 

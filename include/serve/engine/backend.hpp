@@ -7,6 +7,7 @@
 #include <string>
 
 #include <serve/core/batch.hpp>
+#include <serve/core/error.hpp>
 #include <serve/core/progress.hpp>
 #include <serve/model/model.hpp>
 #include <serve/quant/codec_table.hpp>
@@ -65,19 +66,10 @@ class Backend {
   virtual void execute(const Batch& batch, BatchOutput& output) = 0;
   /// The table must outlive the editor. Null if the back end cannot drop tokens, which an empty table serves to ask.
   virtual std::unique_ptr<KvEditor> edit(const PageTable& /*table*/) { return nullptr; }
+  /// Of a Copy of `item`, with any padding. The pool must have been reserved.
+  virtual Bytes size_of(const PoolItem& /*item*/) const {
+    throw Error("the back end '" + info().name + "' cannot copy");
+  }
 };
-
-struct BackendOptions {
-  std::string name = "cpu";
-  int threads = 0;              ///< 0 means the physical cores that the process may use.
-  std::string instruction_set;  ///< For `cpu`: "avx512", "avx2" or "portable". Empty means the best that runs here.
-  std::uint64_t seed = 0;       ///< Of synthetic weights.
-  Progress progress;
-  bool enforce_eager = false;    ///< For `cuda`: launch every kernel by itself, and no graph.
-  bool batch_invariant = false;  ///< For `cuda`: give up speed for results that do not depend on the batch.
-};
-
-/// Loads the model's weights through `codecs`. Throws InputError, before loading, for what the back end cannot do.
-std::unique_ptr<Backend> make_backend(const Model& model, const CodecTable& codecs, const BackendOptions& options);
 
 }  // namespace serve

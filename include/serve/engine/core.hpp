@@ -8,6 +8,7 @@
 #include <string>
 
 #include <serve/core/workload.hpp>
+#include <serve/engine/factory.hpp>
 #include <serve/engine/options.hpp>
 #include <serve/engine/report.hpp>
 #include <serve/engine/result.hpp>
@@ -17,18 +18,19 @@
 
 namespace serve::detail {
 
-/// An engine's policies, as its core reaches them. The scheduler is not here: the engine calls it directly.
+/// An engine's policies, as its core reaches them.
 struct Policies {
   Wiring wiring;
   std::string scheduler;
   std::string cache;
   std::string quant;
+  std::function<void(Step&)> schedule;
   std::function<void(CodecTable&)> choose_codecs;
 };
 
 class Core {
  public:
-  Core(const Model& model, const EngineOptions& options, Policies policies);
+  Core(const Model& model, const EngineOptions& options, const BackendFactory& factory, Policies policies);
   ~Core();
   Core(const Core&) = delete;
   Core& operator=(const Core&) = delete;
@@ -42,12 +44,14 @@ class Core {
   /// Makes every later submit, cancel and step an error.
   void abandon() noexcept;
 
-  /// The view for the scheduler, always at the same address; null if no request is waiting or resident.
-  Step* begin_step();
-  /// Checks the scheduler's decisions and has the back end compute them.
-  void execute();
-  /// Moves the clock, appends the new tokens and ends the requests that are done.
-  const StepReport& finish_step();
+  /// Has the scheduler plan a step, starts it, and posts its completion. That takes in its tokens and calls
+  /// `completed`, and until then the engine can only be read. A real back end has done the work by the time this
+  /// returns.
+  void launch(StepObserver completed);
+  /// Launches a step, and runs the events up to its completion.
+  const StepReport& step();
+  /// Has the next batch carry a copy. `arrived` is called at its end, which may fall within a later step.
+  void copy(const Copy& copy, std::function<void(Time)> arrived);
   /// Calls a run's observer, and meanwhile refuses what would leave the run's record incomplete.
   void show(const StepObserver& observer, const StepReport& report);
 
@@ -56,6 +60,8 @@ class Core {
   /// When a scheduler that idles wants to be asked again; `never` once something has woken it.
   Time asleep_until() const;
   PoolUse pool() const;
+  EventQueue& events() const;
+  const Backend& backend() const;
   const Model& model() const;
   const EngineInfo& info() const;
   const Measurements& measurements() const;

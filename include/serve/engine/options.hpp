@@ -14,11 +14,22 @@
 namespace serve {
 
 class Backend;
+class EventQueue;
 struct DeviceProfile;
 
 enum class PoolLayout {
   native,  ///< Pages and states of their true sizes, from one budget of bytes.
   vllm,    ///< Equal blocks, counted and reused as vLLM 0.18 does. For reproductions, on `sim`.
+};
+
+/// The ways of the serving engine that `sim` stands for, which DeviceProfile describes. A real back end has none.
+struct SimulatedRuntime {
+  PoolLayout pool_layout = PoolLayout::native;
+  std::optional<Tokens> max_model_len;
+  std::optional<Duration> fixed_step;
+  bool plans_ahead = false;
+  Duration request_latency{};
+  Duration request_intake{};
 };
 
 /// The command line's engine flags, under the same names. What is left unset comes from the device profile on `sim`,
@@ -73,6 +84,16 @@ struct EngineOptions {
   std::optional<double> gpu_memory_utilization;
   /// Refuse what can be refused without the weights, and load none. Such an engine cannot run.
   bool checks_only = false;
+  /// For engines that are to run on one clock. By default each has its own.
+  std::shared_ptr<EventQueue> events;
+};
+
+/// Policies by the names that the command line takes. Parts are joined by `+`.
+struct PolicyNames {
+  std::string scheduler = "vllm-v1";
+  std::string cache;  ///< Empty is `lru`, or `none` where the simulated engine reuses no prefixes for this model.
+  std::string quant = "bf16";
+  std::string drafter = "none";
 };
 
 }  // namespace serve

@@ -26,7 +26,8 @@ struct EngineInfo {
   std::map<std::string, std::string> parameters;
   BackendInfo backend;
   std::shared_ptr<const DeviceProfile> profile;  ///< The source of `sim`'s times and of Step::estimate.
-  std::string replayed_steps;                    ///< The step log that `sim` took its times from instead, if any.
+  SimulatedRuntime runtime;
+  std::string replayed_steps;  ///< The step log that `sim` took its times from instead, if any.
 
   std::int64_t max_num_seqs = 0;
   Tokens max_num_batched_tokens = 0;

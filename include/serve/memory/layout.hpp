@@ -54,6 +54,8 @@ class Layout {
   virtual Bytes saved_state() const = 0;
   virtual PoolUse use() const = 0;
   Bytes available() const { return capacity() - use().held(); }
+  /// The most that one sequence can have, with the pool to itself.
+  std::int64_t most_pages() const { return (capacity() - slot()) / page(); }
 
   virtual Match probe(Occupant& waiting) const = 0;
   /// By how much available() would fall if a waiting request were admitted on `match`, with room for `total` tokens.

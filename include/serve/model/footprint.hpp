@@ -25,7 +25,6 @@ Footprint footprint(const ModelShape& shape, const CodecTable& codecs, Tokens bl
 Tokens fitting_block_size(const CodecTable& codecs, Tokens wanted);
 
 namespace detail {
-Bytes kv_window_bytes(const ModelShape& shape, const CodecTable& codecs);
 /// Throws InputError unless `block_size` is fitting.
 void check_block_size(const CodecTable& codecs, Tokens block_size);
 }  // namespace detail

@@ -1,209 +1,159 @@
 #pragma once
-// The sequence of layers of every supported family, over a kernel set. It touches no value itself:
-// kernels/reference/kernels.hpp says what each operation of a kernel set does. A GPU cuts the same layers into kernels
-// at other places, and has its sequence in src/backend/cuda/forward.cpp.
+// A layer is a mixer of tokens and a feed-forward. Each kind states its weights, what it keeps of a sequence and its
+// work. Footprints, the cost model and the kernels' drivers read these, and know no model by name.
 
-#include <span>
-#include <utility>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
 
-#include <serve/model/shape.hpp>
-#include <serve/model/step_plan.hpp>
-#include <serve/model/weights.hpp>
+#include <serve/core/types.hpp>
+#include <serve/quant/role.hpp>
 
-namespace serve::detail {
+namespace serve {
 
-/// The four projections of a DeltaNet layer's input.
-struct DeltaNetInputs {
-  Rows qkv;
-  Rows learning_rates;
-  Rows decay_rates;
-  Rows gates;  ///< Empty when only the state is wanted.
+/// One tensor of a layer.
+struct LayerTensor {
+  std::string name;                ///< As in a checkpoint, from the layer on: `mlp.up_proj.weight`.
+  std::vector<std::int64_t> dims;  ///< A matrix is [outputs, inputs].
+  std::optional<Role> role;        ///< Set for the matrices, which a QuantScheme encodes.
+  double share = 1;                ///< Of it that one token passes through. Only experts have less than all.
 };
 
-template <class Kernels>
-class LayerSequence {
- public:
-  LayerSequence(const ModelShape& shape, Kernels& kernels, ModelWeights<Kernels> weights, KernelClock& clock)
-      : shape_(shape), kernels_(kernels), weights_(std::move(weights)), clock_(clock) {}
+/// What a layer keeps of each token, in pages.
+struct KvCacheShape {
+  int heads = 0;
+  int key_size = 0;
+  int value_size = 0;
+  std::optional<Tokens> window;  ///< Earlier tokens are never read again.
 
-  /// Feeds every token of a step. Passes run inside each layer, so only the residual stream grows with the step.
-  void run(const StepPlan& plan) {
-    embed(plan);
-    for (int layer = 0; layer < shape_.own_layers(); ++layer) {
-      if (shape_.layers[layer] == Mixer::attention) {
-        attention(layer, plan.passes());
-      } else {
-        delta_net(layer, plan.passes());
-      }
-      mlp(layer, plan.passes());
-    }
-    last_norm_ = &weights_.final_norm;
-  }
-
-  /// The same for the MTP head, which joins each token with its row of `hidden`.
-  void run_mtp(const StepPlan& plan, const Rows& hidden) {
-    const int width = shape_.hidden;
-    embed(plan);
-    for (const Pass& pass : plan.passes()) {
-      const Rows joined = wide_buffer_.rows(pass.rows, 2 * width);
-      kernels_.normalise(residual_of(pass), weights_.mtp.embedding_norm, joined.columns(0, width));
-      kernels_.normalise(hidden.slice(pass.first_row, pass.rows), weights_.mtp.hidden_norm,
-                         joined.columns(width, width));
-      kernels_.project(joined, {{weights_.mtp.input, residual_of(pass)}});
-      clock_.charge(KernelFamily::projections);
-    }
-    attention(shape_.own_layers(), plan.passes());
-    mlp(shape_.own_layers(), plan.passes());
-    last_norm_ = &weights_.mtp.final_norm;
-  }
-
-  /// A row of the last run of either kind, after its final norm.
-  void write_output(int row, const Rows& output) { kernels_.normalise(residual_.slice(row, 1), *last_norm_, output); }
-
-  /// Of such outputs. They last until the next call.
-  Rows logits(const Rows& outputs) {
-    const Rows logits = wide_buffer_.rows(outputs.count, shape_.vocabulary);
-    kernels_.project(outputs, {{weights_.head, logits}});
-    clock_.charge(KernelFamily::head);
-    return logits;
-  }
-
-  /// Moves the recurrent states on by the guesses that were kept. Their logged inputs go through the same kernel
-  /// again, so a state ends with the very bits that feeding only those tokens gives.
-  void commit(const Pass& kept) {
-    for (int layer = 0; layer < std::ssize(shape_.layers); ++layer) {
-      if (shape_.layers[layer] != Mixer::delta_net) continue;
-      kernels_.delta_net(layer, kept, weights_.layers[layer].delta_net, split_logged(log_of(layer)), Rows{});
-    }
-    clock_.charge(KernelFamily::delta_net);
-  }
-
- private:
-  void embed(const StepPlan& plan) {
-    residual_ = residual_buffer_.rows(plan.rows(), shape_.hidden);
-    angles_ = angle_buffer_.rows(plan.rows(), shape_.attention.rotary_size);
-    drafts_ = plan.drafts();
-    draft_log_ = log_buffer_.rows(drafts_ * shape_.count(Mixer::delta_net), logged_width());
-    kernels_.embed(weights_.embedding(), plan.tokens(), residual_);
-    kernels_.rotary_angles(plan.positions(), angles_);
-  }
-
-  Rows residual_of(const Pass& pass) const { return residual_.slice(pass.first_row, pass.rows); }
-  Rows angles_of(const Pass& pass) const { return angles_.slice(pass.first_row, pass.rows); }
-
-  Rows normalised(const Pass& pass, const typename Kernels::Vector& norm) {
-    const Rows result = normal_buffer_.rows(pass.rows, shape_.hidden);
-    kernels_.normalise(residual_of(pass), norm, result);
-    clock_.charge(KernelFamily::rows);
-    return result;
-  }
-
-  /// Every pass stores its keys and values before any attends, since a segment may read pages that a later one fills.
-  void attention(int layer, std::span<const Pass> passes) {
-    const AttentionShape& shape = shape_.attention;
-    const auto& norm = weights_.layers[layer].mixer_norm;
-    const auto& weights = weights_.layers[layer].attention;
-    Rows input;
-    for (const Pass& pass : passes) {
-      copy_watched_residual(layer, pass);
-      input = normalised(pass, norm);
-      const Rows both = wide_buffer_.rows(pass.rows, 2 * shape.kv_width());
-      const Rows keys = both.columns(0, shape.kv_width());
-      const Rows values = both.columns(shape.kv_width(), shape.kv_width());
-      kernels_.project(input, {{weights.key, keys}, {weights.value, values}});
-      clock_.charge(KernelFamily::projections);
-      kernels_.store_keys_values(layer, pass, weights.key_norm, angles_of(pass), keys, values);
-      clock_.charge(KernelFamily::attention);
-    }
-    for (const Pass& pass : passes) {
-      if (passes.size() > 1) input = normalised(pass, norm);
-      const Rows queries = wide_buffer_.rows(pass.rows, shape.query_width() * (shape.gated ? 2 : 1));
-      const Rows mixed = mixed_buffer_.rows(pass.rows, shape.query_width());
-      kernels_.project(input, {{weights.query, queries}});
-      clock_.charge(KernelFamily::projections);
-      kernels_.attend(layer, pass, weights.query_norm, angles_of(pass), queries, mixed);
-      clock_.charge(KernelFamily::attention);
-      kernels_.project_and_add(mixed, weights.output, residual_of(pass));
-      clock_.charge(KernelFamily::projections);
-    }
-  }
-
-  void copy_watched_residual(int layer, const Pass& pass) {
-    for (const Piece& piece : pass.pieces) {
-      const Watch* watch = piece.segment->watch;
-      if (watch == nullptr || watch->hidden.from > piece.start) continue;
-      const WatchedRows& to = watch->hidden;
-      kernels_.copy(residual_of(pass).slice(piece.row, piece.count),
-                    {to.at(ordinal_of(shape_, layer), piece.start), piece.count, to.width, to.layers * to.width});
-    }
-  }
-
-  void delta_net(int layer, std::span<const Pass> passes) {
-    const int value_width = shape_.delta_net.value_width();
-    const auto& weights = weights_.layers[layer].delta_net;
-    for (const Pass& pass : passes) {
-      const Rows projected = wide_buffer_.rows(pass.rows, logged_width() + value_width);
-      DeltaNetInputs inputs = split_logged(projected);
-      inputs.gates = projected.columns(logged_width(), value_width);
-      kernels_.project(normalised(pass, weights_.layers[layer].mixer_norm),
-                       {{weights.qkv, inputs.qkv},
-                        {weights.learning_rate, inputs.learning_rates},
-                        {weights.decay_rate, inputs.decay_rates},
-                        {weights.gate, inputs.gates}});
-      clock_.charge(KernelFamily::projections);
-      log_drafts(layer, pass, projected.columns(0, logged_width()));
-      const Rows mixed = mixed_buffer_.rows(pass.rows, value_width);
-      kernels_.delta_net(layer, pass, weights, inputs, mixed);
-      clock_.charge(KernelFamily::delta_net);
-      kernels_.project_and_add(mixed, weights.output, residual_of(pass));
-      clock_.charge(KernelFamily::projections);
-    }
-  }
-
-  void mlp(int layer, std::span<const Pass> passes) {
-    const LayerWeights<Kernels>& weights = weights_.layers[layer];
-    for (const Pass& pass : passes) {
-      const Rows inner = wide_buffer_.rows(pass.rows, shape_.intermediate);
-      kernels_.project_gated(normalised(pass, weights.mlp_norm), weights.gate, weights.up, inner);
-      kernels_.project_and_add(inner, weights.down, residual_of(pass));
-      clock_.charge(KernelFamily::mlp);
-    }
-  }
-
-  /// The log holds, for each guess and DeltaNet layer, the projections that the state depends on.
-  int logged_width() const { return shape_.delta_net.conv_channels() + 2 * shape_.delta_net.value_heads; }
-
-  DeltaNetInputs split_logged(const Rows& rows) const {
-    const int channels = shape_.delta_net.conv_channels();
-    const int heads = shape_.delta_net.value_heads;
-    return {rows.columns(0, channels), rows.columns(channels, heads), rows.columns(channels + heads, heads)};
-  }
-
-  Rows log_of(int layer) const { return draft_log_.slice(ordinal_of(shape_, layer) * drafts_, drafts_); }
-
-  void log_drafts(int layer, const Pass& pass, const Rows& logged) {
-    for (const Piece& piece : pass.pieces) {
-      if (piece.drafts == 0) continue;
-      kernels_.copy(logged.slice(piece.row + piece.firm(), piece.drafts),
-                    log_of(layer).slice(piece.log_row, piece.drafts));
-    }
-  }
-
-  const ModelShape& shape_;
-  Kernels& kernels_;
-  ModelWeights<Kernels> weights_;
-  KernelClock& clock_;
-  typename Kernels::Buffer residual_buffer_;
-  typename Kernels::Buffer angle_buffer_;
-  typename Kernels::Buffer log_buffer_;
-  typename Kernels::Buffer normal_buffer_;
-  typename Kernels::Buffer wide_buffer_;
-  typename Kernels::Buffer mixed_buffer_;
-  const typename Kernels::Vector* last_norm_ = nullptr;
-  Rows residual_;
-  Rows angles_;
-  Rows draft_log_;
-  int drafts_ = 0;
+  bool operator==(const KvCacheShape&) const = default;
 };
 
-}  // namespace serve::detail
+/// What a layer keeps of a whole sequence, in a slot: a matrix for each head, and a convolution's last inputs.
+struct StateShape {
+  int heads = 0;
+  int rows = 0;
+  int columns = 0;
+  int conv_tokens = 0;
+  int conv_channels = 0;
+
+  bool operator==(const StateShape&) const = default;
+};
+
+using CacheShape = std::variant<KvCacheShape, StateShape>;
+
+/// A mixer's operations beside the products with its weights. A multiply-add counts as two.
+struct MixerWork {
+  double per_pair = 0;    ///< For one query and one earlier token.
+  double per_update = 0;  ///< For one token's update of a recurrent state.
+};
+
+/// Llama 3's stretch of the low rotary frequencies.
+struct RopeScaling {
+  double factor = 1;
+  double low_frequency_factor = 1;
+  double high_frequency_factor = 1;
+  double original_positions = 0;
+
+  bool operator==(const RopeScaling&) const = default;
+};
+
+struct AttentionShape {
+  int query_heads = 0;
+  int kv_heads = 0;
+  int head_size = 0;
+  int rotary_size = 0;  ///< How many leading values of a head rotate; value j pairs with j + rotary_size / 2.
+  double rope_theta = 10000;
+  std::optional<RopeScaling> rope_scaling;
+  bool gated = false;    ///< The query projection alternates, head by head, a query and its output gate.
+  bool qk_norm = false;  ///< Each query and key head is normalised before it rotates.
+  bool qkv_bias = false;
+  bool output_bias = false;
+  std::optional<Tokens> window;  ///< A sliding one.
+
+  int query_width() const { return query_heads * head_size; }
+  int kv_width() const { return kv_heads * head_size; }
+  std::vector<LayerTensor> weights(int hidden) const;
+  CacheShape cache() const { return KvCacheShape{kv_heads, head_size, head_size, window}; }
+  /// For each value of a head, one multiply-add for the score and one for the weighted sum.
+  MixerWork work() const { return {.per_pair = 4.0 * query_width()}; }
+  bool operator==(const AttentionShape&) const = default;
+};
+
+/// DeepSeek's multi-head latent attention. All heads read one latent vector a token, as both key and value.
+struct LatentAttentionShape {
+  int heads = 0;
+  int query_rank = 0;
+  int kv_rank = 0;
+  int key_size = 0;  ///< Without the part that rotates.
+  int rotary_size = 0;
+  int value_size = 0;
+
+  std::vector<LayerTensor> weights(int hidden) const;
+  CacheShape cache() const { return KvCacheShape{.heads = 1, .key_size = kv_rank + rotary_size}; }
+  /// In the absorbed form, in which a decode runs.
+  MixerWork work() const { return {.per_pair = 2.0 * heads * (2 * kv_rank + rotary_size)}; }
+  bool operator==(const LatentAttentionShape&) const = default;
+};
+
+/// Gated DeltaNet.
+struct DeltaNetShape {
+  int key_heads = 0;
+  int value_heads = 0;
+  int key_size = 0;
+  int value_size = 0;
+  int conv_taps = 0;
+
+  int key_width() const { return key_heads * key_size; }
+  int value_width() const { return value_heads * value_size; }
+  int conv_channels() const { return 2 * key_width() + value_width(); }
+  std::vector<LayerTensor> weights(int hidden) const;
+  CacheShape cache() const { return StateShape{value_heads, key_size, value_size, conv_taps - 1, conv_channels()}; }
+  /// For each value of the state: the decay, and a multiply-add each to recall, to write and to read out.
+  MixerWork work() const { return {.per_update = 7.0 * key_size * value_width()}; }
+  bool operator==(const DeltaNetShape&) const = default;
+};
+
+/// A dense SwiGLU.
+struct MlpShape {
+  int intermediate = 0;
+  bool bias = false;
+
+  std::vector<LayerTensor> weights(int hidden) const;
+  bool operator==(const MlpShape&) const = default;
+};
+
+/// A mixture of `experts` SwiGLUs, of which a token uses `active`.
+struct ExpertsShape {
+  int experts = 0;
+  int active = 0;
+  int intermediate = 0;
+  int shared_intermediate = 0;  ///< Of an expert that every token uses, if there is one.
+
+  std::vector<LayerTensor> weights(int hidden) const;
+  bool operator==(const ExpertsShape&) const = default;
+};
+
+using Mixer = std::variant<AttentionShape, LatentAttentionShape, DeltaNetShape>;
+using FeedForward = std::variant<MlpShape, ExpertsShape>;
+
+struct Layer {
+  Mixer mixer;
+  FeedForward feed_forward;
+
+  /// With the norm before each half.
+  std::vector<LayerTensor> weights(int hidden) const;
+  CacheShape cache() const {
+    return std::visit([](const auto& kind) { return kind.cache(); }, mixer);
+  }
+  MixerWork work() const {
+    return std::visit([](const auto& kind) { return kind.work(); }, mixer);
+  }
+  /// It keeps a state, and no keys and values.
+  bool is_recurrent() const { return std::holds_alternative<DeltaNetShape>(mixer); }
+  bool operator==(const Layer&) const = default;
+};
+
+}  // namespace serve

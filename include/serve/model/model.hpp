@@ -2,7 +2,9 @@
 
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include <serve/core/progress.hpp>
@@ -27,6 +29,9 @@ struct Model {
   bool synthetic() const { return checkpoint == nullptr; }
 };
 
+/// The tokens that quantizers run a model on, window by window.
+using TokenWindows = std::vector<std::vector<TokenId>>;
+
 /// Opens a built-in shape (`qwen3.5-4b`), a folder, or a hub id (`owner/name`), which is downloaded if it has to be.
 Model open_model(const std::string& name, const Progress& progress = {});
 
@@ -40,6 +45,9 @@ Model with_mtp(Model model);
 
 /// A model of any shape, with synthetic weights and no stop tokens.
 Model synthetic_model(std::string name, ModelShape shape);
+
+/// The published model of that name, with synthetic weights; empty if `name` is none of built_in_models().
+std::optional<Model> built_in_model(std::string_view name);
 
 /// The names of the built-in shapes.
 std::vector<std::string> built_in_models();

@@ -1,88 +1,86 @@
 #pragma once
-// The sizes of a model and the switches that tell its family apart. One set of layers runs them all.
+// A model's layers, and the sizes and switches that they share.
 
 #include <algorithm>
 #include <map>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include <serve/core/types.hpp>
+#include <serve/model/layers.hpp>
 #include <serve/model/stored_format.hpp>
 
 namespace serve {
 
 enum class Family { qwen3_5, llama, qwen2, qwen3 };
 
-/// What mixes tokens in a layer. An MLP follows either.
-enum class Mixer { attention, delta_net };
-
-/// Llama 3's stretch of the low rotary frequencies.
-struct RopeScaling {
-  double factor = 1;
-  double low_frequency_factor = 1;
-  double high_frequency_factor = 1;
-  double original_positions = 0;
-
-  bool operator==(const RopeScaling&) const = default;
-};
-
-struct AttentionShape {
-  int query_heads = 0;
-  int kv_heads = 0;
-  int head_size = 0;
-  int rotary_size = 0;  ///< How many leading values of a head rotate; value j pairs with j + rotary_size / 2.
-  double rope_theta = 10000;
-  std::optional<RopeScaling> rope_scaling;
-  bool gated = false;    ///< The query projection alternates, head by head, a query and its output gate.
-  bool qk_norm = false;  ///< Each query and key head is normalised before it rotates.
-  bool qkv_bias = false;
-  bool output_bias = false;
-
-  int query_width() const { return query_heads * head_size; }
-  int kv_width() const { return kv_heads * head_size; }
-  bool operator==(const AttentionShape&) const = default;
-};
-
-/// Gated DeltaNet. Each value head keeps a key_size x value_size matrix, and each channel its last conv_taps - 1
-/// inputs.
-struct DeltaNetShape {
-  int key_heads = 0;
-  int value_heads = 0;
-  int key_size = 0;
-  int value_size = 0;
-  int conv_taps = 0;
-
-  int key_width() const { return key_heads * key_size; }
-  int value_width() const { return value_heads * value_size; }
-  int conv_channels() const { return 2 * key_width() + value_width(); }
-  bool operator==(const DeltaNetShape&) const = default;
-};
-
 struct ModelShape {
   Family family = Family::qwen3_5;
   int hidden = 0;
-  int intermediate = 0;
   int vocabulary = 0;
   Tokens max_positions = 0;
-  std::vector<Mixer> layers;
-  AttentionShape attention;
-  DeltaNetShape delta_net;  ///< All zero in a plain-attention model.
+  std::vector<Layer> layers;
   float norm_epsilon = 1e-6F;
   bool zero_centred_norms = false;  ///< Norms multiply by 1 + w. DeltaNet's gated norm never does.
-  bool mlp_bias = false;
-  bool tied_head = false;  ///< The output head is the embedding matrix.
+  bool tied_head = false;           ///< The output head is the embedding matrix.
   /// Each matrix of a quantized checkpoint, by its name in tensors_of(). Empty for any other model.
   std::map<std::string, detail::StoredFormat> stored;
   /// The last of `layers` is the MTP head's. It keeps keys and values like any other, but runs apart. See with_mtp().
   bool mtp = false;
 
-  int count(Mixer mixer) const { return static_cast<int>(std::count(layers.begin(), layers.end(), mixer)); }
   int own_layers() const { return static_cast<int>(layers.size()) - (mtp ? 1 : 0); }
-  bool hybrid() const { return count(Mixer::delta_net) > 0; }
+  int recurrent_layers() const {
+    return static_cast<int>(std::count_if(layers.begin(), layers.end(), [](auto& one) { return one.is_recurrent(); }));
+  }
+  int attention_layers() const { return static_cast<int>(layers.size()) - recurrent_layers(); }
+  bool hybrid() const { return recurrent_layers() > 0; }
+  /// How many earlier layers are recurrent if this one is, or attend if this one does.
+  int ordinal_of(int layer) const {
+    const auto is_alike = [&](const Layer& other) { return other.is_recurrent() == layers[layer].is_recurrent(); };
+    return static_cast<int>(std::count_if(layers.begin(), layers.begin() + layer, is_alike));
+  }
+
+  // Of the first layer that has one, and all zero if none has. A back end takes only models in which all are alike.
+  const AttentionShape& attention() const { return first<AttentionShape>(&Layer::mixer); }
+  const DeltaNetShape& delta_net() const { return first<DeltaNetShape>(&Layer::mixer); }
+  const MlpShape& mlp() const { return first<MlpShape>(&Layer::feed_forward); }
   /// The number of (attention layer, KV head) pairs.
-  int lanes() const { return count(Mixer::attention) * attention.kv_heads; }
+  int lanes() const { return attention_layers() * attention().kv_heads; }
+
   bool operator==(const ModelShape&) const = default;
+
+ private:
+  template <class Kind, class Half>
+  const Kind& first(Half Layer::* half) const {
+    static constexpr Kind absent{};
+    for (const Layer& layer : layers) {
+      if (const Kind* found = std::get_if<Kind>(&(layer.*half))) return *found;
+    }
+    return absent;
+  }
 };
+
+/// Layers that keep alike, and so can be given memory together.
+struct CacheGroup {
+  CacheShape keeps;
+  std::vector<int> layers;
+};
+
+/// In the order of their first layers.
+std::vector<CacheGroup> cache_groups(const ModelShape& shape);
+
+/// A model's operations, over all its layers.
+struct ModelWork : MixerWork {
+  double per_token = 0;  ///< In the layers' matrices, without the embedding and the head.
+};
+
+ModelWork work_of(const ModelShape& shape);
+
+namespace detail {
+/// Throws InputError, naming `backend`, for a layer that can be described and counted but not yet run.
+void require_runnable_layers(const ModelShape& shape, std::string_view backend);
+}  // namespace detail
 
 }  // namespace serve

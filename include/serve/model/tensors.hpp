@@ -10,11 +10,9 @@
 
 namespace serve::detail {
 
-struct TensorSpec {
-  /// As in a checkpoint, less the prefix: `embed_tokens.weight`, `layers.3.mlp.up_proj.weight`, `lm_head.weight`.
-  std::string name;
-  std::vector<std::int64_t> dims;  ///< A matrix is [outputs, inputs].
-  std::optional<Role> role;        ///< Set for the matrices, which a QuantScheme encodes. A tied embedding is `head`.
+/// Its name is as in a checkpoint, less the prefix: `embed_tokens.weight`, `layers.3.mlp.up_proj.weight`. A tied
+/// embedding has the role `head`.
+struct TensorSpec : LayerTensor {
   int layer = 0;
   std::optional<StoredFormat> stored;  ///< Set for the matrices of a quantized checkpoint.
 

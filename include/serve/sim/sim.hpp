@@ -5,6 +5,7 @@
 #include <vector>
 
 #include <serve/engine/backend.hpp>
+#include <serve/engine/factory.hpp>
 #include <serve/sim/profile.hpp>
 
 namespace serve {
@@ -21,5 +22,18 @@ struct SimOptions {
 /// The back end with no tensors: a step takes the time that the profile gives it, and yields made-up tokens.
 std::unique_ptr<Backend> make_sim_backend(const Model& model, const CodecTable& codecs, const DeviceProfile& profile,
                                           SimOptions options = {});
+
+/// For an Engine that is to link nothing but serve::engine and serve::sim. It ignores `options.backend`.
+std::unique_ptr<BackendFactory> sim_factory(const EngineOptions& options);
+
+namespace detail {
+/// The profile that the options give or name, or else the shipped one called `otherwise`.
+std::shared_ptr<const DeviceProfile> chosen_profile(const EngineOptions& options, const std::string& otherwise);
+/// How much more than usual of a device's memory `--gpu-memory-utilization` gives, as a share.
+inline double utilization_beyond_usual(const EngineOptions& options) {
+  constexpr double usual = 0.9;
+  return options.gpu_memory_utilization.value_or(usual) / usual - 1;
+}
+}  // namespace detail
 
 }  // namespace serve

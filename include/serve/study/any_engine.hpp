@@ -64,14 +64,6 @@ std::unique_ptr<AnyEngine> make_any_engine(const Model& model, Arguments&&... re
   return std::make_unique<detail::ErasedEngine<E>>(model, std::forward<Arguments>(rest)...);
 }
 
-/// Policies by the names that the command line takes. Parts are joined by `+`.
-struct PolicyNames {
-  std::string scheduler = "vllm-v1";
-  std::string cache;  ///< Empty is `lru`, or `none` where the simulated engine reuses no prefixes for this model.
-  std::string quant = "bf16";
-  std::string drafter = "none";
-};
-
 /// Makes engines of one combination of policies.
 using EngineMaker = std::function<std::unique_ptr<AnyEngine>(const Model&, const EngineOptions&)>;
 

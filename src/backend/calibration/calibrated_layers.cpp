@@ -40,9 +40,9 @@ Bytes working_memory(const ModelShape& shape, std::int64_t tokens) {
 }  // namespace
 
 std::unique_ptr<CalibratedLayers> CalibratedLayers::open(const Model& model, const CodecTable& codecs,
-                                                         ThreadPool& threads) {
+                                                         const CalibrationSource& text, ThreadPool& threads) {
   if (codecs.quantizers().empty() || model.synthetic()) return nullptr;
-  TokenWindows windows = calibration_windows(model, codecs);
+  TokenWindows windows = text(model, codecs);
   const Bytes needed = working_memory(model.shape, tokens_in(windows));
   if (needed > usable_memory()) {
     throw InputError(fmt::format("calibrating {} on {} tokens needs {} of memory, and this machine has room for {}",

@@ -8,10 +8,10 @@
 #include <string>
 #include <vector>
 
+#include <serve/backend/backends.hpp>
 #include <serve/model/tensors.hpp>
 #include <serve/quant/float_matrix.hpp>
 
-#include "src/backend/calibration/calibration_text.hpp"
 #include "src/support/thread_pool.hpp"
 
 namespace serve::detail {
@@ -21,8 +21,9 @@ struct FloatLayer;
 class CalibratedLayers {
  public:
   /// Null if the table has no quantizer, or if the weights are synthetic and so have no quality to keep.
-  /// It reads the text, and throws as calibration_windows does, but runs nothing yet.
-  static std::unique_ptr<CalibratedLayers> open(const Model& model, const CodecTable& codecs, ThreadPool& threads);
+  /// It reads the text, and throws as `text` does, but runs nothing yet.
+  static std::unique_ptr<CalibratedLayers> open(const Model& model, const CodecTable& codecs,
+                                                const CalibrationSource& text, ThreadPool& threads);
 
   /// All that it is given by reference must outlive it.
   CalibratedLayers(const Model& model, const CodecTable& codecs, TokenWindows windows, ThreadPool& threads);

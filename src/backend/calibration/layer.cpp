@@ -100,15 +100,15 @@ FloatLayer::FloatLayer(const ModelShape& shape, const Checkpoint& checkpoint, co
   const bool centred = shape.zero_centred_norms;
   add_input({"mlp.down_proj"}, own, row_divider("mlp.up_proj"));
   add_input({"mlp.gate_proj", "mlp.up_proj"}, own, norm_divider("post_attention_layernorm", centred));
-  if (shape.layers[layer] == Mixer::attention) {
-    const int size = shape.attention.head_size;
-    const int sharing = shape.attention.query_heads / shape.attention.kv_heads;
+  if (!shape.layers[layer].is_recurrent()) {
+    const int size = shape.attention().head_size;
+    const int sharing = shape.attention().query_heads / shape.attention().kv_heads;
     const auto value_of_input = [&](int input) { return input / size / sharing * size + input % size; };
     add_input({"self_attn.o_proj"}, value_of_input, row_divider("self_attn.v_proj"));
     add_input({"self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"}, own,
               norm_divider("input_layernorm", centred));
   } else {
-    const auto within_head = [&](int input) { return input % shape.delta_net.value_size; };
+    const auto within_head = [&](int input) { return input % shape.delta_net().value_size; };
     add_input({"linear_attn.out_proj"}, within_head, norm_divider("linear_attn.norm", false));
     add_input({"linear_attn.in_proj_qkv", "linear_attn.in_proj_z", "linear_attn.in_proj_b", "linear_attn.in_proj_a"},
               own, norm_divider("input_layernorm", centred));

@@ -8,17 +8,16 @@
 #include <string>
 #include <vector>
 
-#include <serve/model/step_plan.hpp>
 #include <serve/model/tensors.hpp>
 #include <serve/quant/codec_table.hpp>
 #include <serve/quant/quantizer.hpp>
 
+#include "kernels/cpu/row_operations.hpp"
+#include "kernels/step_plan.hpp"
 #include "src/model/checkpoint.hpp"
 #include "src/support/thread_pool.hpp"
 
 namespace serve::detail {
-
-Rows as_rows(const FloatMatrix& matrix);
 
 struct LayerMatrix {
   TensorSpec tensor;

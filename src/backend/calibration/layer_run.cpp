@@ -1,4 +1,4 @@
-// The layer runs as a model of one layer, through the same LayerSequence as every step. Its "embedding" is the window.
+// The layer runs as a model of one layer, through the same HostLayers as every step. Its "embedding" is the window.
 
 #include "src/backend/calibration/layer_run.hpp"
 
@@ -8,6 +8,10 @@
 #include <serve/model/footprint.hpp>
 
 #include "kernels/cpu/kernels.hpp"
+#include "src/backend/factory.hpp"
+#include "src/backend/host_context.hpp"
+#include "src/backend/host_layers.hpp"
+#include "src/backend/weight_loader.hpp"
 
 namespace serve::detail {
 namespace {
@@ -34,8 +38,8 @@ class ObservedKernels : public CpuKernels {
   using Weights = Linear<ObservedKernels>;
 
   ObservedKernels(HostContext& context, const InstructionSet& set, bool observing)
-      : CpuKernels(context, set),
-        threads_(context.threads),
+      : CpuKernels(context, set, nullptr),
+        threads_(context.thread_pool),
         products_(set, context.threads),
         set_(set),
         observing_(observing) {}
@@ -133,7 +137,7 @@ void run_layer(const ModelShape& shape, FloatLayer& layer, std::span<const Float
   ObservedKernels kernels(context, set, purpose == RunFor::statistics);
   const LayerReader reader{layer, shape.hidden};
   KernelClock unread;
-  LayerSequence sequence(context.shape, kernels, WeightLoader(context.shape, kernels, reader).load(), unread);
+  HostLayers sequence(context.shape, kernels, WeightLoader(context.shape, kernels, reader).load(), unread);
   const std::vector<TokenId> ids(longest);
   StepPlan plan;
   for (const FloatMatrix& window : windows) {
@@ -141,7 +145,7 @@ void run_layer(const ModelShape& shape, FloatLayer& layer, std::span<const Float
                         .tokens = std::span(ids).first(window.height()),
                         .kv = {.pages = pages},
                         .state = {.admitted = true}}}};
-    context.begin_step(batch);
+    context.restore_states(batch);
     plan.lay_out(batch);
     kernels.feed(window);
     sequence.run(plan);

@@ -1,6 +1,7 @@
 #include "src/backend/cuda/arena.hpp"
 
 #include <algorithm>
+#include <array>
 
 #include <fmt/format.h>
 
@@ -59,8 +60,19 @@ const std::vector<Move>& Arena::settle(const Vacated& vacated, std::span<const P
   return place_arrivals();
 }
 
+bool Arena::has_place(const PoolItem& item) const {
+  const std::vector<int>& cells = std::array{&pages_, &slots_, &saved_}[item.index()]->cell_of;
+  const int id = id_of(item);
+  return id < std::ssize(cells) && cells[id] != none;
+}
+
 const std::vector<Move>& Arena::settle(const Batch& batch) {
   forget(batch.vacated);
+  for (const Copy& copy : batch.copies) {
+    Kind& kind = *std::array{&pages_, &slots_, &saved_}[copy.item.index()];
+    if (copy.direction == Copy::Direction::out || kind.stride == 0) continue;
+    kind.name(id_of(copy.item));
+  }
   for (const Segment& segment : batch.segments) {
     for (const PageId page : segment.kv.pages) {
       pages_.name(number(page));

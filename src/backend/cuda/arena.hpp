@@ -44,6 +44,8 @@ class Arena {
 
   /// A page's offset is this times its stride.
   int cell(PageId page) const { return pages_.cell_of[number(page)]; }
+  bool has_place(const PoolItem& item) const;
+  Bytes offset(PageId page) const { return offset(pages_, cell(page)); }
   Bytes offset(SlotId slot) const { return offset(slots_, slots_.cell_of[number(slot)]); }
   Bytes offset(SavedStateId saved) const { return offset(saved_, saved_.cell_of[number(saved)]); }
 

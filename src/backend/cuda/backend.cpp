@@ -1,8 +1,6 @@
 // One step on the GPU: the host writes its tables and enqueues a copy and the kernels, or a graph of them, and then
 // waits once, for the tokens. Speculation adds passes of the same form.
 
-#include "src/backend/cuda/backend.hpp"
-
 #include <algorithm>
 #include <map>
 
@@ -10,13 +8,12 @@
 
 #include <serve/core/error.hpp>
 
-#include "src/backend/batch_checks.hpp"
 #include "src/backend/cuda/forward.hpp"
 #include "src/backend/cuda/kv_editor.hpp"
 #include "src/backend/cuda/planner.hpp"
 #include "src/backend/cuda/refusals.hpp"
-#include "src/backend/host_context.hpp"
-#include "src/backend/mtp_passes.hpp"
+#include "src/backend/driver.hpp"
+#include "src/backend/factory.hpp"
 #include "src/backend/sampler.hpp"
 
 namespace serve::detail {
@@ -47,7 +44,7 @@ StepLimits limits_for(Tokens tokens, std::int64_t sequences, Tokens drafts) {
           .logged_rows = static_cast<int>(logged)};
 }
 
-class CudaBackend final : public Backend, private MtpHead {
+class CudaBackend final : public Driver {
  public:
   CudaBackend(const Model& model, CodecTable codecs, const BackendOptions& options)
       : codecs_(std::move(codecs)),
@@ -59,7 +56,7 @@ class CudaBackend final : public Backend, private MtpHead {
     WeightReader reader(model, codecs_, options, threads_);
     model_ = {model.shape, std::min(model.text_vocabulary, model.shape.vocabulary),
               WeightLoader(model.shape, store_, reader).load(),
-              WeightStore::Vector(Rotary(model.shape.attention).frequencies())};
+              WeightStore::Vector(Rotary(model.shape.attention()).frequencies())};
     store_.end_loading();
     info_ = {.name = "cuda",
              .device = device().name,
@@ -75,41 +72,13 @@ class CudaBackend final : public Backend, private MtpHead {
 
   const BackendInfo& info() const override { return info_; }
 
-  void reserve(const PoolExtent& extent) override {
-    if (extent.block_size < 1) throw InputError(fmt::format("a block size of {} is less than 1", extent.block_size));
-    const StepLimits limits = limits_for(extent.step_tokens, extent.step_sequences, extent.step_drafts);
-    prepared_.reset();
-    pool_.reset();
-    pool_ = std::make_unique<Pool>(model_.shape, codecs_, extent);
-    if (info_.has_mtp) mtp_outputs_ = Memory::on_device(extent.slots * model_.shape.hidden * Bytes{sizeof(float)});
-    prepare(limits);
-  }
-
-  void execute(const Batch& asked, BatchOutput& output) override {
-    if (!prepared_) throw Error("the back end has no pool yet");
-    for (const Segment& segment : asked.segments) {
-      check_tokens(segment, model_.shape);
-      if (segment.drafts > 0 && codecs_.kv_window()) refuse("verify guesses under a scheme with a KV window");
-    }
-    pool_->begin_step(stream_, asked);
-    const Batch& batch = mtp_.with_guesses(asked, *this, output.guesses);
-    watcher_.begin_step(stream_, batch);
-    planner_.plan(batch, *pool_, watcher_);
-    if (!batch.segments.empty()) enqueue_step(batch);
-    const int logged_rows = planner_.sizes().logged_rows;
-    if (logged_rows == 0) pool_->end_step(stream_, batch);
-    watcher_.copy_sums(stream_);
-    stream_.finish();
-    watcher_.deliver();
-    collect_samples(batch);
-    keep_samples(batch, samples_, output);
-    if (logged_rows > 0) commit(batch, output, logged_rows);
-    if (info_.has_mtp) mtp_.catch_up(batch, output, *this);
+  Bytes size_of(const PoolItem& item) const override {
+    const bool has_mtp_output = info_.has_mtp && std::holds_alternative<SlotId>(item);
+    return pool().size_of(item) + (has_mtp_output ? mtp_outputs().bytes().stride : 0);
   }
 
   std::unique_ptr<KvEditor> edit(const PageTable& table) override {
-    if (!pool_) throw Error("the back end has no pool yet");
-    return std::make_unique<DeviceKvEditor>(*pool_, stream_, threads_, staged_pages_, table);
+    return std::make_unique<DeviceKvEditor>(pool(), stream_, threads_, staged_pages_, table);
   }
 
  private:
@@ -122,6 +91,68 @@ class CudaBackend final : public Backend, private MtpHead {
     std::map<int, Graph> graphs;  ///< By bucket.
   };
 
+  const ModelShape& shape() const override { return model_.shape; }
+  const CodecTable& codecs() const override { return codecs_; }
+  const KvStore& pages() const override { return pool().host_twin(); }
+
+  Pool& pool() const {
+    if (!prepared_) throw Error("the back end has no pool yet");
+    return *pool_;
+  }
+
+  void make_pool(const PoolExtent& extent) override {
+    const StepLimits limits = limits_for(extent.step_tokens, extent.step_sequences, extent.step_drafts);
+    prepared_.reset();
+    pool_.reset();
+    pool_ = std::make_unique<Pool>(model_.shape, codecs_, extent);
+    if (info_.has_mtp) mtp_outputs_ = Memory::on_device(extent.slots * model_.shape.hidden * Bytes{sizeof(float)});
+    prepare(limits);
+  }
+
+  void settle(const Batch& batch) override {
+    for (const Segment& segment : batch.segments) {
+      if (segment.drafts > 0 && codecs_.kv_window()) refuse("verify guesses under a scheme with a KV window");
+    }
+    pool().settle(stream_, batch);
+  }
+
+  void carry(const Copy& copy) override {
+    const auto move = [&](std::byte* inside, std::span<std::byte> outside) {
+      const bool is_out = copy.direction == Copy::Direction::out;
+      stream_.copy(is_out ? outside.data() : inside, is_out ? inside : outside.data(), std::ssize(outside));
+    };
+    const Bytes size = pool_->size_of(copy.item);
+    move(pool_->address_of(copy.item), copy.outside.first(size));
+    if (std::ssize(copy.outside) > size) {
+      move(mtp_outputs().bytes()[number(std::get<SlotId>(copy.item))], copy.outside.subspan(size));
+    }
+    stream_.finish();
+  }
+
+  void restore_states(const Batch& batch) override { pool_->restore_states(stream_, batch); }
+
+  std::span<Sample> forward(const Batch& batch) override {
+    watcher_.begin_step(stream_, batch);
+    planner_.plan(batch, *pool_, watcher_);
+    if (!batch.segments.empty()) enqueue_step(batch);
+    // Without draft tokens in a state's log, saving need not wait for the host.
+    if (planner_.sizes().logged_rows == 0) pool_->save_states(stream_, batch);
+    watcher_.copy_sums(stream_);
+    stream_.finish();
+    watcher_.deliver();
+    collect_samples(batch);
+    return samples_;
+  }
+
+  void accept(const Batch& batch, std::span<const int> sample_counts) override {
+    const int logged_rows = planner_.sizes().logged_rows;
+    if (logged_rows == 0) return;
+    planner_.plan_commit(batch, sample_counts);
+    kernels_for(send_tables()).commit(logged_rows);
+    pool_->save_states(stream_, batch, sample_counts);
+    stream_.finish();
+  }
+
   void prepare(const StepLimits& limits) {
     stream_.finish();
     prepared_.reset();
@@ -130,7 +161,7 @@ class CudaBackend final : public Backend, private MtpHead {
                                                     Memory::pinned(limits.logit_rows() * Bytes{sizeof(TokenId)})});
     matmul_.use_scratch(prepared_->workspace.expansion, prepared_->workspace.expansion_values);
     for (int rows = 1; info_.graphs && rows <= std::min(limits.sequences, largest_graph); rows = bucket_of(rows + 1)) {
-      prepared_->graphs[rows] = stream_.capture([&] { forward(planner_.decoding_sizes(rows)); });
+      prepared_->graphs[rows] = stream_.capture([&] { enqueue(planner_.decoding_sizes(rows)); });
     }
     // A kernel's code is loaded at its first launch, and cuBLAS has other kernels for other sizes. Recording loads them
     // too, so no timed step has to.
@@ -143,7 +174,7 @@ class CudaBackend final : public Backend, private MtpHead {
                                   .chunked_runs = chunks,
                                   .chunks = chunks,
                                   .logit_rows = 1};
-      stream_.record_and_drop([&] { forward(one_of_each); });
+      stream_.record_and_drop([&] { enqueue(one_of_each); });
     }
     stream_.finish();
   }
@@ -152,7 +183,7 @@ class CudaBackend final : public Backend, private MtpHead {
     return {stream_, matmul_, model_, *pool_, prepared_->workspace, sizes, watcher};
   }
 
-  void forward(const StepSizes& sizes, const Watcher* watcher = nullptr) {
+  void enqueue(const StepSizes& sizes, const Watcher* watcher = nullptr) {
     kernels_for(sizes, watcher).run(prepared_->tokens.data<TokenId>());
   }
 
@@ -189,34 +220,27 @@ class CudaBackend final : public Backend, private MtpHead {
     const StepSizes sizes = send_tables();
     const auto graph = prepared_->graphs.find(bucket_of(sizes.rows));
     if (watcher_.has_work()) {
-      forward(sizes, &watcher_);
+      enqueue(sizes, &watcher_);
     } else if (sizes.rows == std::ssize(batch.segments) && graph != prepared_->graphs.end()) {
       stream_.replay(graph->second);
     } else {
-      forward(sizes);
+      enqueue(sizes);
     }
-  }
-
-  void commit(const Batch& batch, const BatchOutput& output, int logged_rows) {
-    planner_.plan_commit(batch, output.sample_counts);
-    kernels_for(send_tables()).commit(logged_rows);
-    pool_->end_step(stream_, batch, output.sample_counts);
-    stream_.finish();
   }
 
   RowView<float> mtp_outputs() const { return {mtp_outputs_.data<float>(), model_.shape.hidden}; }
 
-  void advance(const Batch& batch, std::span<const int> sources) override {
+  void advance_mtp(const Batch& batch, std::span<const int> sources) override {
     planner_.plan(batch, *pool_, watcher_, sources);
     if (sources.empty()) make_room(batch);
     kernels_for(send_tables()).advance_mtp(mtp_outputs(), !sources.empty());
     stream_.finish();
   }
 
-  std::span<const Sample> guess(const Batch& batch) override {
+  std::span<const Sample> draft_with_mtp(const Batch& batch) override {
     planner_.plan(batch, *pool_, watcher_);
     make_room(batch);
-    kernels_for(send_tables()).guess(mtp_outputs(), prepared_->tokens.data<TokenId>());
+    kernels_for(send_tables()).draft(mtp_outputs(), prepared_->tokens.data<TokenId>());
     stream_.finish();
     collect_samples(batch);
     return samples_;
@@ -275,7 +299,6 @@ class CudaBackend final : public Backend, private MtpHead {
   Planner planner_;
   std::unique_ptr<Pool> pool_;
   std::unique_ptr<Prepared> prepared_;
-  MtpPasses mtp_;
   Memory mtp_outputs_;  ///< By slot.
   std::vector<Sample> samples_;
   std::vector<Listing> listed_;

@@ -1,5 +1,7 @@
 #include "src/backend/cuda/forward.hpp"
 
+#include "src/backend/layer_sequence.hpp"
+
 namespace serve::detail::gpu {
 namespace {
 
@@ -28,46 +30,48 @@ Forward::Forward(Stream& stream, Matmul& matmul, const DeviceModel& model, const
       watcher_(watcher) {}
 
 void Forward::run(TokenId* tokens) {
-  const std::vector<Layer>& layers = model_.weights.layers;
-  const int count = shape_.own_layers();
-  embed(layers.front().mixer_norm.data(), work_.normalised);
-  for (int number = 0; number < count; ++number) {
-    run_layer(number, number + 1 < count ? layers[number + 1].mixer_norm.data() : nullptr);
-  }
+  run_model(shape_, *this);
   if (sizes_.logit_rows == 0) return;
   Norm outputs = norm_by(model_.weights.final_norm.data());
   outputs.picks = &step_->logit_rows;
   sample(outputs, tokens);
 }
 
-void Forward::run_layer(int number, const float* next_norm) {
-  const Layer& layer = model_.weights.layers[number];
-  if (shape_.layers[number] == Mixer::attention) {
-    attention(number, project({&layer.attention.query, &layer.attention.key, &layer.attention.value}));
-    add(work_.attended, layer.attention.output, layer.mlp_norm.data());
-  } else {
-    const DeltaNetWeights<WeightStore>& net = layer.delta_net;
-    delta_net(number, project({&net.qkv, &net.gate, &net.learning_rate, &net.decay_rate}));
-    const RowView<std::byte> log = log_of(number, sizes_.logged_rows).bytes();
-    copy_rows(stream_, {work_.projected.bytes(), &step_->logged_rows, log, nullptr, log.stride}, sizes_.logged_rows);
-    add(work_.recalled, net.output, layer.mlp_norm.data());
-  }
-  mlp(layer);
-  add(work_.inner, layer.down, next_norm);
+void Forward::embed() { embed(model_.weights.layers.front().mixer_norm.data(), work_.normalised); }
+
+void Forward::mix(int layer, const AttentionShape& /*shape*/) {
+  const LayerWeights<WeightStore>& weights = model_.weights.layers[layer];
+  attention(layer, project({&weights.attention.query, &weights.attention.key, &weights.attention.value}));
+  add(work_.attended, weights.attention.output, weights.mlp_norm.data());
+}
+
+void Forward::mix(int layer, const DeltaNetShape& /*shape*/) {
+  const DeltaNetWeights<WeightStore>& net = model_.weights.layers[layer].delta_net;
+  delta_net(layer, project({&net.qkv, &net.gate, &net.learning_rate, &net.decay_rate}));
+  const RowView<std::byte> log = log_of(layer, sizes_.logged_rows).bytes();
+  copy_rows(stream_, {work_.projected.bytes(), &step_->logged_rows, log, nullptr, log.stride}, sizes_.logged_rows);
+  add(work_.recalled, net.output, model_.weights.layers[layer].mlp_norm.data());
+}
+
+/// The next layer's norm is fused into the last product.
+void Forward::feed_forward(int layer, const MlpShape& /*shape*/) {
+  const std::vector<LayerWeights<WeightStore>>& layers = model_.weights.layers;
+  mlp(layers[layer]);
+  add(work_.inner, layers[layer].down, layer + 1 < shape_.own_layers() ? layers[layer + 1].mixer_norm.data() : nullptr);
 }
 
 Activations Forward::log_of(int layer, int logged_rows) const {
-  return {work_.draft_log[ordinal_of(shape_, layer) * logged_rows], work_.draft_log.stride};
+  return {work_.draft_log[shape_.ordinal_of(layer) * logged_rows], work_.draft_log.stride};
 }
 
-/// The logged rows go through the same kernel again, so a state gets the bits that feeding only those tokens gives.
 void Forward::commit(int logged_rows) {
-  for (int number = 0; number < shape_.own_layers(); ++number) {
-    if (shape_.layers[number] != Mixer::delta_net) continue;
-    const DeltaNetWeights<WeightStore>& net = model_.weights.layers[number].delta_net;
-    delta_net(number,
-              columns_of({&net.qkv, &net.gate, &net.learning_rate, &net.decay_rate}, log_of(number, logged_rows)));
-  }
+  logged_rows_ = logged_rows;
+  replay_accepted_drafts(shape_, *this);
+}
+
+void Forward::replay(int layer) {
+  const DeltaNetWeights<WeightStore>& net = model_.weights.layers[layer].delta_net;
+  delta_net(layer, columns_of({&net.qkv, &net.gate, &net.learning_rate, &net.decay_rate}, log_of(layer, logged_rows_)));
 }
 
 void Forward::advance_mtp(RowView<float> by_slot, bool has_sources) {
@@ -76,6 +80,13 @@ void Forward::advance_mtp(RowView<float> by_slot, bool has_sources) {
   if (!has_sources) outputs.residual = by_slot;
   outputs.picks = has_sources ? &step_->sources : &step_->slots;
   normalise(stream_, outputs, sizes_.rows);
+  run_mtp_head(shape_, *this);
+  const RowView<std::byte> kept = by_slot.bytes();
+  copy_rows(stream_, {work_.residual.bytes(), &step_->last_rows, kept, &step_->slots, kept.stride}, sizes_.segments);
+}
+
+void Forward::join_mtp_inputs() {
+  const MtpWeights<WeightStore>& head = model_.weights.mtp;
   Norm hidden = norm_by(head.hidden_norm.data());
   hidden.embeddings = work_.normalised;
   hidden.output = work_.joined.from_column(shape_.hidden);
@@ -86,12 +97,9 @@ void Forward::advance_mtp(RowView<float> by_slot, bool has_sources) {
       {.input = work_.joined, .rows = sizes_.rows, .ending = Ending::store_fp32, .wide_output = work_.residual});
 
   normalise(stream_, norm_by(model_.weights.layers.back().mixer_norm.data()), sizes_.rows);
-  run_layer(shape_.own_layers(), nullptr);
-  const RowView<std::byte> kept = by_slot.bytes();
-  copy_rows(stream_, {work_.residual.bytes(), &step_->last_rows, kept, &step_->slots, kept.stride}, sizes_.segments);
 }
 
-void Forward::guess(RowView<float> by_slot, TokenId* tokens) {
+void Forward::draft(RowView<float> by_slot, TokenId* tokens) {
   Norm outputs = norm_by(model_.weights.mtp.final_norm.data());
   outputs.residual = by_slot;
   outputs.picks = &step_->slots;
@@ -113,7 +121,7 @@ void Forward::embed(const float* factors, Activations output) {
 }
 
 void Forward::attention(int layer, const Projected& projected) {
-  const AttentionShape& shape = shape_.attention;
+  const AttentionShape& shape = shape_.attention();
   const CacheFormat& format = pool_.format().caches[layer];
   const AttentionWeights<WeightStore>& weights = model_.weights.layers[layer].attention;
   Attention attention{.step = step_,
@@ -144,11 +152,11 @@ void Forward::attention(int layer, const Projected& projected) {
   if (attention.ring_tokens > 0) advance_rings(stream_, attention, sizes_);
   if (watcher_ == nullptr) return;
   format.kernels.weigh(stream_, attention, sizes_, format.key_codec, format.value_codec);
-  watcher_->copy_rows(stream_, ordinal_of(shape_, layer), attention.queries, work_.residual);
+  watcher_->copy_rows(stream_, shape_.ordinal_of(layer), attention.queries, work_.residual);
 }
 
 void Forward::delta_net(int layer, const Projected& projected) {
-  const DeltaNetShape& shape = shape_.delta_net;
+  const DeltaNetShape& shape = shape_.delta_net();
   const StateFormat& format = pool_.format().live;
   const DeltaNetWeights<WeightStore>& weights = model_.weights.layers[layer].delta_net;
   const DeltaNet net{.step = step_,
@@ -169,7 +177,7 @@ void Forward::delta_net(int layer, const Projected& projected) {
                      .decay_rates = projected[3],
                      .output = work_.recalled,
                      .layer_offset = pool_.format().rings_bytes +
-                                     Bytes{ordinal_of(shape_, layer)} * shape.value_heads * format.record_bytes,
+                                     Bytes{shape_.ordinal_of(layer)} * shape.value_heads * format.record_bytes,
                      .record_bytes = format.record_bytes,
                      .matrix_bytes = format.matrix_bytes,
                      .chunk_scratch = work_.chunks};
@@ -178,13 +186,13 @@ void Forward::delta_net(int layer, const Projected& projected) {
   run_chunked(stream_, net, sizes_);
 }
 
-void Forward::mlp(const Layer& weights) {
+void Forward::mlp(const LayerWeights<WeightStore>& weights) {
   if (matmul_.can_gate(weights.gate, weights.up, sizes_.rows)) {
     const Product gated{.input = work_.normalised, .rows = sizes_.rows, .ending = Ending::gate, .output = work_.inner};
     return matmul_.multiply({&weights.gate, &weights.up}, gated, unfinished_norm_);
   }
   const auto projected = project({&weights.gate, &weights.up});
-  apply_gates(stream_, projected[0], projected[1], shape_.intermediate, sizes_.rows, work_.inner);
+  apply_gates(stream_, projected[0], projected[1], shape_.mlp().intermediate, sizes_.rows, work_.inner);
 }
 
 void Forward::sample(const Norm& outputs, TokenId* tokens) {

@@ -1,5 +1,5 @@
 #pragma once
-// The model's layers as a sequence of kernels. It computes what LayerSequence does on a host, but in bf16 between
+// The parts of a layer as the GPU's kernels. It computes what HostLayers does, but in bf16 between
 // kernels, and it knows of a step only its sizes, so that it can be recorded as a graph.
 
 #include <array>
@@ -30,9 +30,17 @@ class Forward {
   /// After Planner::plan_commit. The log has so many rows for each layer.
   void commit(int logged_rows);
 
-  /// The two methods of MtpHead. `by_slot` holds the head's outputs, before their final norm.
+  /// For the MTP head. `by_slot` holds the head's outputs, before their final norm.
   void advance_mtp(RowView<float> by_slot, bool has_sources);
-  void guess(RowView<float> by_slot, TokenId* tokens);
+  void draft(RowView<float> by_slot, TokenId* tokens);
+
+  // What layer_sequence.hpp calls.
+  void embed();
+  void join_mtp_inputs();
+  void mix(int layer, const AttentionShape& shape);
+  void mix(int layer, const DeltaNetShape& shape);
+  void feed_forward(int layer, const MlpShape& shape);
+  void replay(int layer);
 
   /// Where the results of some Linears are.
   using Projected = std::array<Activations, Product::most_matrices>;
@@ -48,11 +56,8 @@ class Forward {
   void add(Activations input, const Linear<WeightStore>& linear, const float* next_norm);
 
  private:
-  using Layer = LayerWeights<WeightStore>;
-
   /// Normalises the tokens' embeddings, with which the residual stream starts.
   void embed(const float* factors, Activations output);
-  void run_layer(int number, const float* next_norm);
   void sample(const Norm& outputs, TokenId* tokens);
   Activations log_of(int layer, int logged_rows) const;
 
@@ -69,6 +74,7 @@ class Forward {
   const StepTables* step_;
   StepSizes sizes_;
   const Watcher* watcher_;
+  int logged_rows_ = 0;
   SplitNorm unfinished_norm_;  ///< Of the normalised rows.
 };
 

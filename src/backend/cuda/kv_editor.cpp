@@ -9,9 +9,10 @@ DeviceKvEditor::DeviceKvEditor(Pool& pool, Stream& stream, ThreadPool& threads, 
     : pool_(pool),
       stream_(stream),
       staging_(staging),
+      memory_(pool.extent().pages * pool.format().strides.page, Region::Pages::small),
       copy_(pool.host_twin()),
       host_(copy_, threads, table, [](const Vacated&) {}) {
-  copy_.reserve(pool.extent());
+  copy_.place_at(memory_.data());
   transfer(table.pages, Direction::to_host);
 }
 

@@ -22,7 +22,8 @@ class DeviceKvEditor final : public KvEditor {
   Pool& pool_;
   Stream& stream_;
   Memory& staging_;
-  KvStore copy_;  ///< It has addresses for every page, and memory only for those of the sequence.
+  Region memory_;  ///< It has addresses for every page, and memory only for those of the sequence.
+  KvStore copy_;
   HostKvEditor host_;
 };
 

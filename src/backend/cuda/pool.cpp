@@ -9,7 +9,6 @@
 #include <serve/model/footprint.hpp>
 
 #include "kernels/memory.hpp"
-#include "src/backend/batch_checks.hpp"
 #include "src/backend/cuda/refusals.hpp"
 
 namespace serve::detail::gpu {
@@ -59,12 +58,11 @@ PoolFormat::PoolFormat(const ModelShape& shape, const CodecTable& codecs, Tokens
 }
 
 void PoolFormat::lay_out_pages(const ModelShape& shape, const CodecTable& codecs, Tokens block_size) {
-  KvStore pages(shape, codecs, load_bytes);
-  pages.lay_out({.block_size = block_size});
+  const KvStore pages(shape, codecs, block_size, load_bytes);
   strides.page = pages.page_bytes();
-  const int size = shape.attention.head_size;
+  const int size = shape.attention().head_size;
   for (int layer = 0; layer < std::ssize(shape.layers); ++layer) {
-    if (shape.layers[layer] != Mixer::attention) continue;
+    if (shape.layers[layer].is_recurrent()) continue;
     caches[layer] = cache_kernels(codecs.keys(layer), codecs.values(layer));
     PagedCache& cache = caches[layer].cache;
     const auto half_at = [&](Bytes offset, const AnyCodec& codec) {
@@ -77,14 +75,14 @@ void PoolFormat::lay_out_pages(const ModelShape& shape, const CodecTable& codecs
     cache.values = half_at(pages.offset_of(lane) + pages.key_bytes(lane), codecs.values(layer));
     caches[layer].rings_offset = rings_bytes;
     rings_bytes +=
-        round_up(Bytes{2} * shape.attention.kv_heads * ring_tokens * size * Bytes{sizeof(BFloat16)}, line_bytes);
+        round_up(Bytes{2} * shape.attention().kv_heads * ring_tokens * size * Bytes{sizeof(BFloat16)}, line_bytes);
   }
 }
 
 void PoolFormat::lay_out_records(const ModelShape& shape, const CodecTable& codecs) {
-  const DeltaNetShape& net = shape.delta_net;
+  const DeltaNetShape& net = shape.delta_net();
   if (codecs.conv_window().form() != Form::bf16) refuse("keep the convolution's inputs in anything but bf16");
-  records = shape.count(Mixer::delta_net) * net.value_heads;
+  records = shape.recurrent_layers() * net.value_heads;
   window_bytes = window_tokens * (2 * net.key_size + net.value_size) * static_cast<int>(sizeof(BFloat16));
   live = state_format(net, codecs.state(), window_bytes);
   saved = state_format(net, codecs.saved_state().value_or(codecs.state()), window_bytes);
@@ -96,11 +94,10 @@ void PoolFormat::lay_out_records(const ModelShape& shape, const CodecTable& code
 }
 
 Pool::Pool(const ModelShape& shape, const CodecTable& codecs, const PoolExtent& extent)
-    : net_(shape.delta_net),
+    : net_(shape.delta_net()),
       extent_(extent),
       format_(shape, codecs, extent.block_size),
-      host_twin_(shape, codecs, load_bytes) {
-  host_twin_.lay_out(extent);
+      host_twin_(shape, codecs, extent.block_size, load_bytes) {
   const Strides& strides = format_.strides;
   const Bytes everything =
       extent.pages * strides.page + extent.slots * strides.slot + extent.saved_states * strides.saved_state;
@@ -110,7 +107,7 @@ Pool::Pool(const ModelShape& shape, const CodecTable& codecs, const PoolExtent& 
   recoding_ = Memory::on_device(format_.recoding_bytes);
   std::vector<int> layers;
   for (int layer = 0; layer < std::ssize(shape.layers); ++layer) {
-    if (shape.layers[layer] == Mixer::delta_net) layers.push_back(layer);
+    if (shape.layers[layer].is_recurrent()) layers.push_back(layer);
   }
   state_layers_ = Memory::copy_of(layers.data(), std::ssize(layers) * Bytes{sizeof(int)});
 }
@@ -125,12 +122,20 @@ void Pool::settle(Stream& stream, const Vacated& vacated, std::span<const PageId
   carry_out(stream, arena_.settle(vacated, pages));
 }
 
-void Pool::begin_step(Stream& stream, const Batch& batch) {
-  for (const Segment& segment : batch.segments) {
-    host_twin_.check(segment);
-    if (format_.strides.slot > 0) check_reserved(segment.state, extent_.slots, extent_.saved_states);
-  }
-  carry_out(stream, arena_.settle(batch));
+void Pool::settle(Stream& stream, const Batch& batch) { carry_out(stream, arena_.settle(batch)); }
+
+Bytes Pool::size_of(const PoolItem& item) const {
+  const Strides& strides = format_.strides;
+  return std::array{strides.page, strides.slot, strides.saved_state}[item.index()];
+}
+
+std::byte* Pool::address_of(const PoolItem& item) const {
+  if (size_of(item) == 0) return memory_.data();
+  if (!arena_.has_place(item)) throw Error("a page or state that no batch has written cannot be copied out");
+  return memory_.data() + std::visit([&](auto id) { return arena_.offset(id); }, item);
+}
+
+void Pool::restore_states(Stream& stream, const Batch& batch) {
   for (const Segment& segment : batch.segments) {
     const StateUse& use = segment.state;
     if (format_.strides.slot == 0 || !use.admitted || !use.restore) continue;
@@ -138,7 +143,7 @@ void Pool::begin_step(Stream& stream, const Batch& batch) {
   }
 }
 
-void Pool::end_step(Stream& stream, const Batch& batch, std::span<const int> sample_counts) {
+void Pool::save_states(Stream& stream, const Batch& batch, std::span<const int> sample_counts) {
   for (const Segment& segment : batch.segments) {
     const StateUse& use = segment.state;
     if (format_.strides.slot == 0 || !use.save) continue;

@@ -56,13 +56,17 @@ class Pool {
   /// The shape and the codecs must outlive it.
   Pool(const ModelShape& shape, const CodecTable& codecs, const PoolExtent& extent);
 
-  /// Checks the batch's tables, gives its pages and states their places, and restores the states of admitted sequences.
-  void begin_step(Stream& stream, const Batch& batch);
+  /// Gives the batch's pages and states their places.
+  void settle(Stream& stream, const Batch& batch);
+  void restore_states(Stream& stream, const Batch& batch);
   /// Saves the states that are asked for. Without guesses, `sample_counts` may be empty.
-  void end_step(Stream& stream, const Batch& batch, std::span<const int> sample_counts = {});
+  void save_states(Stream& stream, const Batch& batch, std::span<const int> sample_counts = {});
 
   /// Gives pages their places between two steps.
   void settle(Stream& stream, const Vacated& vacated, std::span<const PageId> pages);
+
+  Bytes size_of(const PoolItem& item) const;
+  std::byte* address_of(const PoolItem& item) const;
 
   const PoolExtent& extent() const { return extent_; }
   /// With pages laid out as here, and no memory.
@@ -70,7 +74,7 @@ class Pool {
   const PoolFormat& format() const { return format_; }
   int block_size() const { return static_cast<int>(extent_.block_size); }
   std::byte* pages() const { return memory_.data(); }
-  Bytes offset(PageId page) const { return arena_.cell(page) * format_.strides.page; }
+  Bytes offset(PageId page) const { return arena_.offset(page); }
   template <class Id>
   std::byte* state(Id id) const {
     return memory_.data() + arena_.offset(id);

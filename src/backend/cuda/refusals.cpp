@@ -20,8 +20,6 @@ void require_size(std::string_view name, int size, int multiple, int most = 1 <<
 
 }  // namespace
 
-void refuse(std::string_view what) { throw InputError(fmt::format("the back end 'cuda' cannot {}", what)); }
-
 void refuse_uncompiled(const AnyCodec& codec, std::string_view use) {
   const std::unique_ptr<char, decltype(&std::free)> name(
       abi::__cxa_demangle(codec.type().name(), nullptr, nullptr, nullptr), std::free);
@@ -31,12 +29,12 @@ void refuse_uncompiled(const AnyCodec& codec, std::string_view use) {
 
 void check_shape(const ModelShape& shape) {
   require_size("a hidden size", shape.hidden, 8);
-  require_size("an intermediate size", shape.intermediate, 8);
-  require_size("an attention head", shape.attention.head_size, 8, largest_head);
-  require_size("a group of query heads", shape.attention.query_heads / shape.attention.kv_heads, 1, task_queries);
-  require_size("a DeltaNet key head", shape.delta_net.key_size, 2, largest_delta_head);
-  require_size("a DeltaNet value head", shape.delta_net.value_size, 2, largest_delta_head);
-  require_size("a convolution", shape.delta_net.conv_taps, 1, most_taps);
+  require_size("an intermediate size", shape.mlp().intermediate, 8);
+  require_size("an attention head", shape.attention().head_size, 8, largest_head);
+  require_size("a group of query heads", shape.attention().query_heads / shape.attention().kv_heads, 1, task_queries);
+  require_size("a DeltaNet key head", shape.delta_net().key_size, 2, largest_delta_head);
+  require_size("a DeltaNet value head", shape.delta_net().value_size, 2, largest_delta_head);
+  require_size("a convolution", shape.delta_net().conv_taps, 1, most_taps);
 }
 
 }  // namespace serve::detail::gpu

@@ -6,10 +6,10 @@
 #include <serve/model/shape.hpp>
 #include <serve/quant/codec.hpp>
 
+#include "kernels/cuda/runtime.hpp"
+
 namespace serve::detail::gpu {
 
-/// Throws InputError, in a sentence that `what` completes: "the back end 'cuda' cannot ...".
-[[noreturn]] void refuse(std::string_view what);
 /// For a codec whose kernels are not in DeviceCodecs. `use` is what it stores.
 [[noreturn]] void refuse_uncompiled(const AnyCodec& codec, std::string_view use);
 

@@ -6,8 +6,8 @@
 namespace serve::detail::gpu {
 
 Watcher::Watcher(const ModelShape& shape)
-    : shape_(shape.attention),
-      layers_(shape.count(Mixer::attention)),
+    : shape_(shape.attention()),
+      layers_(shape.attention_layers()),
       query_bytes_(shape_.query_width() * (shape_.gated ? 2 : 1) * Bytes{sizeof(BFloat16)}),
       hidden_bytes_(shape.hidden * Bytes{sizeof(float)}) {}
 

@@ -3,7 +3,7 @@
 #include <cstring>
 
 #include "src/backend/cuda/refusals.hpp"
-#include "src/backend/lowered.hpp"
+#include "src/backend/weight_reader.hpp"
 
 namespace serve::detail::gpu {
 namespace {
@@ -29,7 +29,7 @@ Bytes stored_bytes(const MatrixFormat& format) {
 Bytes matrix_bytes(const ModelShape& shape, const CodecTable& codecs) {
   Bytes bytes = 0;
   for (const TensorSpec& tensor : tensors_of(shape)) {
-    if (tensor.role) bytes += stored_bytes(lowered(format_of(tensor, codecs)));
+    if (tensor.role) bytes += stored_bytes(format_of(tensor, codecs).lowered());
   }
   return bytes;
 }
@@ -58,10 +58,10 @@ WeightStore::WeightStore(const ModelShape& shape, const CodecTable& codecs)
     : matrices_(Memory::on_device(matrix_bytes(shape, codecs))) {}
 
 WeightStore::Matrix WeightStore::load_matrix(WeightReader& reader, const std::string& name) {
-  const MatrixFormat format = lowered(reader.format(name));
+  const MatrixFormat format = reader.format(name).lowered();
   const AnyCodec& codec = format.codec;
   std::byte* blocks = host_blocks_.take(format.bytes());
-  read_lowered(reader, name, [&](int first_row, int rows, const std::byte* read) {
+  reader.read_lowered(name, [&](int first_row, int rows, const std::byte* read) {
     std::memcpy(blocks + codec.bytes(first_row, format.inputs), read, codec.bytes(rows, format.inputs));
   });
 

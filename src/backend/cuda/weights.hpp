@@ -4,10 +4,9 @@
 #include <string>
 #include <vector>
 
-#include <serve/model/weights.hpp>
-
 #include "kernels/cuda/device_codecs.hpp"
 #include "kernels/cuda/matmul_kernels.hpp"
+#include "kernels/weights.hpp"
 #include "src/backend/weight_reader.hpp"
 
 namespace serve::detail::gpu {

@@ -4,7 +4,7 @@
 
 #include "kernels/cuda/delta_kernels.hpp"
 #include "kernels/cuda/matmul_kernels.hpp"
-#include "src/backend/lowered.hpp"
+#include "src/backend/weight_reader.hpp"
 
 namespace serve::detail::gpu {
 namespace {
@@ -40,16 +40,16 @@ int delta_net_projection(const DeltaNetShape& net) {
 }
 
 int widest_projection(const ModelShape& shape) {
-  const AttentionShape& attention = shape.attention;
+  const AttentionShape& attention = shape.attention();
   return std::max(
       {whole_strips(attention.query_width() * (attention.gated ? 2 : 1)) + 2 * whole_strips(attention.kv_width()),
-       delta_net_projection(shape.delta_net), 2 * whole_strips(shape.intermediate)});
+       delta_net_projection(shape.delta_net()), 2 * whole_strips(shape.mlp().intermediate)});
 }
 
 /// None if every matrix is in bf16.
 std::int64_t values_to_expand(const ModelShape& shape, const CodecTable& codecs) {
   const auto is_encoded = [&](const TensorSpec& tensor) {
-    return tensor.role && !is_unscaled(lowered(format_of(tensor, codecs)).codec.form());
+    return tensor.role && !is_unscaled(format_of(tensor, codecs).lowered().codec.form());
   };
   if (std::ranges::none_of(tensors_of(shape), is_encoded)) return 0;
   return std::int64_t{padded(widest_projection(shape), input_alignment)} * padded(shape.hidden, input_alignment);
@@ -58,15 +58,15 @@ std::int64_t values_to_expand(const ModelShape& shape, const CodecTable& codecs)
 }  // namespace
 
 int wanted_attention_tasks(const ModelShape& shape) {
-  return parts_of(2 * device().multiprocessors, shape.attention.kv_heads);
+  return parts_of(2 * device().multiprocessors, shape.attention().kv_heads);
 }
 
 int task_rows(const ModelShape& shape) {
-  return task_queries / (shape.attention.query_heads / shape.attention.kv_heads);
+  return task_queries / (shape.attention().query_heads / shape.attention().kv_heads);
 }
 
 bool has_chunked_form(const ModelShape& shape, const CodecTable& codecs) {
-  const DeltaNetShape& net = shape.delta_net;
+  const DeltaNetShape& net = shape.delta_net();
   return net.key_size == largest_delta_head && net.value_size == largest_delta_head &&
          codecs.state().form() == Form::fp32;
 }
@@ -83,21 +83,21 @@ Bytes Workspace::bytes(const ModelShape& shape, const CodecTable& codecs, const 
 }
 
 Bytes Workspace::lay_out(std::byte* base, const ModelShape& shape, const CodecTable& codecs, const StepLimits& limits) {
-  const AttentionShape& attention = shape.attention;
-  const DeltaNetShape& net = shape.delta_net;
+  const AttentionShape& attention = shape.attention();
+  const DeltaNetShape& net = shape.delta_net();
   Ranges ranges(base);
   const auto input = [&](int width) { return ranges.rows<BFloat16>(limits.rows, padded(width, input_alignment)); };
   normalised = input(shape.hidden);
   attended = input(attention.query_width());
   recalled = input(net.value_width());
-  inner = input(shape.intermediate);
+  inner = input(shape.mlp().intermediate);
   joined = input(shape.mtp ? 2 * shape.hidden : 0);
   residual = ranges.rows<float>(limits.rows, whole_strips(shape.hidden));
 
   squares = ranges.rows<float>(most_thin_rows, parts_of(shape.hidden, strip_outputs));
   projected = ranges.rows<BFloat16>(limits.rows, widest_projection(shape));
   logits = ranges.rows<float>(limits.logit_rows(), whole_strips(shape.vocabulary));
-  draft_log = ranges.rows<BFloat16>(limits.logged_rows * shape.count(Mixer::delta_net), delta_net_projection(net));
+  draft_log = ranges.rows<BFloat16>(limits.logged_rows * shape.recurrent_layers(), delta_net_projection(net));
   expansion_values = values_to_expand(shape, codecs);
   expansion = ranges.take<BFloat16>(expansion_values);
 

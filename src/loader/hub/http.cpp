@@ -8,6 +8,8 @@
 #include <curl/curl.h>
 #include <fmt/format.h>
 
+#include <serve/core/version.hpp>
+
 #include "src/support/words.hpp"
 
 namespace serve::detail {
@@ -68,7 +70,7 @@ class Exchange {
     if (offset > 0) add_header(fmt::format("Range: bytes={}-", offset));
     set(CURLOPT_HTTPHEADER, headers_.get());
     set(CURLOPT_URL, request.url.c_str());
-    set(CURLOPT_USERAGENT, "servelab/" SERVE_VERSION);
+    set(CURLOPT_USERAGENT, ("servelab/" + std::string(version())).c_str());
     set(CURLOPT_NOBODY, sink == nullptr ? 1L : 0L);
     set(CURLOPT_NOSIGNAL, 1L);
     set(CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "tools/study/figures/plot.hpp"
-#include "tools/study/run/study.hpp"
+#include "tools/study/table/results.hpp"
 
 namespace serve::detail::studies {
 

@@ -4,7 +4,7 @@
 #include <filesystem>
 #include <string>
 
-#include "tools/study/run/study.hpp"
+#include "tools/study/table/results.hpp"
 
 namespace serve::detail::studies {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "tools/study/run/study.hpp"
+#include "tools/study/table/results.hpp"
 
 namespace serve::detail::studies {
 

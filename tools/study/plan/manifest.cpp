@@ -14,7 +14,6 @@
 #include "src/support/format_versions.hpp"
 #include "src/support/words.hpp"
 #include "tools/study/plan/manifest_reader.hpp"
-#include "tools/study/run/run_file.hpp"
 
 namespace serve::detail {
 

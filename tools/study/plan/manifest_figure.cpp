@@ -6,7 +6,6 @@
 
 #include "src/support/words.hpp"
 #include "tools/study/plan/manifest_reader.hpp"
-#include "tools/study/run/run_file.hpp"
 
 namespace serve::detail::studies {
 namespace {

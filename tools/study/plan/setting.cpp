@@ -6,6 +6,8 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <serve/backend/backends.hpp>
+
 #include "src/support/words.hpp"
 #include "tools/eval/settings.hpp"
 
@@ -148,7 +150,7 @@ std::map<std::string, std::string> unread_settings(const Settings& settings) {
   std::map<std::string, std::string> unread = unread_in(run, settings);
   if (measures_quality(settings)) {
     unread.erase("threads");
-    if (run.quality.engine.options.backend == "cpu") unread.erase("instruction-set");
+    if (backend_traits(run.quality.engine.options.backend).has_instruction_sets) unread.erase("instruction-set");
   }
   return unread;
 }
@@ -174,7 +176,8 @@ std::optional<EvalSettings> quality_settings(const Settings& settings) {
   engine.model = timed.model;
   engine.policies = {.cache = timed.policies.cache, .quant = timed.policies.quant};
   engine.options.threads = given.values.engine.options.threads;
-  if (engine.options.backend == "cpu") engine.options.instruction_set = given.values.engine.options.instruction_set;
+  if (backend_traits(engine.options.backend).has_instruction_sets)
+    engine.options.instruction_set = given.values.engine.options.instruction_set;
   for (const auto& [key, value] : timed.options.settings) {
     // A parameter that `set` gives by its name alone may be the scheduler's or the drafter's.
     if (key.find('.') == std::string::npos) engine.policies = timed.policies;

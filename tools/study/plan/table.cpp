@@ -77,4 +77,20 @@ void Table::tell_spellings_apart(const std::string& column) {
   }
 }
 
+const std::vector<std::string>& detail_names() {
+  static const std::vector<std::string> names{"requests", "tokens", "over_time", "series",    "tenant",  "tier",
+                                              "priority", "group",  "positions", "attention", "windows", "questions"};
+  return names;
+}
+
+bool needs_saved_details(const std::string& name) { return name == "requests" || name == "tokens"; }
+
+bool is_of_quality(const std::string& name) {
+  return name == "positions" || name == "attention" || name == "windows" || name == "questions";
+}
+
+bool is_grouping(const std::string& name) {
+  return name == "tenant" || name == "tier" || name == "priority" || name == "group";
+}
+
 }  // namespace serve::detail::studies

@@ -55,4 +55,12 @@ class Table {
   std::vector<std::vector<Value>> rows_;  ///< A row may end before the last column.
 };
 
+/// The tables within a run, such as `tokens` and `over_time`.
+const std::vector<std::string>& detail_names();
+bool needs_saved_details(const std::string& name);
+/// Whether the table is in the result of a measurement of quality.
+bool is_of_quality(const std::string& name);
+/// Whether it has a row for each tenant, tier or the like, which the column of the same name tells apart.
+bool is_grouping(const std::string& name);
+
 }  // namespace serve::detail::studies

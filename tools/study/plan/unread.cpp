@@ -3,8 +3,8 @@
 #include <map>
 #include <set>
 
+#include "src/catalogue/wired_policies.hpp"
 #include "src/results/settings.hpp"
-#include "src/wired_policies.hpp"
 #include "tools/study/plan/plan.hpp"
 
 namespace serve::detail::studies {

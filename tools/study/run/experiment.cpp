@@ -5,8 +5,11 @@
 
 #include <fmt/format.h>
 
+#include <serve/backend/backends.hpp>
+
 #include "src/workload/flags.hpp"
 #include "tools/eval/reach.hpp"
+#include "tools/study/run/run_file.hpp"
 
 namespace serve::detail::studies {
 
@@ -21,7 +24,7 @@ constexpr std::int64_t least_simulated_prompts = 2000;
 void set_length(BenchSettings& run, std::optional<std::int64_t> prompts) {
   WorkloadOptions& load = run.workload;
   const bool is_trace = !load.trace.source.empty();
-  if (!prompts && run.engine.options.backend != "sim") return;
+  if (!prompts && !backend_traits(run.engine.options.backend).simulated) return;
   if (!prompts && is_trace && !load.request_rate) {
     load.num_prompts.reset();
     load.trace.repeat = false;
@@ -34,7 +37,7 @@ void set_length(BenchSettings& run, std::optional<std::int64_t> prompts) {
 CapacitySearch search_for(const CapacitySpec& spec, const Settings& point) {
   const SearchRange range{spec.from, spec.to, spec.tolerance, takes_whole_numbers(spec.vary)};
   if (spec.vary == "num-prompts") return {range, std::nullopt};
-  const bool is_simulated = bench_settings(point).engine.options.backend == "sim";
+  const bool is_simulated = backend_traits(bench_settings(point).engine.options.backend).simulated;
   return {range, static_cast<std::int64_t>(spec.max_prompts), is_simulated ? least_simulated_prompts : 0};
 }
 
@@ -230,7 +233,7 @@ bool Experiment::meets_slo(const Trial& trial, const RunOutcome& outcome) const 
          run.at(0, "overloaded") == Value(false);
 }
 
-void Experiment::add_rows(Trial& trial, PartResults& results) const {
+void Experiment::add_rows(Trial& trial, PartRuns& results) const {
   std::optional<std::size_t> sample;
   std::optional<std::int64_t> round;
   for (Attempt& attempt : trial.attempts) {
@@ -254,7 +257,7 @@ void Experiment::add_rows(Trial& trial, PartResults& results) const {
 }
 
 void Experiment::conclude_search(const CapacitySearch& search, std::optional<std::size_t> sample, const Trial& trial,
-                                 PartResults& results) const {
+                                 PartRuns& results) const {
   if (!part_.capacity) return;
   const CapacitySpec& spec = *part_.capacity;
   const auto warn = [&](const std::string& text) { results.warnings.push_back(label_of(trial) + ": " + text); };
@@ -275,30 +278,28 @@ void Experiment::conclude_search(const CapacitySearch& search, std::optional<std
                    is_missing(offered) ? results.runs.at(*sample, "request_throughput") : offered);
 }
 
-std::unique_ptr<PartResults> Experiment::results() && {
-  auto results = std::make_unique<PartResults>();
-  results->part = &part_;
-  results->folder = runner_.file_of("").parent_path();
-  results->samples.resize(plan_.points.size());
+PartRuns Experiment::results() && {
+  PartRuns results;
+  results.part = &part_;
+  results.folder = runner_.file_of("").parent_path();
+  results.samples.resize(plan_.points.size());
   for (Trial& trial : trials_) {
-    add_rows(trial, *results);
+    add_rows(trial, results);
   }
   for (const auto& [point, why] : unmeasured_) {
-    results->warnings.push_back(label_of({point}) + ": " + why);
+    results.warnings.push_back(label_of({point}) + ": " + why);
   }
   std::set<std::string> machines;
-  for (std::size_t row = 0; row < results->runs.size(); ++row) {
-    if (is_missing(results->runs.at(row, "failure")))
-      machines.insert(machine_of(text_of(results->runs.at(row, "run"))));
+  for (std::size_t row = 0; row < results.runs.size(); ++row) {
+    if (is_missing(results.runs.at(row, "failure"))) machines.insert(machine_of(text_of(results.runs.at(row, "run"))));
   }
   machines.erase("");
   if (machines.size() > 1) {
-    results->warnings.push_back(
+    results.warnings.push_back(
         fmt::format("its runs were timed on {} kinds of machine or back end; the CSV's column caveats names each",
                     machines.size()));
   }
-  results->plan = std::move(plan_);
-  results->summarise();
+  results.plan = std::move(plan_);
   return results;
 }
 

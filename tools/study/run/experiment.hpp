@@ -5,11 +5,26 @@
 #include <optional>
 #include <vector>
 
+#include "tools/study/plan/plan.hpp"
 #include "tools/study/run/capacity.hpp"
 #include "tools/study/run/runner.hpp"
-#include "tools/study/table/results.hpp"
 
 namespace serve::detail::studies {
+
+/// What the runs of one part gave.
+struct PartRuns {
+  const Part* part = nullptr;
+  Plan plan;
+  std::filesystem::path folder;  ///< Of the runs' files.
+
+  /// Every run, failed ones and the probes of a capacity search too, in the order of the plan.
+  Table runs;
+  /// For each point, the rows of `runs` that stand for it: one for each seed that succeeded.
+  std::vector<std::vector<std::size_t>> samples;
+  std::vector<std::string> failures;
+  std::vector<std::string> warnings;
+  std::set<std::size_t> bounded;  ///< The points whose capacity is only a bound.
+};
 
 [[noreturn]] void refuse_unused(const std::string& parameter, const Origin& origin);
 
@@ -30,7 +45,7 @@ class Experiment {
   void survey(const std::function<void(const RunSettings&, bool is_whole)>& tell);
   /// Takes its runs from the folder and makes none. False if any is not there.
   bool recall();
-  std::unique_ptr<PartResults> results() &&;
+  PartRuns results() &&;
 
  private:
   struct Attempt {
@@ -59,8 +74,8 @@ class Experiment {
   RunOutcome with_quality(RunOutcome outcome, std::size_t point) const;
   bool meets_slo(const Trial& trial, const RunOutcome& outcome) const;
   void conclude_search(const CapacitySearch& search, std::optional<std::size_t> sample, const Trial& trial,
-                       PartResults& results) const;
-  void add_rows(Trial& trial, PartResults& results) const;
+                       PartRuns& results) const;
+  void add_rows(Trial& trial, PartRuns& results) const;
 
   const Part& part_;
   Runner& runner_;

@@ -2,11 +2,12 @@
 
 #include <map>
 
+#include <serve/backend/backends.hpp>
 #include <serve/sim/profile.hpp>
 
+#include "src/catalogue/wired_policies.hpp"
 #include "src/support/json.hpp"
 #include "src/support/words.hpp"
-#include "src/wired_policies.hpp"
 #include "tools/study/plan/setting.hpp"
 
 namespace serve::detail::studies {
@@ -91,7 +92,7 @@ BenchSettings recorded_bench_settings(const Json& result, const std::vector<std:
   keep_reuse_off(settings.engine.policies, provenance, policies);
   EngineOptions& options = settings.engine.options;
   // On a real back end the profile is the machine's, which may be another one now.
-  if (options.backend == "sim" && provenance.at("simulated") == true && !overrides_device(overrides)) {
+  if (backend_traits(options.backend).simulated && provenance.at("simulated") == true && !overrides_device(overrides)) {
     const bool has_own_pool = options.cache_memory || options.num_blocks;
     options.profile =
         std::make_shared<const DeviceProfile>(recorded_profile(provenance, is_of_0_1(result) && has_own_pool));

@@ -6,6 +6,8 @@
 
 #include <fmt/format.h>
 
+#include <serve/backend/backends.hpp>
+
 #include "src/support/json.hpp"
 #include "src/support/words.hpp"
 #include "tools/eval/eval.hpp"
@@ -87,7 +89,8 @@ class Demands {
     same_machine_ = backend == backend_now && member_of(before, "processor") == now.at("processor");
     same_bits_ = backend_now.at("batch_invariant") == true;
     for (const char* key : {"name", "device", "instruction_set", "activations"}) {
-      const bool is_a_processor = key == std::string_view("device") && backend_now.at("name") != "cuda";
+      const bool is_a_processor =
+          key == std::string_view("device") && !backend_traits(backend_now.at("name").get<std::string>()).on_gpu;
       same_bits_ = same_bits_ && (is_a_processor || member_of(backend, key) == backend_now.at(key));
     }
   }

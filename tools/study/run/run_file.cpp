@@ -4,6 +4,8 @@
 
 #include <fmt/format.h>
 
+#include <serve/backend/backends.hpp>
+
 #include "src/support/files.hpp"
 #include "src/support/format_versions.hpp"
 #include "src/support/json.hpp"
@@ -84,7 +86,7 @@ Record record_of(RunJson json) {
   std::string caveats = joined_texts(provenance.at("caveats"), "; ");
   if (!provenance.at("simulated").get<bool>()) {
     const RunJson& backend = provenance.at("backend");
-    const std::string hardware = backend.at("name") == "cuda"
+    const std::string hardware = backend_traits(backend.at("name").get<std::string>()).on_gpu
                                      ? backend.at("device").get<std::string>()
                                      : fmt::format("{}, {} threads", provenance.at("processor").get<std::string>(),
                                                    backend.at("threads").get<int>());
@@ -212,28 +214,25 @@ Record parse_run(const std::string& text, const std::string& place) { return fro
 
 bool is_wall_clock(const std::string& column) { return column.starts_with("policy_us_per_step."); }
 
-const std::vector<std::string>& detail_names() {
-  static const std::vector<std::string> names{"requests", "tokens", "over_time", "series",    "tenant",  "tier",
-                                              "priority", "group",  "positions", "attention", "windows", "questions"};
-  return names;
-}
-
-bool needs_saved_details(const std::string& name) { return name == "requests" || name == "tokens"; }
-
-bool is_of_quality(const std::string& name) {
-  return name == "positions" || name == "attention" || name == "windows" || name == "questions";
-}
-
-bool is_grouping(const std::string& name) {
-  return name == "tenant" || name == "tier" || name == "priority" || name == "group";
-}
-
 Table read_details(const std::filesystem::path& file, const std::string& name) {
   return from_run_text(read_text(file, max_run_size), file, [&](const RunJson& json) {
     Table table = details_of(json, name);
     table.tell_spellings_apart(is_grouping(name) ? name : "tenant");
     return table;
   });
+}
+
+Scope run_scope(const Table& runs, std::size_t row, const std::filesystem::path& file) {
+  const auto tables = std::make_shared<std::map<std::string, Table>>();
+  const std::string quality_run = text_of(runs.at(row, "quality.run"));
+  const auto details = [tables, file, quality_run](const std::string& name) -> const Table& {
+    if (std::ranges::count(detail_names(), name) == 0) throw InputError(unknown_name("table", name, detail_names()));
+    const bool of_quality = is_of_quality(name) && !quality_run.empty();
+    const std::filesystem::path source = of_quality ? file.parent_path() / (quality_run + ".json") : file;
+    if (!tables->contains(name)) tables->emplace(name, read_details(source, name));
+    return tables->at(name);
+  };
+  return {.table = &runs, .row = row, .details = details};
 }
 
 }  // namespace serve::detail::studies

@@ -9,7 +9,7 @@
 
 #include <serve/study/catalogue.hpp>
 
-#include "tools/study/plan/table.hpp"
+#include "tools/study/plan/formula.hpp"
 
 namespace serve::detail {
 struct BenchSettings;
@@ -40,13 +40,9 @@ Record parse_run(const std::string& text, const std::string& place);
 /// Whether a column differs between repeats of a simulated run.
 bool is_wall_clock(const std::string& column);
 
-/// The tables within a run, such as `tokens` and `over_time`.
-const std::vector<std::string>& detail_names();
-bool needs_saved_details(const std::string& name);
-/// Whether the table is in the result of a measurement of quality.
-bool is_of_quality(const std::string& name);
-/// Whether it has a row for each tenant, tier or the like, which the column of the same name tells apart.
-bool is_grouping(const std::string& name);
 Table read_details(const std::filesystem::path& file, const std::string& name);
+
+/// The scope of a run, which reads the tables of details in its `file` when a formula asks for them.
+Scope run_scope(const Table& runs, std::size_t row, const std::filesystem::path& file);
 
 }  // namespace serve::detail::studies

@@ -6,10 +6,11 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <serve/backend/backends.hpp>
 #include <serve/core/error.hpp>
 #include <serve/sim/profile.hpp>
 
-#include "src/backend/cuda/backend.hpp"
+#include "src/backend/factory.hpp"
 #include "src/loader/checksum.hpp"
 #include "src/loader/hub/hub.hpp"
 #include "src/results/provenance.hpp"
@@ -101,7 +102,7 @@ std::string RunKeys::key(const EvalSettings& settings) {
 std::string RunKeys::key(const Flags& flags, const EngineOptions& options) {
   constexpr std::size_t digits = 20;
   constexpr std::size_t machine_digits = 6;
-  const bool simulated = options.backend == "sim";
+  const bool simulated = backend_traits(options.backend).simulated;
   std::string identity = program_digest();
   const auto add = [&](const std::string& setting, const std::string& value) {
     identity += fmt::format("\n{} {} {} {}", setting, value.size(), value, content(setting, value, simulated));
@@ -116,8 +117,8 @@ std::string RunKeys::key(const Flags& flags, const EngineOptions& options) {
   }
   std::string work = sha256(identity).substr(0, digits);
   if (simulated) return work;
-  const std::string machine =
-      fmt::format("{} x {} {}", usable_cores(), processor_name(), options.backend == "cuda" ? gpu_identity() : "");
+  const std::string machine = fmt::format("{} x {} {}", usable_cores(), processor_name(),
+                                          backend_traits(options.backend).on_gpu ? gpu_identity() : "");
   return work + "-" + sha256(machine).substr(0, machine_digits);
 }
 

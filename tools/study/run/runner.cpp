@@ -2,9 +2,10 @@
 
 #include <fmt/format.h>
 
+#include <serve/backend/backends.hpp>
 #include <serve/study/catalogue.hpp>
 
-#include "src/backend/backend_names.hpp"
+#include "src/backend/factory.hpp"
 #include "src/support/files.hpp"
 #include "src/support/words.hpp"
 #include "tools/eval/text.hpp"
@@ -44,10 +45,11 @@ void Runner::check(const Settings& settings) {
       if (quality && setting.is_quality()) check_quality(setting, *quality);
       // Not on `cuda`, which would no longer work in the children that make the runs.
       const EngineSettings& engine = quality ? quality->engine : bench.engine;
-      if (key == "model" && engine.options.backend != "sim" && engine.options.backend != "cuda") {
+      const BackendTraits traits = backend_traits(engine.options.backend);
+      if (key == "model" && !traits.simulated && !traits.on_gpu) {
         refuse_before_download(engine, policies_.maker(engine.policies), options_.progress);
       }
-      keys_.content(key, setting.text(), bench.engine.options.backend == "sim" && !quality);
+      keys_.content(key, setting.text(), backend_traits(bench.engine.options.backend).simulated && !quality);
       if (key == "trace" && checked_.insert(setting.text()).second) make_workload(bench.workload, options_.progress);
     });
   }
@@ -61,7 +63,7 @@ void Runner::check(const Settings& settings) {
 
 void Runner::check_quality(const Setting& setting, const EvalSettings& quality) {
   const std::string value = setting.text();
-  if (setting.key == "quality.backend" && value == "sim")
+  if (setting.key == "quality.backend" && backend_traits(value).simulated)
     throw InputError("the sim back end has no tensors to measure");
   if (setting.key == "quality.baseline" && value != no_baseline) policies_.quant(value);
   if (setting.key != "quality.text" || value == sampled_text || quality.eval.windows == 0) return;
@@ -131,7 +133,8 @@ void Runner::submit(RunSettings settings, std::string label, Done done) {
     --expected_;
     return done(outcome);
   }
-  const bool simulated = std::visit([](const auto& each) { return each.engine.options.backend == "sim"; }, settings);
+  const bool simulated =
+      std::visit([](const auto& each) { return backend_traits(each.engine.options.backend).simulated; }, settings);
   jobs_.emplace(key, Job{std::move(settings), std::move(label), {std::move(done)}});
   if (options_.only_stored) return finish(key, "no shard has made it");
   (simulated ? simulated_ : real_).push_back(key);

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include <serve/backend/backends.hpp>
+
 #include "src/support/words.hpp"
 #include "tools/study/plan/unread.hpp"
 #include "tools/study/run/experiment.hpp"
@@ -13,7 +15,8 @@ using Experiments = std::map<const Part*, std::unique_ptr<Experiment>>;  ///< In
 
 bool is_simulated(const Part& part, const Settings& overrides) {
   return std::ranges::all_of(make_plan(part, overrides).points, [](const Point& point) {
-    return bench_settings(point.settings).engine.options.backend == "sim" && !quality_settings(point.settings);
+    return backend_traits(bench_settings(point.settings).engine.options.backend).simulated &&
+           !quality_settings(point.settings);
   });
 }
 
@@ -49,10 +52,10 @@ std::unique_ptr<Experiment> recalled(const Part& part, const Settings& overrides
   }
 }
 
-StudyResults carry_out(const Manifest& manifest, const StudyOptions& options, Runner& runner,
-                       const std::vector<std::string>& other_folders) {
+StudyRuns carry_out(const Manifest& manifest, const StudyOptions& options, Runner& runner,
+                    const std::vector<std::string>& other_folders) {
   Experiments experiments = plan_experiments(manifest, options, runner);
-  StudyResults results{
+  StudyRuns results{
       &manifest, options.overrides, {}, {}, std::make_unique<OutFolder>(options.out, OutFolder::Use::report)};
   for (const std::string& other : other_folders) {
     results.folder->take_runs(other);
@@ -116,13 +119,13 @@ std::set<const Part*> chosen_parts(const Manifest& manifest, const StudyOptions&
   return chosen;
 }
 
-StudyResults run_study(const Manifest& manifest, const Catalogue& policies, const StudyOptions& options) {
+StudyRuns run_study(const Manifest& manifest, const Catalogue& policies, const StudyOptions& options) {
   Runner runner(policies, runner_options(options, false));
   return carry_out(manifest, options, runner, {});
 }
 
-StudyResults merge_study(const Manifest& manifest, const Catalogue& policies, const StudyOptions& options,
-                         const std::vector<std::string>& others) {
+StudyRuns merge_study(const Manifest& manifest, const Catalogue& policies, const StudyOptions& options,
+                      const std::vector<std::string>& others) {
   RunnerOptions merging = runner_options(options, true);
   merging.only_stored = true;
   Runner runner(policies, std::move(merging));

@@ -5,9 +5,9 @@
 #include <string>
 #include <vector>
 
+#include "tools/study/run/experiment.hpp"
 #include "tools/study/run/out_folder.hpp"
 #include "tools/study/run/runner.hpp"
-#include "tools/study/table/results.hpp"
 
 namespace serve::detail::studies {
 
@@ -22,11 +22,11 @@ struct StudyOptions {
   std::function<void(std::string_view)> notice;
 };
 
-struct StudyResults {
+struct StudyRuns {
   const Manifest* manifest = nullptr;
   Settings overrides;
   /// In the manifest's order: those chosen, and those of the folder's last report whose runs are all still valid.
-  std::vector<std::unique_ptr<PartResults>> parts;
+  std::vector<PartRuns> parts;
   Runner::Counts counts;
   std::unique_ptr<OutFolder> folder;
 };
@@ -40,7 +40,7 @@ struct Shard {
 std::set<const Part*> chosen_parts(const Manifest& manifest, const StudyOptions& options);
 
 /// Throws InputError for a mistake, and before any run unless it is in a formula. A run that fails is only counted.
-StudyResults run_study(const Manifest& manifest, const Catalogue& policies, const StudyOptions& options);
+StudyRuns run_study(const Manifest& manifest, const Catalogue& policies, const StudyOptions& options);
 
 // For work that is spread over machines. To these, a run counts whichever kind of machine made it.
 
@@ -50,7 +50,7 @@ Runner::Counts run_shard(const Manifest& manifest, const Catalogue& policies, co
 std::set<int> unfinished_shards(const Manifest& manifest, const Catalogue& policies, const StudyOptions& options,
                                 int count);
 /// As run_study, from the runs in the folder and in `others`. One that none of them has counts as failed.
-StudyResults merge_study(const Manifest& manifest, const Catalogue& policies, const StudyOptions& options,
-                         const std::vector<std::string>& others);
+StudyRuns merge_study(const Manifest& manifest, const Catalogue& policies, const StudyOptions& options,
+                      const std::vector<std::string>& others);
 
 }  // namespace serve::detail::studies

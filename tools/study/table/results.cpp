@@ -17,19 +17,6 @@ std::optional<double> Comparison::error() const {
   return ours == 0 ? std::optional(0.0) : std::nullopt;
 }
 
-Scope run_scope(const Table& runs, std::size_t row, const std::filesystem::path& file) {
-  const auto tables = std::make_shared<std::map<std::string, Table>>();
-  const std::string quality_run = text_of(runs.at(row, "quality.run"));
-  const auto details = [tables, file, quality_run](const std::string& name) -> const Table& {
-    if (std::ranges::count(detail_names(), name) == 0) throw InputError(unknown_name("table", name, detail_names()));
-    const bool of_quality = is_of_quality(name) && !quality_run.empty();
-    const std::filesystem::path source = of_quality ? file.parent_path() / (quality_run + ".json") : file;
-    if (!tables->contains(name)) tables->emplace(name, read_details(source, name));
-    return tables->at(name);
-  };
-  return {.table = &runs, .row = row, .details = details};
-}
-
 bool PartResults::has_samples() const { return !std::ranges::all_of(samples, &std::vector<std::size_t>::empty); }
 
 Scope PartResults::scope_of_run(std::size_t point, std::size_t row) const {
@@ -38,7 +25,7 @@ Scope PartResults::scope_of_run(std::size_t point, std::size_t row) const {
   return scope;
 }
 
-void PartResults::summarise() {
+PartResults::PartResults(PartRuns made) : PartRuns(std::move(made)) {
   for (const Point& point : plan.points) {
     const std::size_t row = points.add_row({{"part", part->name}});
     point_scopes_.emplace_back(scope_of_part()).row = row;
@@ -202,5 +189,15 @@ std::string PartResults::caveats(const std::vector<std::size_t>& of_points) cons
 }
 
 std::string PartResults::caveats() const { return caveats(all_points()); }
+
+StudyResults::StudyResults(StudyRuns runs)
+    : manifest(runs.manifest),
+      overrides(std::move(runs.overrides)),
+      counts(runs.counts),
+      folder(std::move(runs.folder)) {
+  for (PartRuns& part : runs.parts) {
+    parts.push_back(std::make_unique<PartResults>(std::move(part)));
+  }
+}
 
 }  // namespace serve::detail::studies

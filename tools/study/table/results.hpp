@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "tools/study/plan/plan.hpp"
+#include "tools/study/run/study.hpp"
 #include "tools/study/table/statistics.hpp"
 
 namespace serve::detail::studies {
@@ -21,27 +21,16 @@ struct Comparison {
   std::optional<double> error() const;
 };
 
-/// The scope of a run, which reads the tables of details in its `file` when a formula asks for them.
-Scope run_scope(const Table& runs, std::size_t row, const std::filesystem::path& file);
+/// Its scopes point into it, so it stays where it is.
+struct PartResults : PartRuns {
+  /// Adds the manifest's own columns to `runs`, and the runs' notes to `warnings`.
+  explicit PartResults(PartRuns made);
+  PartResults(const PartResults&) = delete;
+  PartResults& operator=(const PartResults&) = delete;
 
-struct PartResults {
-  const Part* part = nullptr;
-  Plan plan;
-  std::filesystem::path folder;  ///< Of the runs' files.
-
-  /// Every run, failed ones and the probes of a capacity search too, in the order of the plan.
-  Table runs;
-  /// For each point, the rows of `runs` that stand for it: one for each seed that succeeded.
-  std::vector<std::vector<std::size_t>> samples;
   /// A row for each point, with means over seeds and `published.`, `error.` and `fitted.` columns.
   Table points;
   std::vector<Comparison> comparisons;
-  std::vector<std::string> failures;
-  std::vector<std::string> warnings;
-  std::set<std::size_t> bounded;  ///< The points whose capacity is only a bound.
-
-  /// Fills `points` and `comparisons`, adds the manifest's own columns to `runs`, and the runs' notes to `warnings`.
-  void summarise();
 
   bool has_samples() const;
   /// Whether any of its runs failed or truncated requests, and so did less work than its rivals.
@@ -71,6 +60,17 @@ struct PartResults {
   bool any_counts(std::size_t point, const std::string& column) const;
 
   std::vector<Scope> point_scopes_;
+};
+
+struct StudyResults {
+  /// Throws InputError for a mistake in a formula.
+  explicit StudyResults(StudyRuns runs);
+
+  const Manifest* manifest;
+  Settings overrides;
+  std::vector<std::unique_ptr<PartResults>> parts;
+  Runner::Counts counts;
+  std::unique_ptr<OutFolder> folder;
 };
 
 }  // namespace serve::detail::studies

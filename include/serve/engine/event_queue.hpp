@@ -1,0 +1,51 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <functional>
+#include <tuple>
+#include <vector>
+
+#include <serve/core/types.hpp>
+
+namespace serve {
+
+/// What is still to happen, to one engine or to many, by the engines' clock. Nothing waits for the wall clock.
+class EventQueue {
+ public:
+  /// Events of one instant come in this order, so a step that is planned then sees all that has ended by then.
+  enum class Kind { copy, completion, arrival, timer };
+
+  /// Equals come in the order in which they were posted. An action may post more.
+  void post(Time time, Kind kind, std::function<void()> action) {
+    events_.push_back({time, kind, posted_++, std::move(action)});
+    std::push_heap(events_.begin(), events_.end(), is_later);
+  }
+
+  /// Takes the earliest event and calls its action. False if there is none.
+  bool run_next() {
+    if (events_.empty()) return false;
+    std::pop_heap(events_.begin(), events_.end(), is_later);
+    const std::function<void()> action = std::move(events_.back().action);
+    events_.pop_back();
+    action();
+    return true;
+  }
+
+ private:
+  struct Event {
+    Time time;
+    Kind kind;
+    std::int64_t number;
+    std::function<void()> action;
+  };
+
+  static bool is_later(const Event& a, const Event& b) {
+    return std::tie(a.time, a.kind, a.number) > std::tie(b.time, b.kind, b.number);
+  }
+
+  std::vector<Event> events_;  ///< A heap.
+  std::int64_t posted_ = 0;
+};
+
+}  // namespace serve

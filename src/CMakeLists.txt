@@ -1,0 +1,52 @@
+# The library, from the bottom up.
+set(json nlohmann_json::nlohmann_json)
+
+_serve_add_layer(support FOLDER src/support/ LINKS headers
+                 LIBRARIES ${json} tomlplusplus::tomlplusplus Boost::headers Threads::Threads)
+target_compile_definitions(serve_support PRIVATE SERVE_VERSION="${PROJECT_VERSION}")
+_serve_add_layer(model FOLDER src/model/ LINKS support)
+_serve_add_layer(memory FOLDER src/memory/ HEADERS memory/ LINKS model)
+_serve_add_layer(engine FOLDER src/engine/ HEADERS engine/ LINKS memory kernels_cpu)
+_serve_add_layer(sim FOLDER src/sim/ HEADERS sim/ LINKS engine LIBRARIES ${json} tomlplusplus::tomlplusplus Eigen3::Eigen)
+_serve_embed(serve_sim shipped_profiles BASE ../profiles FILES ../profiles/*.toml)
+_serve_add_layer(loader FOLDER src/loader/ LINKS model LIBRARIES ${json} CURL::libcurl OpenSSL::Crypto PkgConfig::pcre2)
+
+# Each optional back end has a source that takes its place.
+if(serve_has_kokkos)
+  set(left_out "/reference_absent\\.cpp$")
+else()
+  set(left_out "/reference\\.cpp$")
+endif()
+if(serve_has_cuda)
+  string(APPEND left_out "|/cuda_absent\\.cpp$")
+else()
+  string(APPEND left_out "|/src/backend/cuda/")
+endif()
+_serve_add_layer(backend FOLDER src/backend/ HEADERS backend/ LINKS sim loader kernels_reference kernels_cuda
+                 EXCLUDE ${left_out})
+if(serve_has_cuda)
+  target_link_libraries(serve_backend PRIVATE CUDA::cudart_static)
+endif()
+
+_serve_add_layer(text FOLDER src/text/ HEADERS text/ LINKS loader LIBRARIES ${json} PkgConfig::pcre2 PkgConfig::utf8proc)
+_serve_add_layer(catalogue FOLDER src/catalogue/ HEADERS engine.hpp study/any_engine.hpp study/catalogue.hpp
+                 LINKS backend text)
+_serve_add_layer(workload FOLDER src/workload/ HEADERS study/workloads.hpp study/traces.hpp LINKS text
+                 LIBRARIES ${json} Boost::headers date::date)
+_serve_add_layer(results FOLDER src/results/ HEADERS study/metrics.hpp study/distribution.hpp LINKS backend workload
+                 LIBRARIES ${json})
+_serve_add_layer(testing FOLDER src/testing/ HEADERS testing/ LINKS catalogue policy_headers COLD)
+
+# What a user links.
+add_library(serve INTERFACE)
+add_library(serve::serve ALIAS serve)
+target_link_libraries(serve INTERFACE serve_catalogue serve_results)
+
+# Every shipped policy by name. It is a library of its own so that an edit to a policy rebuilds none of the others.
+_serve_list_policies(shipped_policies.cpp ${PROJECT_BINARY_DIR}/generated/shipped_policies.cpp ../policies)
+add_library(serve_policies STATIC ${PROJECT_BINARY_DIR}/generated/shipped_policies.cpp)
+add_library(serve::policies ALIAS serve_policies)
+set_target_properties(serve_policies PROPERTIES EXPORT_NAME policies)
+target_link_libraries(serve_policies PUBLIC serve serve_policy_headers)
+target_link_libraries(serve_testing PUBLIC serve)
+set_property(GLOBAL APPEND PROPERTY serve_libraries serve serve_policies)

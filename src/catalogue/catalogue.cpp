@@ -1,0 +1,106 @@
+// Whatever is chosen by name, and so draws on every layer: policies and back ends.
+
+#include <algorithm>
+
+#include <fmt/format.h>
+
+#include <serve/study/catalogue.hpp>
+
+#include "src/backend/factory.hpp"
+#include "src/catalogue/wired_policies.hpp"
+#include "src/support/words.hpp"
+#include "src/text/calibration_text.hpp"
+
+namespace serve {
+namespace {
+
+template <class Any>
+Any assemble(const std::vector<Catalogue::Entry<Any>>& entries, std::string_view kind,
+             const std::vector<std::string>& names) {
+  std::vector<std::string> known;
+  known.reserve(entries.size());
+  for (const auto& entry : entries) {
+    known.push_back(entry.name);
+  }
+  Any parts;
+  for (const std::string& name : names) {
+    const auto found = std::ranges::find(known, detail::canonical_name(name));
+    if (found == known.end()) throw InputError(detail::unknown_name(kind, name, known));
+    if (std::ranges::count(names, name) > 1) throw InputError(fmt::format("the {} '{}' is named twice", kind, name));
+    parts = entries[found - known.begin()].add_to(std::move(parts));
+  }
+  return parts;
+}
+
+/// `lru`, unless the simulated engine reuses no prefixes, as vLLM 0.18 does not for a hybrid.
+std::string default_cache(const ModelShape& shape, const EngineOptions& options) {
+  return shape.hybrid() && backend_factory(options)->runtime().pool_layout == PoolLayout::vllm ? "none" : "lru";
+}
+
+std::string with_eviction(const std::string& eviction, const std::string& other_parts) {
+  if (other_parts.empty()) return eviction;
+  return eviction == "none" ? other_parts : eviction + "+" + other_parts;
+}
+
+}  // namespace
+
+std::unique_ptr<BackendFactory> backend_factory(const EngineOptions& options) {
+  return detail::make_factory(options, detail::calibration_windows);
+}
+
+std::unique_ptr<Backend> make_backend(const Model& model, const CodecTable& codecs, const BackendOptions& options) {
+  BackendOptions complete = options;
+  if (!complete.calibration) complete.calibration = detail::calibration_windows;
+  return detail::load_backend(model, codecs, complete);
+}
+
+AnyScheduler Catalogue::scheduler(const std::string& name) const { return assemble(schedulers_, "scheduler", {name}); }
+AnyCache Catalogue::cache(const std::string& names) const {
+  return assemble(caches_, "cache", detail::split(names, '+'));
+}
+AnyQuant Catalogue::quant(const std::string& names) const {
+  return assemble(quants_, "quant", detail::split(names, '+'));
+}
+
+AnyDrafter Catalogue::drafter(const std::string& name) const {
+  return detail::canonical_name(name) == "none" ? AnyDrafter() : assemble(drafters_, "drafter", {name});
+}
+
+EngineMaker detail::with_drafter(EngineMaker make_engine, const Catalogue& policies, const std::string& name) {
+  if (canonical_name(name) == "none") return make_engine;
+  return [make_engine = std::move(make_engine), drafter = policies.drafter(name)](const Model& model,
+                                                                                  EngineOptions options) {
+    options.drafter = drafter;
+    return make_engine(model, options);
+  };
+}
+
+detail::WiredPolicies::WiredPolicies(const Catalogue& policies, const PolicyNames& names)
+    : scheduler(policies.scheduler(names.scheduler)),
+      cache(names.cache.empty() ? AnyCache() : policies.cache(names.cache)),
+      quant(policies.quant(names.quant)),
+      drafter(policies.drafter(names.drafter)) {
+  wire(scheduler, wiring);
+  wire(cache, wiring);
+  wire(quant, wiring);
+  wire(drafter, wiring);
+}
+
+bool detail::leaves_reuse_open(const Catalogue& policies, const PolicyNames& names) {
+  return WiredPolicies(policies, names).wiring.evictions.empty() &&
+         std::ranges::count(split(canonical_name(names.cache), '+'), "none") == 0;
+}
+
+EngineMaker Catalogue::maker(const PolicyNames& names) const {
+  // This also finds a wrong name, before the caller downloads a model.
+  const bool is_open = detail::leaves_reuse_open(*this, names);
+  const auto make_engine = [this, names, is_open](const Model& model, const EngineOptions& options) {
+    const std::string cache_names =
+        is_open ? with_eviction(default_cache(model.shape, options), names.cache) : names.cache;
+    return make_any_engine<Engine<AnyScheduler, AnyCache, AnyQuant>>(model, options, scheduler(names.scheduler),
+                                                                     cache(cache_names), quant(names.quant));
+  };
+  return detail::with_drafter(make_engine, *this, names.drafter);
+}
+
+}  // namespace serve

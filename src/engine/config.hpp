@@ -1,0 +1,39 @@
+#pragma once
+// An engine's options with every default resolved. It is made once, without the weights, and never changes.
+
+#include <serve/engine/core.hpp>
+#include <serve/memory/layout.hpp>
+
+#include "src/memory/retention_plan.hpp"
+
+namespace serve::detail {
+
+struct EngineConfig {
+  Model model;  ///< With the MTP head, if the drafter uses that.
+  CodecTable codecs;
+  BackendTraits traits;
+  EngineInfo info;  ///< Without what the loaded back end, or a run, will tell.
+  RetentionPlan retention;
+  BackendFactory::StepTime step_time;
+  BackendFactory::DraftModel draft_model;
+  bool reuses_prefixes = false;
+  bool truncates = false;  ///< Whether an output may end at the model length, as it does once the user has set that.
+
+  bool has_tensors() const { return !traits.simulated; }
+};
+
+/// Throws InputError for whatever can be refused without the weights. The policies have their settings by now.
+EngineConfig configure(const Model& model, const EngineOptions& options, const BackendFactory& factory,
+                       const Policies& policies);
+
+/// Its last stage: the pool's layout, block size and budget, and the plan of token retention, which counts in pages.
+void size_pool(EngineConfig& config, const EngineOptions& options, const BackendFactory& factory, const Wiring& wiring);
+
+/// Throws InputError for a pool that cannot hold one request.
+std::unique_ptr<Layout> make_layout(const EngineConfig& config, const Wiring& wiring, Moment& moment);
+/// Loads the weights, and reserves the pool.
+std::shared_ptr<Backend> load_backend(const EngineConfig& config, const BackendFactory& factory, const Wiring& wiring);
+/// What a back end has to reserve.
+PoolExtent pool_extent(const EngineConfig& config);
+
+}  // namespace serve::detail

@@ -1,0 +1,203 @@
+#include "src/engine/lifecycle.hpp"
+
+#include <cmath>
+
+#include <fmt/format.h>
+
+#include <serve/core/error.hpp>
+#include <serve/core/random.hpp>
+#include <serve/memory/prefix_tree.hpp>
+
+namespace serve::detail {
+namespace {
+
+void require(bool holds, const char* message) {
+  if (!holds) throw InputError(message);
+}
+
+void check_ids(std::span<const TokenId> ids, std::string_view where, int vocabulary) {
+  for (const TokenId id : ids) {
+    if (id < 0 || id >= vocabulary) {
+      throw InputError(
+          fmt::format("token id {} in {} is out of range: the model has 0 to {}", id, where, vocabulary - 1));
+    }
+  }
+}
+
+void check_sampling(const Sampling& sampling, int vocabulary) {
+  require(sampling.temperature >= 0 && std::isfinite(sampling.temperature), "the temperature must be 0 or more");
+  require(sampling.top_k >= 0, "top-k must be 0 or more");
+  require(sampling.top_p > 0 && sampling.top_p <= 1, "top-p must be above 0 and at most 1");
+  require(sampling.min_p >= 0 && sampling.min_p <= 1, "min-p must be from 0 to 1");
+  require(std::isfinite(sampling.presence_penalty), "the presence penalty must be finite");
+  require(sampling.repetition_penalty >= 0.01F && sampling.repetition_penalty <= 100,
+          "the repetition penalty must be from 0.01 to 100");
+  require(sampling.min_tokens >= 0, "min_tokens must be 0 or more");
+  const int logprobs = sampling.logprobs.value_or(0);
+  if (logprobs < 0 || logprobs > vocabulary) {
+    throw InputError(fmt::format("{} log-probabilities were asked for; the model has {} tokens", logprobs, vocabulary));
+  }
+}
+
+bool has_stop_tokens(const Submission& submission, const Model& model) {
+  return !submission.stop_tokens.empty() || (!submission.ignore_eos && !model.stop_tokens.empty());
+}
+
+}  // namespace
+
+void check_submission(const Submission& submission, const ModelShape& shape) {
+  require(!submission.prompt.empty(), "the prompt is empty");
+  require(submission.max_tokens >= 1, "the output limit must be at least 1");
+  require(submission.output_length.value_or(1) >= 1, "the output length must be at least 1");
+  check_ids(submission.prompt.real_ids(), "the prompt", shape.vocabulary);
+  check_ids(submission.forced_output.real_ids(), "the continuation", shape.vocabulary);
+  check_ids(submission.stop_tokens, "the stop tokens", shape.vocabulary);
+  check_sampling(submission.sampling, shape.vocabulary);
+}
+
+std::string Lifecycle::reason_to_refuse(const Submission& submission) const {
+  const EngineInfo& info = config_.info;
+  const Tokens prompt = submission.prompt.size();
+  if (prompt >= info.max_model_len) {
+    return fmt::format("its prompt of {} tokens leaves no room for output within {} {}", prompt,
+                       config_.truncates ? "--max-model-len" : "the model length of", info.max_model_len);
+  }
+  if (!info.enable_chunked_prefill && prompt > info.max_num_batched_tokens) {
+    return fmt::format("its prompt of {} tokens exceeds --max-num-batched-tokens {}, and chunked prefill is off",
+                       prompt, info.max_num_batched_tokens);
+  }
+
+  const Tokens limit = std::min(submission.max_tokens, info.max_model_len - prompt);
+  const Tokens output = std::min(submission.output_length.value_or(limit), submission.max_tokens);
+  if (output > limit && !config_.truncates) {
+    return fmt::format("its {} tokens of prompt and {} of output exceed the model length of {}", prompt, output,
+                       info.max_model_len);
+  }
+
+  // One that may stop early gets its chance, and is refused only if it does outgrow the pool.
+  const Tokens certain = prompt + (has_stop_tokens(submission, config_.model) ? 0 : std::min(output, limit) - 1);
+  const Tokens room = config_.retention.peak_room(config_.retention.first_thinning(prompt, limit), 0, certain);
+  return room > pool_tokens() ? too_long_for_pool(room) : std::string{};
+}
+
+void Lifecycle::require_all_to_fit(const Workload& workload) const {
+  const auto cannot_fit = [&](const Arrival& arrival) { return !reason_to_refuse(arrival.request).empty(); };
+  const auto first = std::ranges::find_if(workload.arrivals, cannot_fit);
+  if (first == workload.arrivals.end()) return;
+  throw InputError(fmt::format("{} of the load's {} requests cannot fit, such as request {}: {}",
+                               std::ranges::count_if(workload.arrivals, cannot_fit), workload.arrivals.size(),
+                               first - workload.arrivals.begin(), reason_to_refuse(first->request)));
+}
+
+std::string Lifecycle::too_long_for_pool(Tokens tokens) const {
+  return fmt::format("it needs {} tokens in memory, and the whole pool has room for {}", tokens, pool_tokens());
+}
+
+void Lifecycle::foretell(const Workload& workload) const {
+  // How long a request takes is not known yet, so one that follows another counts from when that one is due.
+  std::vector<std::pair<Duration, std::int64_t>> due;
+  for (const Arrival& arrival : workload.arrivals) {
+    const Duration earliest = arrival.after ? due[*arrival.after].first + arrival.delay : Duration{};
+    due.emplace_back(std::max(arrival.at, earliest), std::ssize(due));
+  }
+  std::ranges::sort(due);
+  for (const auto& [time, index] : due) {
+    const Submission& request = workload.arrivals[index].request;
+    if (!reason_to_refuse(request).empty()) continue;
+    const std::vector<TokenId> text = request.prompt.spell(config_.model.text_vocabulary);
+    const auto keys = page_keys(std::span(text).first(text.size() - 1), request.cache_salt, config_.info.block_size);
+    listeners_.send(PrefixForeseen{RequestId{index}, keys});
+  }
+}
+
+RequestId Lifecycle::arrive(std::shared_ptr<const Submission> submission, Time arrival, std::optional<RequestId> id) {
+  Sequence& sequence = requests_.create(id.value_or(RequestId{next_id_}));
+  next_id_ = std::max(next_id_, number(sequence.id) + 1);
+
+  static_cast<Labels&>(sequence) = submission->labels;
+  sequence.arrival = arrival;
+  sequence.prompt_length = submission->prompt.size();
+  sequence.limit = std::min(submission->max_tokens, config_.info.max_model_len - sequence.prompt_length);
+  sequence.output_length = std::min(submission->output_length.value_or(all_tokens), sequence.limit);
+  sequence.max_tokens = OutputLimit(sequence.limit, submission->limit_is_exact ? hindsight_was_read_ : nullptr);
+  sequence.attributes.report_to(hindsight_was_read_);
+  sequence.may_stop = has_stop_tokens(*submission, config_.model);
+  sequence.is_penalised = submission->sampling.repetition_penalty != 1 || submission->sampling.min_tokens > 0;
+  if (submission->sampling.min_tokens > 0) {
+    sequence.stop_tokens = config_.model.stop_tokens;  // Even with `ignore_eos`, as in vLLM.
+    std::ranges::copy(submission->stop_tokens, std::back_inserter(sequence.stop_tokens));
+  }
+  sequence.seed = submission->sampling.seed.value_or(random_bits(config_.info.seed, number(sequence.id)));
+  sequence.waits[Obstacle::step_running] = moment_.now - arrival;
+  sequence.submission = std::move(submission);
+  sequence.first_thinning = config_.retention.first_thinning(sequence.prompt_length, sequence.limit);
+  sequence.longest_hit = config_.retention.longest_hit(sequence.first_thinning);
+
+  if (std::string reason = reason_to_refuse(*sequence.submission); !reason.empty()) {
+    end(sequence, Ending::refused, std::move(reason));
+  } else {
+    requests_.enqueue(sequence);
+    listeners_.send(Arrived{sequence});
+  }
+  return sequence.id;
+}
+
+void Lifecycle::spell_out(Sequence& sequence) const {
+  if (std::exchange(sequence.spelled_out, true)) return;
+  const Submission& submission = *sequence.submission;
+  if (config_.has_tensors() || config_.reuses_prefixes)
+    sequence.text = submission.prompt.spell(config_.model.text_vocabulary);
+  constexpr Tokens most_room_ahead = 1024;  // A server's limit may be far beyond any answer.
+  sequence.text.reserve(sequence.text.size() + std::min(sequence.output_length, most_room_ahead));
+  sequence.forced = submission.forced_output.spell(config_.model.text_vocabulary);
+}
+
+Outcome& Lifecycle::end(Sequence& sequence, Ending ending, std::string reason) {
+  const bool policies_know = sequence.stage != Stage::ended;  // One that is refused on arrival never waited.
+  const Bytes cache_bytes = bytes_held_by(sequence);
+  if (sequence.stage == Stage::resident) {
+    if (sequence.pin_until > moment_.now) pool_.pin(sequence, sequence.pin_until);
+    pool_.release(sequence);
+  }
+  requests_.retire(sequence);
+  const Submission& submission = *sequence.submission;
+  const Tokens wanted = submission.output_length.value_or(submission.max_tokens);
+  outcomes_.push_back({.id = sequence.id,
+                       .ending = ending,
+                       .preemptions = sequence.preemptions,
+                       .reason = std::move(reason),
+                       .arrival = sequence.arrival,
+                       .first_token = sequence.first_token,
+                       .end = moment_.now,
+                       .prompt_length = sequence.prompt_length,
+                       .generated = sequence.generated,
+                       .prefix_hit_tokens = sequence.prefix_hit_tokens,
+                       .recomputed_tokens = sequence.recomputed_tokens,
+                       .cache_bytes = cache_bytes,
+                       .digest = sequence.digest,
+                       .waits = sequence.waits,
+                       .truncated = ending == Ending::length && sequence.generated < wanted});
+  if (policies_know) listeners_.send(Finished{sequence, ending});
+
+  // The record rests for a while before it is used again; its buffers need not.
+  sequence.submission.reset();
+  sequence.retained.reset();
+  sequence.text = std::vector<TokenId>();
+  sequence.forced = std::vector<TokenId>();
+  return outcomes_.back();
+}
+
+bool Lifecycle::refuse_if_outgrown(Sequence& sequence) {
+  const Tokens room =
+      config_.retention.peak_room(sequence.first_thinning, sequence.holding.thinned_at, sequence.known());
+  if (room <= sequence.holding.room || room <= pool_tokens()) return false;
+  end(sequence, Ending::refused, too_long_for_pool(room));
+  return true;
+}
+
+Bytes Lifecycle::bytes_held_by(const Sequence& sequence) const {
+  if (sequence.stage != Stage::resident) return 0;
+  return ceil_div(sequence.holding.room, config_.info.block_size) * pool_.page() + pool_.slot();
+}
+
+}  // namespace serve::detail

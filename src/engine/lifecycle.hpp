@@ -1,0 +1,59 @@
+#pragma once
+// How a request comes into the engine, and how it leaves.
+
+#include <string>
+#include <vector>
+
+#include "src/engine/config.hpp"
+#include "src/engine/request_table.hpp"
+
+namespace serve::detail {
+
+/// Throws InputError if a submission makes no sense for this model.
+void check_submission(const Submission& submission, const ModelShape& shape);
+
+class Lifecycle {
+ public:
+  Lifecycle(const EngineConfig& config, const Moment& moment, const Listeners& listeners, RequestTable& requests,
+            Layout& pool)
+      : config_(config), moment_(moment), listeners_(listeners), requests_(requests), pool_(pool) {}
+
+  /// Why a well-formed request can never be served by this engine; empty if it can.
+  std::string reason_to_refuse(const Submission& submission) const;
+  /// Throws InputError if any request can never be served.
+  void require_all_to_fit(const Workload& workload) const;
+  /// Tells an oracle of every prompt to come.
+  void foretell(const Workload& workload) const;
+
+  /// Queues a well-formed request, or refuses it.
+  RequestId arrive(std::shared_ptr<const Submission> submission, Time arrival, std::optional<RequestId> id);
+  /// Fills a sequence's `text` and `forced`. It is put off until they are needed, which keeps a long queue small.
+  void spell_out(Sequence& sequence) const;
+  /// Ends a running request as refused, and says so, if its next token could not fit even in an empty pool.
+  bool refuse_if_outgrown(Sequence& sequence);
+  /// Frees whatever a sequence holds, tells the policies and files its outcome.
+  Outcome& end(Sequence& sequence, Ending ending, std::string reason = {});
+
+  Bytes bytes_held_by(const Sequence& sequence) const;
+  /// Whether a request has an ending that no report has carried yet.
+  bool has_outcomes() const { return !outcomes_.empty(); }
+  /// `report` must have none.
+  void hand_outcomes_to(StepReport& report) { std::swap(report.ended, outcomes_); }
+  /// Whether a policy has read what no server could know.
+  bool hindsight_was_read() const { return *hindsight_was_read_; }
+
+ private:
+  Tokens pool_tokens() const { return pool_.most_pages() * config_.info.block_size; }
+  std::string too_long_for_pool(Tokens tokens) const;
+
+  const EngineConfig& config_;
+  const Moment& moment_;
+  const Listeners& listeners_;
+  RequestTable& requests_;
+  Layout& pool_;
+  std::int64_t next_id_ = 0;
+  std::vector<Outcome> outcomes_;
+  Witness hindsight_was_read_ = std::make_shared<bool>(false);
+};
+
+}  // namespace serve::detail

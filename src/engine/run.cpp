@@ -1,0 +1,132 @@
+#include <fmt/format.h>
+
+#include <serve/core/error.hpp>
+#include <serve/engine/event_queue.hpp>
+#include <serve/engine/run.hpp>
+
+#include "src/engine/client.hpp"
+#include "src/engine/front_end.hpp"
+#include "src/engine/lifecycle.hpp"
+#include "src/engine/recorder.hpp"
+
+namespace serve::detail {
+namespace {
+
+constexpr std::int64_t max_empty_steps = 1'000'000;
+
+void check_workload(const Workload& workload, const ModelShape& shape) {
+  const auto is_span = [](Duration time) { return time >= Duration{} && time < forever; };
+  for (std::int64_t index = 0; index < std::ssize(workload.arrivals); ++index) {
+    const Arrival& arrival = workload.arrivals[index];
+    try {
+      if (!is_span(arrival.at) || !is_span(arrival.delay)) throw InputError("its time must be finite, and 0 or more");
+      if (arrival.after && (*arrival.after < 0 || *arrival.after >= index)) {
+        throw InputError(fmt::format("it follows request {}, which is not an earlier one", *arrival.after));
+      }
+      check_submission(arrival.request, shape);
+    } catch (const InputError& error) {
+      throw InputError(fmt::format("request {}: {}", index, error.what()));
+    }
+  }
+}
+
+}  // namespace
+
+/// An engine takes in what has arrived between two steps, as a real one polls its front end. So an arrival is an event
+/// only for an engine that is idle or asleep.
+struct Run::Parts {
+  Core& core;
+  const Workload& workload;
+  const StepObserver& observer;
+  const SimulatedRuntime& runtime = core.info().runtime;
+  std::int64_t unfinished = std::ssize(workload.arrivals);
+  Client client{workload, core.now()};
+  FrontEnd front_end{runtime};
+  Recorder recorder{core.info(), core.measurements(), unfinished, core.now()};
+  std::int64_t empty_steps = 0;
+
+  void launch() {
+    core.launch([this](const StepReport& report) { on_completion(report); });
+  }
+
+  void on_completion(const StepReport& report) {
+    unfinished -= std::ssize(report.ended);
+    for (const Outcome& outcome : report.ended) {
+      client.ended(number(outcome.id), outcome.end);
+    }
+    recorder.record(report);
+    if (observer) core.show(observer, report);
+    if (unfinished == 0) return;
+    if (!core.busy()) return await_arrival();
+    if (core.asleep_until() != never) return sleep();
+    // A runtime that planned the next step while this one ran has seen only what had come by this one's start.
+    submit_until(runtime.plans_ahead && report.ran ? report.start : core.now());
+    launch();
+  }
+
+  void await_arrival() {
+    front_end.take_up(client);
+    const Time next = front_end.next_arrival(client);
+    const bool ticks_instead = runtime.fixed_step && next - core.now() >= *runtime.fixed_step;
+    if (ticks_instead) count_empty_step((next - core.now()) / *runtime.fixed_step);
+    const Time time = ticks_instead ? core.now() : next;
+    core.events().post(time, EventQueue::Kind::arrival, [this, time] {
+      core.advance_to(time);
+      submit_until(core.now());
+      launch();
+    });
+  }
+
+  /// It may take several looks, as the front end knows when a request comes out only once it has started on it.
+  void sleep() {
+    const Time wake = core.asleep_until();
+    const Time time = std::min(front_end.next_arrival(client), wake);
+    core.events().post(time, time < wake ? EventQueue::Kind::arrival : EventQueue::Kind::timer, [this, time, wake] {
+      core.advance_to(time);
+      return submit_until(core.now()) || core.now() >= wake ? launch() : sleep();
+    });
+  }
+
+  /// Says whether any request arrived.
+  bool submit_until(Time horizon) {
+    bool any = false;
+    front_end.deliver(client, horizon, [&](std::int64_t index, Time sent) {
+      // The workload outlives the run, so this pointer owns nothing.
+      const std::shared_ptr<const Submission> request(std::shared_ptr<void>(), &workload.arrivals[index].request);
+      core.submit(request, sent, RequestId{index});
+      any = true;
+    });
+    return any;
+  }
+
+  /// Under a fixed step, idle time passes as empty steps. `ahead` of them are left until the next arrival.
+  void count_empty_step(double ahead) {
+    if (static_cast<double>(empty_steps++) + ahead <= max_empty_steps) return;
+    throw InputError(
+        fmt::format("the device {} steps while it is idle, and this load would take more than {} such steps",
+                    core.info().backend.device, max_empty_steps));
+  }
+};
+
+Run::Run(Core& core, const Workload& workload, const StepObserver& observer) {
+  if (core.busy()) throw Error("run() needs an idle engine, but requests from submit() are still in it");
+  check_workload(workload, core.model().shape);
+  core.take_on(workload);
+  parts_ = std::make_unique<Parts>(Parts{core, workload, observer});
+  if (parts_->unfinished > 0) parts_->await_arrival();
+}
+
+// If a run ends in an exception, nothing may go on pointing into its workload.
+Run::~Run() {
+  if (parts_->unfinished > 0) parts_->core.abandon();
+}
+
+Result Run::finish() {
+  while (parts_->unfinished > 0 && parts_->core.events().run_next()) {
+  }
+  Result result = parts_->recorder.finish();
+  result.engine.oracle = parts_->core.info().oracle;
+  return result;
+}
+
+}  // namespace serve::detail

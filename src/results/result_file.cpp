@@ -1,0 +1,235 @@
+// The result file: the keys of `vllm bench serve` first, and then ours.
+
+#include "src/results/result_file.hpp"
+
+#include <cmath>
+#include <ctime>
+#include <map>
+
+#include <fmt/chrono.h>
+#include <nlohmann/json.hpp>
+
+#include "src/results/draft_report.hpp"
+#include "src/results/meter.hpp"
+#include "src/results/provenance.hpp"
+#include "src/support/format_versions.hpp"
+#include "src/support/json.hpp"
+
+namespace serve::detail {
+namespace {
+
+using Object = nlohmann::ordered_json;
+
+/// JSON has no infinity; vLLM writes it as text.
+Object finite_or_text(double value) { return std::isinf(value) ? Object("inf") : Object(value); }
+
+void add_distribution(Object& json, std::string_view name, const Distribution& sample, const BenchSettings& settings) {
+  const auto put = [&](std::string_view figure, double time) {
+    json[fmt::format("{}_{}_ms", figure, name)] = 1e3 * time;
+  };
+  put("mean", sample.mean());
+  put("median", sample.median());
+  put("std", sample.standard_deviation());
+  for (const double percent : settings.percentiles) {
+    put(fmt::format("p{}", percent), sample.percentile(percent));
+  }
+  put("max", sample.max());
+}
+
+Object waits_json(const Waits& waits, double factor) {
+  Object json;
+  for (int kind = 1; kind < Waits::kinds; ++kind) {
+    json[name_of(static_cast<Obstacle>(kind))] = factor * seconds(waits.parts.at(kind));
+  }
+  return json;
+}
+
+void add_metrics(Object& json, const Metrics& metrics, const BenchSettings& settings) {
+  json["completed"] = metrics.completed;
+  json["failed"] = metrics.failed;
+  json["truncated"] = metrics.truncated;
+  json["total_input_tokens"] = metrics.total_input_tokens;
+  json["total_output_tokens"] = metrics.total_output_tokens;
+  json["request_throughput"] = metrics.request_throughput();
+  json["request_goodput"] = metrics.good ? Object(metrics.per_second(*metrics.good)) : Object();
+  json["output_throughput"] = metrics.output_throughput();
+  json["total_token_throughput"] = metrics.total_token_throughput();
+  json["max_output_tokens_per_s"] = metrics.max_output_tokens_per_s;
+  json["max_concurrent_requests"] = metrics.max_concurrent_requests;
+  json["rtfx"] = 0.0;  // Seconds of audio a second.
+  add_distribution(json, "ttft", metrics.ttft, settings);
+  add_distribution(json, "tpot", metrics.tpot, settings);
+  add_distribution(json, "itl", metrics.itl, settings);
+  add_distribution(json, "e2el", metrics.e2el, settings);
+  add_distribution(json, "normalized", metrics.normalized, settings);
+  if (metrics.jct.count() > 0) add_distribution(json, "jct", metrics.jct, settings);
+  if (metrics.good) json["slo_attainment"] = static_cast<double>(*metrics.good) / (metrics.completed + metrics.failed);
+  json["preemptions"] = metrics.preemptions;
+  json["recomputed_tokens"] = metrics.recomputed_tokens;
+  json["prefix_hit_tokens"] = metrics.prefix_hit_tokens;
+  json["mean_wait_ms"] = waits_json(metrics.waits, 1e3 / std::max<double>(1, metrics.completed));
+}
+
+void add_totals(Object& json, const Result& result) {
+  const Totals& totals = result.totals;
+  const double steps = std::max<double>(1, result.step_ends.size());
+  json["peak_running"] = totals.peak_running;
+  json["peak_waiting"] = totals.peak_waiting;
+  json["peak_pool_bytes"] = totals.peak_pool_held;
+  json["checkpoints_saved"] = totals.checkpoints_saved;
+  json["checkpoints_skipped"] = totals.checkpoints_skipped;
+  json["thinnings"] = totals.thinnings;
+  json["freed_by_thinning_bytes"] = totals.freed_by_thinning;
+  json["steps"] = result.step_ends.size();
+  json["computed_tokens"] = totals.computed_tokens;
+  json["step_seconds"] = {{"decode", seconds(totals.decode_time)},
+                          {"prefill", seconds(totals.prefill_time)},
+                          {"mixed", seconds(totals.mixed_time)}};
+  for (int cause = 0; cause < cause_count && !result.engine.backend.has_tensors; ++cause) {
+    json["cause_seconds"][name_of(static_cast<Cause>(cause))] = seconds(totals.causes.parts.at(cause));
+  }
+  json["policy_us_per_step"] = {{"scheduler", 1e6 * seconds(totals.scheduler_time) / steps},
+                                {"cache", 1e6 * seconds(totals.cache_time) / steps}};
+  if (result.engine.draft_tokens == 0) return;
+  json["policy_us_per_step"]["drafter"] = 1e6 * seconds(totals.drafter_time) / steps;
+  json.update(draft_keys(totals.drafts, result.engine.draft_tokens));
+}
+
+/// The metrics again for each value of a label, if it has several but not too many to read.
+void add_groups(Object& json, const BenchSettings& settings, const BenchRun& run) {
+  constexpr std::size_t most_values = 64;
+  std::optional<Meter> meter;
+  const auto split_by = [&](const char* label, auto value_of) {
+    std::map<std::string, std::vector<std::size_t>> groups;
+    for (std::size_t i = 0; i < run.workload.arrivals.size(); ++i) {
+      groups[value_of(run.workload.arrivals[i].request.labels)].push_back(i);
+      if (groups.size() > most_values) return;
+    }
+    if (groups.size() < 2) return;
+    if (!meter) meter.emplace(run.result, run.workload, settings.metric_options());
+    for (const auto& [value, requests] : groups) {
+      add_metrics(json["by"][label][value], meter->measure(requests), settings);
+    }
+  };
+  split_by("group", [](const Labels& labels) { return std::string(labels.attributes.text("group")); });
+  split_by("tier", [](const Labels& labels) { return std::string(labels.attributes.text("tier")); });
+  split_by("tenant", [](const Labels& labels) { return labels.tenant; });
+  split_by("priority", [](const Labels& labels) { return std::to_string(labels.priority); });
+}
+
+void add_series(Object& json, const Result& result) {
+  for (const Measurement& measurement : result.measurements) {
+    json["counters"][measurement.key] = measurement.value;
+    for (const Measurement::Point& point : measurement.points) {
+      Object& series = json["series"][measurement.key];
+      series["time"].push_back(seconds(point.time - result.start));
+      series["value"].push_back(point.value);
+    }
+  }
+  Object& over_time = json["over_time"] = Object::object();
+  for (const Snapshot& snapshot : result.snapshots) {
+    over_time["time"].push_back(seconds(snapshot.time - result.start));
+    over_time["running"].push_back(snapshot.resident);
+    over_time["waiting"].push_back(snapshot.waiting);
+    over_time["page_bytes"].push_back(snapshot.pool.pages);
+    over_time["state_bytes"].push_back(snapshot.pool.states);
+    over_time["cached_bytes"].push_back(snapshot.pool.cached);
+    over_time["generated_tokens"].push_back(snapshot.generated);
+    over_time["preemptions"].push_back(snapshot.preemptions);
+  }
+}
+
+/// How long the client held a request back for `--max-concurrency`, in seconds.
+double client_queue_time(const Result& result, const Workload& workload, const RequestRecord& request) {
+  const Arrival& arrival = workload.arrivals[number(request.id)];
+  const Time due = std::max(result.start + arrival.at,
+                            arrival.after ? result.requests[*arrival.after].end + arrival.delay : result.start);
+  return seconds(request.arrival - due);
+}
+
+void add_client_queue(Object& json, const BenchSettings& settings, const BenchRun& run) {
+  std::vector<Distribution::Entry> waits;
+  std::vector<Distribution::Entry> totals;
+  for (const RequestRecord& request : run.result.requests) {
+    if (!request.completed()) continue;
+    waits.push_back({client_queue_time(run.result, run.workload, request)});
+    totals.push_back({waits.back().value + seconds(request.end - request.arrival)});
+  }
+  add_distribution(json, "client_queue_time", Distribution(std::move(waits)), settings);
+  add_distribution(json, "e2el_including_client_queue", Distribution(std::move(totals)), settings);
+}
+
+Object details_json(const Result& result, const Workload& workload) {
+  Object json = Object::object();
+  for (const RequestRecord& request : result.requests) {
+    std::vector<Time> times = result.token_times(request);
+    if (result.engine.draft_tokens > 0) times.erase(std::unique(times.begin(), times.end()), times.end());
+    std::vector<double> gaps;
+    for (std::size_t i = 1; i < times.size(); ++i) {
+      gaps.push_back(seconds(times[i] - times[i - 1]));
+    }
+    json["input_lens"].push_back(request.prompt_length);
+    json["output_lens"].push_back(request.completed() ? request.generated : 0);
+    json["ttfts"].push_back(times.empty() ? 0 : seconds(times.front() - request.arrival));
+    json["itls"].push_back(gaps);
+    json["latencies"].push_back(request.completed() ? seconds(request.end - request.arrival) : 0);
+    json["queue_times"].push_back(client_queue_time(result, workload, request));
+    json["start_times"].push_back(seconds(request.arrival - result.start));
+    json["generated_texts"].push_back("");
+    json["errors"].push_back(request.reason);
+    json["waits"].push_back(waits_json(request.waits, 1));
+    json["tenants"].push_back(workload.arrivals[number(request.id)].request.labels.tenant);
+    json["request_preemptions"].push_back(request.preemptions);
+    json["request_prefix_hits"].push_back(request.prefix_hit_tokens);
+    if (!result.engine.backend.has_tensors) continue;
+    Object& ids = json["output_ids"].emplace_back(Object::array());
+    for (const Sample& sample : request.output) {
+      ids.push_back(sample.token);
+    }
+  }
+  return json;
+}
+
+}  // namespace
+
+Object result_json(const BenchSettings& settings, const BenchRun& run) {
+  const WorkloadOptions& workload = settings.workload;
+  const bool own_times = !workload.request_rate && !workload.trace.source.empty();
+  Object json = {{"format_version", result_format_version},
+                 {"date", fmt::format("{:%Y%m%d-%H%M%S}", fmt::gmtime(std::time(nullptr)))},
+                 {"endpoint_type", run.result.engine.backend.name},
+                 {"backend", run.result.engine.backend.name},
+                 {"label", nullptr},
+                 {"model_id", run.result.engine.model},
+                 {"tokenizer_id", nullptr},
+                 {"num_prompts", run.workload.arrivals.size()},
+                 {"request_rate", own_times ? Object() : finite_or_text(workload.request_rate.value_or(HUGE_VAL))},
+                 {"burstiness", finite_or_text(workload.burstiness)},
+                 {"max_concurrency", workload.max_concurrency > 0 ? Object(workload.max_concurrency) : Object()},
+                 {"duration", run.metrics.duration}};
+  add_metrics(json, run.metrics, settings);
+  if (workload.max_concurrency > 0) add_client_queue(json, settings, run);
+  json["output_digest"] = fmt::format("{:016x}", run.metrics.output_digest);
+  add_totals(json, run.result);
+  const OfferedLoad& offered = run.offered;
+  json["jobs"] = offered.jobs;
+  json["arrival_rate"] = offered.arrival_rate ? Object(*offered.arrival_rate) : Object();
+  json["overloaded"] = offered.overloaded;
+  json["notes"] = run.workload.notes;
+  json["bottleneck"] = run.bottleneck;
+  add_groups(json, settings, run);
+  json["provenance"] = provenance_json(settings, run.result.engine);
+  add_series(json, run.result);
+  if (settings.save_detailed) json.update(details_json(run.result, run.workload));
+  return json;
+}
+
+std::string one_key_a_line(const Object& json) {
+  std::string text;
+  for (const auto& [key, value] : json.items()) {
+    text += fmt::format("{}\n \"{}\": {}", text.empty() ? "{" : ",", key, json_text(value));
+  }
+  return text + "\n}\n";
+}
+
+}  // namespace serve::detail

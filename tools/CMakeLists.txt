@@ -1,0 +1,16 @@
+# Programs over the library. They are apart from it so that a program of your own need not wait for them to compile.
+set(json nlohmann_json::nlohmann_json)
+
+_serve_add_layer(server FOLDER tools/server/ LINKS catalogue LIBRARIES ${json} httplib::httplib OpenSSL::Crypto COLD)
+_serve_add_layer(run FOLDER tools/run/ LINKS catalogue results LIBRARIES ${json} COLD)
+_serve_add_layer(eval FOLDER tools/eval/ LINKS run policy_headers LIBRARIES ${json})
+_serve_add_layer(study FOLDER tools/study/ STAGES plan run table figures page LINKS eval
+                 LIBRARIES ${json} tomlplusplus::tomlplusplus Boost::headers COLD)
+_serve_embed(serve_study shipped_studies BASE ../bench/studies FILES ../bench/studies/*/*.toml ../bench/studies/*/*.csv)
+
+_serve_add_layer(program FOLDER tools/cli/ HEADERS study/program.hpp LINKS server study EXCLUDE "/main\\.cpp$"
+                 LIBRARIES ${json} CLI11::CLI11 COLD)
+target_link_libraries(serve_program PUBLIC serve)
+_serve_embed(serve_program starter_files BASE ../examples FILES ../examples/starter/* ../examples/policies/*/*.hpp)
+file(RELATIVE_PATH package_from_program ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR}/cmake/serve)
+target_compile_definitions(serve_program PRIVATE SERVE_PACKAGE_FROM_PROGRAM="${package_from_program}")
