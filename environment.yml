@@ -10,16 +10,18 @@ dependencies:
   - make
   - pkg-config
   - cli11
-  - cpp-httplib
   - eigen
   - fmt
   - howardhinnant_date
+  - icu
   - libboost-devel
   - libcurl
-  - libutf8proc
   - nlohmann_json
   - openssl
   - pcre2
+  - prometheus-cpp
   - tomlplusplus
+  # For the tests, as a hub to download from.
+  - cpp-httplib
   # Optional: the figures.
   - gnuplot

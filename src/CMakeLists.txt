@@ -28,7 +28,7 @@ if(serve_has_cuda)
   target_link_libraries(serve_backend PRIVATE CUDA::cudart_static)
 endif()
 
-_serve_add_layer(text FOLDER src/text/ HEADERS text/ LINKS loader LIBRARIES ${json} PkgConfig::pcre2 PkgConfig::utf8proc)
+_serve_add_layer(text FOLDER src/text/ HEADERS text/ LINKS loader LIBRARIES ${json} PkgConfig::pcre2 ICU::uc)
 _serve_add_layer(catalogue FOLDER src/catalogue/ HEADERS engine.hpp study/any_engine.hpp study/catalogue.hpp
                  LINKS backend text)
 _serve_add_layer(workload FOLDER src/workload/ HEADERS study/workloads.hpp study/traces.hpp LINKS text

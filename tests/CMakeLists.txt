@@ -1,4 +1,10 @@
 find_package(Boost 1.74 CONFIG REQUIRED COMPONENTS unit_test_framework)
+# It plays the hub. conda-forge describes it to CMake, and Debian only to pkg-config.
+find_package(httplib QUIET)
+if(NOT TARGET httplib::httplib)
+  pkg_check_modules(httplib REQUIRED IMPORTED_TARGET GLOBAL cpp-httplib)
+  add_library(httplib::httplib ALIAS PkgConfig::httplib)
+endif()
 
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
 add_library(test_support STATIC ${support_sources})

@@ -1,7 +1,8 @@
 # Programs over the library. They are apart from it so that a program of your own need not wait for them to compile.
 set(json nlohmann_json::nlohmann_json)
 
-_serve_add_layer(server FOLDER tools/server/ LINKS catalogue LIBRARIES ${json} httplib::httplib OpenSSL::Crypto COLD)
+_serve_add_layer(server FOLDER tools/server/ LINKS catalogue LIBRARIES ${json} Boost::headers OpenSSL::Crypto
+                 PkgConfig::prometheus Threads::Threads COLD)
 _serve_add_layer(run FOLDER tools/run/ LINKS catalogue results LIBRARIES ${json} COLD)
 _serve_add_layer(eval FOLDER tools/eval/ LINKS run policy_headers LIBRARIES ${json})
 _serve_add_layer(study FOLDER tools/study/ STAGES plan run table figures page LINKS eval

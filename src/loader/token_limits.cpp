@@ -26,7 +26,7 @@ struct Findings {
 };
 
 /// Walks tokenizer.json and keeps nothing: as a tree, Qwen's takes a hundred megabytes.
-class TokenizerScan final : public nlohmann::json_sax<Json> {
+class TokenizerScan final : public JsonEvents {
  public:
   explicit TokenizerScan(Findings& findings) : findings_(findings) {}
 
@@ -52,14 +52,6 @@ class TokenizerScan final : public nlohmann::json_sax<Json> {
   bool string(std::string& text) override {
     if (in_added_token() && path_[2] == "content") added_text_ = text;
     return true;
-  }
-  bool null() override { return true; }
-  bool boolean(bool /*value*/) override { return true; }
-  bool number_integer(std::int64_t /*value*/) override { return true; }
-  bool number_float(double /*value*/, const std::string& /*text*/) override { return true; }
-  bool binary(Json::binary_t& /*value*/) override { return true; }
-  bool parse_error(std::size_t /*at*/, const std::string& /*token*/, const Json::exception& /*error*/) override {
-    return false;
   }
 
  private:

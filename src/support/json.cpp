@@ -8,32 +8,11 @@
 #include "src/support/words.hpp"
 
 namespace serve::detail {
-namespace {
-
-/// Counted before parsing, because copying or printing a deep value would overflow the stack.
-bool nests_too_deep(std::string_view text) {
-  int depth = 0;
-  bool in_string = false;
-  for (std::size_t i = 0; i < text.size() && depth <= max_json_depth; ++i) {
-    const char letter = text[i];
-    if (in_string) {
-      if (letter == '\\') ++i;
-      in_string = letter != '"';
-    } else if (letter == '"') {
-      in_string = true;
-    } else if (letter == '[' || letter == '{') {
-      ++depth;
-    } else if (letter == ']' || letter == '}') {
-      --depth;
-    }
-  }
-  return depth > max_json_depth;
-}
-
-}  // namespace
 
 Json parse_json(std::string_view text, std::string_view place) {
-  if (nests_too_deep(text)) throw InputError(fmt::format("{}: JSON nests deeper than {}", place, max_json_depth));
+  JsonEvents events;  // First, as copying or printing a deep value would overflow the stack.
+  if (!Json::sax_parse(text, &events) && events.is_too_deep())
+    throw InputError(fmt::format("{}: JSON nests deeper than {}", place, max_json_depth));
   try {
     return Json::parse(text);
   } catch (const Json::exception& error) {

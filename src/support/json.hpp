@@ -28,4 +28,33 @@ std::string json_text(const Value& value) {
   return value.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
+/// Reads JSON without making a tree, and stops at a mistake or past max_json_depth. Override what is of interest.
+class JsonEvents : public nlohmann::json_sax<Json> {
+ public:
+  bool is_too_deep() const { return depth_ > max_json_depth; }
+
+  bool start_object(std::size_t /*size*/) override { return ++depth_ <= max_json_depth; }
+  bool start_array(std::size_t /*size*/) override { return ++depth_ <= max_json_depth; }
+  bool end_object() override { return --depth_ >= 0 && end_of_value(); }
+  bool end_array() override { return --depth_ >= 0 && end_of_value(); }
+  bool key(std::string& /*name*/) override { return true; }
+  bool null() override { return end_of_value(); }
+  bool boolean(bool /*value*/) override { return end_of_value(); }
+  bool number_integer(std::int64_t /*value*/) override { return end_of_value(); }
+  bool number_unsigned(std::uint64_t /*value*/) override { return end_of_value(); }
+  bool number_float(double /*value*/, const std::string& /*text*/) override { return end_of_value(); }
+  bool string(std::string& /*text*/) override { return end_of_value(); }
+  bool binary(Json::binary_t& /*value*/) override { return false; }
+  bool parse_error(std::size_t /*at*/, const std::string& /*token*/, const Json::exception& /*error*/) override {
+    return false;
+  }
+
+ protected:
+  int depth() const { return depth_; }
+  virtual bool end_of_value() { return true; }
+
+ private:
+  int depth_ = 0;
+};
+
 }  // namespace serve::detail

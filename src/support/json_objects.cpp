@@ -1,5 +1,8 @@
 #include "src/support/json_objects.hpp"
 
+#include <algorithm>
+#include <utility>
+
 #include <fmt/format.h>
 
 #include <serve/core/error.hpp>
@@ -8,12 +11,73 @@
 #include "src/support/lines.hpp"
 
 namespace serve::detail {
+namespace {
+
+/// An input iterator whose owner sees how far the parser has read.
+struct Cursor {
+  using iterator_category = std::input_iterator_tag;
+  using value_type = char;
+  using difference_type = std::ptrdiff_t;
+  using pointer = const char*;
+  using reference = char;
+
+  const char** place;
+
+  char operator*() const { return **place; }
+  Cursor& operator++() {
+    ++*place;
+    return *this;
+  }
+  bool operator==(const Cursor& other) const { return *place == *other.place; }
+};
+
+/// Notes the text of an object's members.
+class Outline final : public JsonEvents {
+ public:
+  Outline(const char* start, std::vector<JsonObjects::Member>& members)
+      : read(start), noted_(start), members_(members) {}
+
+  bool key(std::string& /*name*/) override {
+    if (depth() == 1) members_.push_back({.key = take(" \t\n{,")});
+    return members_.size() <= max_json_record_keys;
+  }
+
+  bool parse_error(std::size_t /*at*/, const std::string& /*token*/, const Json::exception& error) override {
+    mistake = error.what();
+    mistake = mistake.substr(0, mistake.find("; last read: "));  // It may quote megabytes.
+    mistake.erase(0, mistake.find(mistake.find(": ") == std::string::npos ? "] " : ": ") + 2);
+    return false;
+  }
+
+  const char* read;
+  std::string mistake;
+
+ private:
+  bool end_of_value() override {
+    if (depth() != 1) return true;
+    std::string_view& value = members_.back().value = take(" \t\n:");
+    // The parser has to read one letter past a number.
+    if (value.front() == '-' || std::isdigit(value.front()) != 0)
+      value = value.substr(0, value.find_last_of("0123456789") + 1);
+    return true;
+  }
+
+  std::string_view take(std::string_view separators) {
+    const std::string_view text(std::exchange(noted_, read), read);
+    return text.substr(text.find_first_not_of(separators));
+  }
+
+  const char* noted_;
+  std::vector<JsonObjects::Member>& members_;
+};
+
+}  // namespace
 
 bool JsonObjects::next() {
   while (next_ < text_.size()) {
     const char letter = text_[next_];
     if (letter == '{') {
-      scan_object();
+      read_object();
       return true;
     }
     if (letter == (open_array_ ? ']' : '[')) {
@@ -28,25 +92,6 @@ bool JsonObjects::next() {
   }
   if (open_array_) refuse(*open_array_, "this array is never closed; the file may be cut short");
   return false;
-}
-
-Json JsonObjects::parse() const {
-  try {
-    return parse_json(object_, "");
-  } catch (const InputError& error) {
-    // The library counts lines from the object's first one.
-    constexpr std::string_view marker = "parse error at line ";
-    const std::string message = error.what();
-    const std::size_t place = message.find(marker);
-    if (place == std::string::npos) refuse(line_, message.substr(2));
-    const auto lines_in = static_cast<std::uint32_t>(std::stoul(message.substr(place + marker.size())));
-    refuse(line_ + lines_in - 1, "not valid JSON" + message.substr(message.find(": ", place)));
-  }
-}
-
-const std::vector<JsonObjects::Member>& JsonObjects::members() const {
-  if (!Json::accept(object_)) parse();  // For its message.
-  return members_;
 }
 
 void JsonObjects::refuse(std::uint32_t line, std::string_view cause) const {
@@ -67,42 +112,25 @@ void JsonObjects::skip_remark() {
   next_ += line.size();
 }
 
-/// From a string's opening quote to its closing one, or else to the end of the line.
-std::size_t JsonObjects::string_end(std::size_t at) const {
-  for (++at; at < text_.size() && text_[at] != '"' && text_[at] != '\n'; ++at) {
-    if (text_[at] == '\\') ++at;
-  }
-  return std::min(at, text_.size() - 1);
-}
-
-void JsonObjects::scan_object() {
-  const std::size_t start = next_;
+void JsonObjects::read_object() {
+  const std::string_view rest = text_.substr(next_);
   line_ = next_line_;
   members_.clear();
-  std::size_t key = start + 1;
-  std::size_t colon = 0;
-  int depth = 0;
-  for (std::size_t& at = next_; at < text_.size(); ++at) {
-    const char letter = text_[at];
-    if (letter == '"') at = string_end(at);
-    if (letter == '"' && text_[at] != '"') break;
-    if (letter == '\n') ++next_line_;
-    if (depth == 1 && letter == ':') colon = at;
-    if (depth == 1 && (letter == ',' || letter == '}') && colon > key) {
-      if (members_.size() == max_json_record_keys)
-        refuse(line_, fmt::format("more than {} keys", max_json_record_keys));
-      members_.push_back({strip(text_.substr(key, colon - key)), strip(text_.substr(colon + 1, at - colon - 1))});
-      key = at + 1;
-    }
-    if ((letter == '{' || letter == '[') && ++depth > max_json_depth) {
-      refuse(line_, fmt::format("this object is not closed, or nests deeper than {}", max_json_depth));
-    }
-    if ((letter == '}' || letter == ']') && --depth == 0) {
-      object_ = text_.substr(start, ++at - start);
-      return;
-    }
-  }
-  refuse(line_, "not valid JSON: a quote or a bracket in this object is never closed");
+  Outline outline(rest.data(), members_);
+  const char* end = rest.data() + rest.size();
+  const bool is_valid =
+      Json::sax_parse(Cursor{&outline.read}, Cursor{&end}, &outline, Json::input_format_t::json, false);
+  object_ = {rest.data(), outline.read};
+  next_ += object_.size();
+  // The letter at fault, which may be a line's end, has been read.
+  next_line_ += std::ranges::count(object_.substr(0, object_.size() - 1), '\n');
+  if (is_valid) return;
+  if (members_.size() > max_json_record_keys) refuse(line_, fmt::format("more than {} keys", max_json_record_keys));
+  if (outline.is_too_deep()) refuse(line_, fmt::format("this object nests deeper than {}", max_json_depth));
+  if (outline.read == end) refuse(line_, "not valid JSON: a quote or a bracket in this object is never closed");
+  refuse(next_line_,
+         fmt::format("not valid JSON{}: {}",
+                     next_line_ > line_ ? fmt::format(" in the object from line {}", line_) : "", outline.mistake));
 }
 
 void for_each_json_object(const std::filesystem::path& path, Bytes limit,

@@ -15,8 +15,8 @@ namespace serve::detail {
 
 inline constexpr std::size_t max_json_record_keys = 1000;
 
-/// Finds where objects and their members begin and end, and leaves checking and decoding them to the JSON library. A
-/// tree of the whole file would take several times as long, and would lose the line numbers.
+/// Steps from one object to the next. A tree of the whole file would take several times as long, and would lose the
+/// line numbers.
 class JsonObjects {
  public:
   struct Member {
@@ -28,20 +28,17 @@ class JsonObjects {
   JsonObjects(std::string name, std::string_view text, std::uint32_t line = 1)
       : name_(std::move(name)), text_(text), next_line_(line) {}
 
-  /// Moves to the next object, and is false at the end. Throws InputError for anything but an object or a remark.
+  /// Moves to the next object, and is false at the end. Throws InputError for anything but a valid object or a remark.
   bool next();
 
   std::uint32_t line() const { return line_; }  ///< On which the object begins.
-  /// Throws InputError, with the line of the mistake, if the object is not valid.
-  Json parse() const;
-  /// The same check, without making a tree.
-  const std::vector<Member>& members() const;
+  Json parse() const { return Json::parse(object_); }
+  const std::vector<Member>& members() const { return members_; }
 
  private:
   [[noreturn]] void refuse(std::uint32_t line, std::string_view cause) const;
   void skip_remark();
-  std::size_t string_end(std::size_t at) const;
-  void scan_object();
+  void read_object();
 
   std::string name_;
   std::string_view text_;
@@ -51,7 +48,7 @@ class JsonObjects {
 
   std::string_view object_;
   std::uint32_t line_ = 0;
-  std::vector<Member> members_;  ///< They mean nothing unless the object turns out to be valid.
+  std::vector<Member> members_;
 };
 
 /// Calls `take` with each object of a file, and the number of its first line.

@@ -6,6 +6,7 @@
 #include <fmt/chrono.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
+#include <unicode/uchar.h>
 
 #include <serve/core/error.hpp>
 #include <serve/text/chat.hpp>
@@ -14,7 +15,6 @@
 #include "src/support/json.hpp"
 #include "src/support/words.hpp"
 #include "src/text/chat_rules.hpp"
-#include "src/text/unicode_ranges.hpp"
 #include "src/text/utf8.hpp"
 
 namespace serve {
@@ -25,8 +25,7 @@ constexpr Bytes max_template_size = 1 << 20;
 constexpr Bytes max_config_size = 128 << 20;
 
 bool is_python_space(char32_t code_point) {
-  const auto holds = [&](CodePointRange range) { return range.first <= code_point && code_point <= range.last; };
-  return holds({0x1c, 0x1f}) || std::ranges::any_of(white_space, holds);
+  return (code_point >= 0x1c && code_point <= 0x1f) || u_isUWhiteSpace(static_cast<UChar32>(code_point)) != 0;
 }
 
 /// Jinja's `trim`, which is Python's `strip`.

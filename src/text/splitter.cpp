@@ -11,30 +11,18 @@
 
 #include "src/support/regex.hpp"
 #include "src/support/words.hpp"
-#include "src/text/unicode_ranges.hpp"
 
 namespace serve::detail {
 namespace {
 
-/// The ranges as members of a character class.
-std::string members(std::span<const CodePointRange> ranges) {
-  std::string text;
-  for (const auto [first, last] : ranges) {
-    text += fmt::format(R"(\x{{{:x}}}-\x{{{:x}}})", std::uint32_t{first}, std::uint32_t{last});
-  }
-  return text;
-}
+/// As members of a character class. PCRE2's `\s` also takes U+180E, which Oniguruma's does not.
+const std::string white_space = R"(\t-\r\x{85}\p{Z})";
 
-/// The members of a general category, such as "P" or "Lu", as `tokenizers` has it. Empty for any other name.
+/// The members of a general category, such as "P" or "Lu". Empty for any other name.
 std::string category_members(std::string_view name) {
   static const std::vector<std::string> known =
       split("L Lu Ll Lt Lm Lo M Mn Mc Me N Nd Nl No P Pc Pd Ps Pe Pi Pf Po S Sm Sc Sk So Z Zs Zl Zp Cc Cf", ' ');
-  if (std::ranges::count(known, name) == 0) return {};
-  std::string text = fmt::format(R"(\p{{{}}})", name);
-  for (const RecentRange& recent : recent_characters) {
-    if (recent.category.starts_with(name)) text += members({&recent.range, 1});
-  }
-  return text;
+  return std::ranges::count(known, name) > 0 ? fmt::format(R"(\p{{{}}})", name) : "";
 }
 
 /// A construct of Oniguruma's, and what PCRE2 needs to be told to do the same.
@@ -59,8 +47,8 @@ Rewrite rewrite_escape(std::string_view rest, bool in_class) {
     return {rest.substr(0, brace + 1), negated ? "[^" + category + "]" : as_class(category)};
   }
   if (rest.starts_with(R"(\d)")) return {R"(\d)", as_class(category_members("Nd"))};
-  if (rest.starts_with(R"(\s)")) return {R"(\s)", as_class(members(white_space))};
-  if (rest.starts_with(R"(\S)") && !in_class) return {R"(\S)", "[^" + members(white_space) + "]"};
+  if (rest.starts_with(R"(\s)")) return {R"(\s)", as_class(white_space)};
+  if (rest.starts_with(R"(\S)") && !in_class) return {R"(\S)", "[^" + white_space + "]"};
   constexpr std::string_view same_in_both = R"(rntf\.-+*?|/^$()[]{} )";
   if (rest.size() > 1 && same_in_both.find(rest[1]) != std::string_view::npos) return keep(rest.substr(0, 2));
   refuse(rest.substr(0, 2));
@@ -145,7 +133,7 @@ class Search {
 void Splitter::add_pattern(std::string_view pattern) { patterns_.push_back(compile(for_pcre2(pattern))); }
 
 void Splitter::add_digits(bool individually) {
-  const std::string number = "[" + category_members("N") + members(latest_numbers) + "]";
+  const std::string number = category_members("N");
   patterns_.push_back(compile(individually ? number : number + "+"));
 }
 

@@ -3,7 +3,7 @@
 #include <array>
 
 #include <fmt/format.h>
-#include <utf8proc.h>
+#include <unicode/unistr.h>
 
 #include <serve/core/error.hpp>
 
@@ -22,7 +22,7 @@ std::size_t valid_length(std::string_view text) {
 
 }  // namespace
 
-// Table 3-7 of the Unicode standard. utf8proc's decoder does not tell an unfinished character from an invalid one.
+// Table 3-7 of the Unicode standard. ICU's decoder does not tell an unfinished character from an invalid one.
 Utf8Step next_character(std::string_view bytes) {
   using enum Utf8Step::Kind;
   const auto lead = static_cast<unsigned char>(bytes[0]);
@@ -44,9 +44,7 @@ Utf8Step next_character(std::string_view bytes) {
 }
 
 void append_character(std::string& text, char32_t code_point) {
-  std::array<utf8proc_uint8_t, 4> bytes{};
-  const auto length = utf8proc_encode_char(static_cast<utf8proc_int32_t>(code_point), bytes.data());
-  text.append(reinterpret_cast<const char*>(bytes.data()), length);
+  icu::UnicodeString(static_cast<UChar32>(code_point)).toUTF8String(text);
 }
 
 bool is_utf8(std::string_view text) { return valid_length(text) == text.size(); }

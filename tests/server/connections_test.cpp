@@ -6,7 +6,6 @@
 #include <malloc.h>
 
 #include "tests/server/rig.hpp"
-#include "tools/server/acceptor.hpp"
 
 namespace serve::test {
 
@@ -60,7 +59,7 @@ BOOST_AUTO_TEST_CASE(a_client_that_stalls_is_dropped) {
 BOOST_AUTO_TEST_CASE(a_thousand_streams_at_once_all_finish) {
   constexpr int streams = 1000;
   constexpr int tokens = 8;
-  // Each has a third descriptor in this process: the client's.
+  // Each has a second descriptor in this process: the client's.
   if (detail::make_room_for_connections() < 2 * streams) return skip("the limit on open files is too low");
   ServerRig rig({.step = Duration(0.02)});
   rig.mood = Mood::holding;

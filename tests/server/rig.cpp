@@ -1,12 +1,13 @@
 #include "tests/server/rig.hpp"
 
+#include <thread>
+
 #include <serve/policies/cache/lru.hpp>
 #include <serve/policies/quant/bf16.hpp>
 #include <serve/policies/scheduler/vllm_v1.hpp>
 #include <serve/sim/profile.hpp>
 
 #include "src/support/words.hpp"
-#include "tools/server/acceptor.hpp"
 
 namespace serve::test {
 namespace {
@@ -87,7 +88,7 @@ ServerRig::ServerRig(RigSetUp set_up) : server_(on_any_port(std::move(set_up.ser
   const Vocabulary vocabulary =
       !set_up.tokenizer.empty() ? Vocabulary::load(set_up.tokenizer) : Vocabulary::stand_in(model.text_vocabulary);
   running_ = std::async(std::launch::async,
-                        [this, shape = model.shape, vocabulary] { server_.run(*engine_, shape, vocabulary, stop_); });
+                        [this, shape = model.shape, vocabulary] { server_.run(*engine_, shape, vocabulary); });
 }
 
 ServerRig::~ServerRig() {
@@ -106,7 +107,7 @@ double ServerRig::metric(std::string_view name, std::string_view label) const {
 }
 
 bool ServerRig::reaches(std::string_view name, double value, std::string_view label) const {
-  const detail::Deadline deadline = detail::deadline_in(Duration(60));
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::minutes(1);
   while (metric(name, label) != value) {
     if (std::chrono::steady_clock::now() > deadline) return false;
     std::this_thread::sleep_for(std::chrono::milliseconds(5));

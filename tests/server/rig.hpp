@@ -47,7 +47,7 @@ class ServerRig {
   bool empties() const;
 
   /// As SIGTERM does.
-  void signal() const { stop_.ring(); }
+  void signal() { server_.stop(); }
   /// Waits for the server to end, and throws what it threw.
   void join() { running_.get(); }
   /// Only after join().
@@ -57,7 +57,6 @@ class ServerRig {
 
  private:
   std::unique_ptr<AnyEngine> engine_;
-  detail::Bell stop_;
   detail::Server server_;
   std::future<void> running_;
 };

@@ -49,41 +49,16 @@ void add_option(CLI::App& app, const Flags& flags, const Flag& flag) {
     }
     return true;
   };
+  const std::string help = flag.help + (flag.defaults.empty() ? "" : " (" + flag.defaults.front() + ")");
+  CLI::Option* option = nullptr;
   if (flag.kind == Flag::Kind::toggle) {
     const auto set_toggle = [set](std::int64_t count) { set({count > 0 ? "true" : "false"}); };
-    app.add_flag_function(names + ",!--no-" + flag.name, set_toggle)->take_last();
+    option = app.add_flag_function(names + ",!--no-" + flag.name, set_toggle, help)->take_last();
   } else {
-    CLI::Option* option = app.add_option(names, set, flag.help)->type_name(flag.placeholder)->take_last();
+    option = app.add_option(names, set, help)->type_name(flag.placeholder)->take_last();
     if (flag.kind == Flag::Kind::list) option->expected(1, -1)->allow_extra_args()->take_all();
   }
-}
-
-std::string help_line(const Flag& flag) {
-  std::string usage = flag.name;
-  if (!positional(flag)) {
-    usage = (flag.kind == Flag::Kind::toggle ? "--[no-]" : "--") + flag.name;
-    for (const std::string& alias : flag.aliases) {
-      usage += ", --" + alias;
-    }
-    if (flag.kind != Flag::Kind::toggle) usage += " " + flag.placeholder;
-  }
-  if (flag.kind == Flag::Kind::list) usage += "..";
-  const std::vector<std::string>& defaults = flag.defaults;
-  return fmt::format("  {:<36}  {}{}\n", usage, flag.help, defaults.empty() ? "" : " (" + defaults.front() + ")");
-}
-
-/// Not the library's, whose layout differs from release to release.
-std::string help_text(const Flags& flags, const std::string& program, const std::string& summary) {
-  std::string usage = program;
-  std::string lines;
-  std::string group;
-  for (const Flag& flag : flags.all()) {
-    if (positional(flag)) usage += " " + flag.name;
-    if (flag.group != group) lines += (lines.empty() ? "" : "\n") + flag.group + ":\n";
-    group = flag.group;
-    lines += help_line(flag);
-  }
-  return fmt::format("{}\n\nUsage: {} [FLAGS]\n\n{}", summary, usage, lines);
+  if (!flag.group.empty()) option->group(flag.group);
 }
 
 [[noreturn]] void refuse_extra(const Flags& flags, const std::string& extra) {
@@ -106,6 +81,7 @@ bool parse_arguments(const Flags& flags, const std::string& program, const std::
                      std::span<char* const> arguments) {
   CLI::App app(summary, program);
   app.allow_extras();
+  app.get_formatter()->column_width(40);
   for (const Flag& flag : flags.all()) {
     add_option(app, flags, flag);
   }
@@ -113,7 +89,7 @@ bool parse_arguments(const Flags& flags, const std::string& program, const std::
   try {
     app.parse(reversed);
   } catch (const CLI::CallForHelp&) {
-    fmt::print("{}", help_text(flags, program, summary));
+    fmt::print("{}", app.help());
     return false;
   } catch (const CLI::ParseError& error) {
     throw InputError(error.what());

@@ -1,5 +1,3 @@
-#include <cerrno>
-#include <csignal>
 #include <cstdlib>
 
 #include <fmt/format.h>
@@ -9,27 +7,10 @@
 #include "tools/cli/terminal.hpp"
 #include "tools/cli/text_model.hpp"
 #include "tools/cli/vllm_flags.hpp"
-#include "tools/server/acceptor.hpp"
 #include "tools/server/server.hpp"
 
 namespace serve::detail {
 namespace {
-
-/// Rings at SIGTERM, SIGINT and SIGHUP from the first call on.
-const Bell& stop_signal() {
-  static const Bell bell;
-  struct sigaction action{};
-  action.sa_flags = SA_RESTART;
-  action.sa_handler = [](int /*signal*/) {
-    const int saved = errno;
-    bell.ring();
-    errno = saved;
-  };
-  sigaction(SIGTERM, &action, nullptr);
-  sigaction(SIGINT, &action, nullptr);
-  if (std::signal(SIGHUP, SIG_IGN) != SIG_IGN) sigaction(SIGHUP, &action, nullptr);  // nohup has it ignored.
-  return bell;
-}
 
 void add_seconds(Flags& flags, std::string name, Duration& time, Bounds bounds, std::string help) {
   flags.add({.name = std::move(name),
@@ -97,9 +78,9 @@ class Serve final : public Command {
     if (engine->info().oracle) {
       print_notice("warning: in a server, an oracle takes max_tokens for an output's length, and foresees no request");
     }
-    const Bell& stop = stop_signal();  // Until now, a signal ends the program at once.
+    server.stop_on_signals();  // Until now, a signal ends the program at once.
     announce(engine->info(), server.port());
-    server.run(*engine, model.shape, std::move(vocabulary), stop, defaults);
+    server.run(*engine, model.shape, std::move(vocabulary), defaults);
   }
 
  private:

@@ -15,14 +15,16 @@ ApiError refusal_of(const Outcome& outcome) {
 
 }  // namespace
 
-EngineLoop::EngineLoop(AnyEngine& engine, ServerMetrics& metrics, TraceRecorder* trace, std::int64_t max_requests)
+EngineLoop::EngineLoop(AnyEngine& engine, ServerMetrics& metrics, TraceRecorder* trace, std::int64_t max_requests,
+                       std::function<void()> on_broken)
     : engine_(&engine),
       metrics_(&metrics),
       trace_(trace),
       max_requests_(max_requests),
       simulated_(!engine.info().backend.has_tensors),
       runtime_(engine.info().runtime),
-      origin_(deadline_in(-engine.now().time_since_epoch())),
+      on_broken_(std::move(on_broken)),
+      origin_(std::chrono::steady_clock::now() - engine.now().time_since_epoch()),
       thread_([this] { run(); }) {}
 
 EngineLoop::~EngineLoop() { stop(); }
@@ -40,9 +42,9 @@ void EngineLoop::check_room_under_lock(std::int64_t count) const {
                              in_server_, count, max_requests_));
 }
 
-std::shared_ptr<Order> EngineLoop::place(std::vector<Submission> requests) {
+std::shared_ptr<Order> EngineLoop::place(std::vector<Submission> requests, std::function<void()> wake) {
   const std::int64_t count = std::ssize(requests);
-  auto order = std::make_shared<Order>();
+  auto order = std::make_shared<Order>(std::move(wake));
   order->requests = std::move(requests);
   for (std::int64_t i = 0; trace_ != nullptr && i < count; ++i) {
     order->trace_lines.push_back(trace_->describe(order->requests[i]));
@@ -53,7 +55,7 @@ std::shared_ptr<Order> EngineLoop::place(std::vector<Submission> requests) {
   in_server_ += count;
   order->sent = wall_time();  // Under the lock, so that orders are in the order of their times.
   placed_.push_back(order);
-  mail_.ring();
+  mail_.notify_one();
   return order;
 }
 
@@ -69,7 +71,7 @@ bool EngineLoop::reset_prefix_cache() {
   std::unique_lock lock(mutex_);
   check_room_under_lock(0);
   std::future<bool> done = resets_.emplace_back().get_future();
-  mail_.ring();
+  mail_.notify_one();
   lock.unlock();
   return done.get();
 }
@@ -77,16 +79,31 @@ bool EngineLoop::reset_prefix_cache() {
 void EngineLoop::send(Recall recall) {
   const std::lock_guard lock(mutex_);
   recalled_.push_back(std::move(recall));
-  mail_.ring();
+  mail_.notify_one();
 }
 
 std::exception_ptr EngineLoop::stop() {
-  stopping_.ring();
+  {
+    const std::lock_guard lock(mutex_);
+    stopping_ = true;
+  }
+  mail_.notify_one();
   if (thread_.joinable()) thread_.join();
   return failure_;
 }
 
 Time EngineLoop::wall_time() const { return Time{std::chrono::steady_clock::now() - origin_}; }
+
+bool EngineLoop::nap_until(Time time, const std::function<bool()>& is_over) {
+  constexpr Duration longest{3600};  // The clock's ticks cannot count to `never`.
+  std::unique_lock lock(mutex_);
+  while (!is_over()) {
+    const Duration left = time - wall_time();
+    if (left <= Duration{}) return false;
+    mail_.wait_for(lock, std::min(left, longest));
+  }
+  return true;
+}
 
 void EngineLoop::run() noexcept {
   try {
@@ -96,7 +113,7 @@ void EngineLoop::run() noexcept {
       last_start_ = report.ran ? report.start : never;
       wake_ = report.wake;
       // The next step begins when this one ends by the engine's clock, so oversleeping does not add up.
-      if (simulated_ && wait_for_first({stopping_.rung()}, deadline_at(report.end())) != timed_out) fail_all(ending);
+      if (simulated_ && nap_until(report.end(), [this] { return stopping_; })) fail_all(ending);
       deliver(report);
     }
     fail_all(ending);
@@ -107,22 +124,26 @@ void EngineLoop::run() noexcept {
   } catch (const std::exception& error) {
     failure_ = std::current_exception();
     fail_all({HttpStatus::internal_error, error.what()});
-    broken_.ring();
+    on_broken_();
   }
 }
 
 /// False when the loop is to end.
 bool EngineLoop::await_work() {
-  Deadline nap{};
+  Time nap;
   while (true) {
-    const bool stops = wait_for_first({stopping_.rung(), mail_.rung()}, nap) == 0;
+    bool stops = false;
+    nap_until(nap, [&] {
+      stops = stopping_;
+      return stops || !placed_.empty() || !recalled_.empty() || !resets_.empty();
+    });
     take_mail();
     if (stops) return false;
     const bool under_way = engine_->busy() && last_start_ != never;
     submit_until(under_way && runtime_.plans_ahead ? last_start_ : engine_->now());
     if (engine_->busy() && (wake_ == never || wake_ <= engine_->now())) return true;
     last_start_ = never;
-    nap = deadline_at(std::min(wake_, front_end_.empty() ? never : front_end_.front()->due));
+    nap = std::min(wake_, front_end_.empty() ? never : front_end_.front()->due);
   }
 }
 
@@ -132,7 +153,6 @@ void EngineLoop::take_mail() {
   std::vector<std::promise<bool>> resets;
   {
     const std::lock_guard lock(mutex_);
-    mail_.clear();
     placed.swap(placed_);
     recalled.swap(recalled_);
     resets.swap(resets_);

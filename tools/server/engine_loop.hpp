@@ -2,6 +2,7 @@
 // The one thread that touches a server's engine. It keeps the engine's clock at the wall clock: a real back end takes
 // its own time, and on `sim` a step's tokens are held back until the step would have ended.
 
+#include <condition_variable>
 #include <deque>
 #include <exception>
 #include <future>
@@ -21,8 +22,10 @@ namespace serve::detail {
 /// Any thread may call the public methods.
 class EngineLoop {
  public:
-  /// All three must outlive the loop; `trace` may be null.
-  EngineLoop(AnyEngine& engine, ServerMetrics& metrics, TraceRecorder* trace, std::int64_t max_requests);
+  /// All three must outlive the loop; `trace` may be null. `on_broken` is called if the engine throws, by when
+  /// every order has failed.
+  EngineLoop(AnyEngine& engine, ServerMetrics& metrics, TraceRecorder* trace, std::int64_t max_requests,
+             std::function<void()> on_broken);
   ~EngineLoop();
   EngineLoop(const EngineLoop&) = delete;
   EngineLoop& operator=(const EngineLoop&) = delete;
@@ -30,7 +33,7 @@ class EngineLoop {
   /// Throws ApiError if there is no room for so many sequences, or the loop has ended.
   void check_room(std::int64_t count);
   /// The requests must pass check_submission. Throws as check_room does.
-  std::shared_ptr<Order> place(std::vector<Submission> requests);
+  std::shared_ptr<Order> place(std::vector<Submission> requests, std::function<void()> wake);
   /// For a sequence whose text has met a stop string, after so many tokens.
   void finish_early(std::shared_ptr<Order> order, int sequence, Tokens generated);
   /// Whatever is left of an order, when nobody waits for it any more.
@@ -39,8 +42,6 @@ class EngineLoop {
   /// Waits for the step in progress. False while a request is running.
   bool reset_prefix_cache();
 
-  /// Rings if the engine has thrown. Every order has failed by then.
-  const Bell& broken() const { return broken_; }
   /// Fails the orders that are left, and ends the thread. Returns what the engine threw, if anything.
   std::exception_ptr stop();
 
@@ -69,7 +70,8 @@ class EngineLoop {
   void fail_all(const ApiError& error);
   void send(Recall recall);
   Time wall_time() const;
-  Deadline deadline_at(Time time) const { return origin_ + time.time_since_epoch(); }
+  /// Until `time` by the engine's clock at the latest. Says whether `is_over` holds, which it asks under the lock.
+  bool nap_until(Time time, const std::function<bool()>& is_over);
 
   AnyEngine* engine_;
   ServerMetrics* metrics_;
@@ -77,12 +79,12 @@ class EngineLoop {
   std::int64_t max_requests_;
   bool simulated_;
   SimulatedRuntime runtime_;
-  Deadline origin_;  ///< The wall clock at the engine's time 0.
+  std::function<void()> on_broken_;
+  std::chrono::time_point<std::chrono::steady_clock, Duration> origin_;  ///< The wall clock at the engine's time 0.
 
-  Bell mail_;
-  Bell stopping_;
-  Bell broken_;
-  std::mutex mutex_;  ///< For the next five.
+  std::condition_variable mail_;
+  std::mutex mutex_;  ///< For the next six.
+  bool stopping_ = false;
   std::vector<std::shared_ptr<Order>> placed_;
   std::vector<Recall> recalled_;
   std::vector<std::promise<bool>> resets_;

@@ -16,11 +16,11 @@ void Delta::append(Delta later) {
   stop_string = std::move(later.stop_string);
 }
 
-Generation::Generation(ApiRequest request, const Vocabulary& vocabulary, EngineLoop& loop, const Connection& client)
+Generation::Generation(ApiRequest request, const Vocabulary& vocabulary, EngineLoop& loop, Wake wake)
     : request_(std::move(request)),
       vocabulary_(&vocabulary),
       loop_(&loop),
-      client_(&client),
+      wake_(std::move(wake)),
       echoes_(request_.prompts.size()),
       unfinished_(std::ssize(request_.prompts) * request_.choices) {
   loop.check_room(unfinished_);  // Before anything is copied for each choice.
@@ -28,6 +28,9 @@ Generation::Generation(ApiRequest request, const Vocabulary& vocabulary, EngineL
   for (const ApiPrompt& prompt : request_.prompts) {
     usage_.prompt += std::ssize(prompt.ids);
   }
+  if (request_.echo) echo_prompts();
+  if (request_.echo && request_.settings.sampling.logprobs) score_prompts();
+  if (unscored_ == 0) start();
 }
 
 Generation::~Generation() {
@@ -35,7 +38,8 @@ Generation::~Generation() {
 }
 
 std::vector<Delta> Generation::next() {
-  if (!order_) start();
+  if (unscored_ > 0) take_scores();
+  if (unscored_ > 0) return {};
   std::vector<Delta> deltas;
   if (request_.settings.max_tokens == 0) {
     for (int choice = 0; !done(); ++choice, --unfinished_) {
@@ -44,7 +48,7 @@ std::vector<Delta> Generation::next() {
     }
     return deltas;
   }
-  for (Update& update : await_updates()) {
+  for (Update& update : order_->mailbox.take()) {
     // After a stop string, the engine goes on until it hears of it.
     if (!choices_[update.sequence].ended) deltas.push_back(take(std::move(update)));
   }
@@ -52,8 +56,6 @@ std::vector<Delta> Generation::next() {
 }
 
 void Generation::start() {
-  if (request_.echo) echo_prompts();
-  if (request_.echo && request_.settings.sampling.logprobs) score_prompts();
   if (request_.settings.max_tokens == 0) return;
   std::vector<Submission> requests;
   for (const ApiPrompt& prompt : request_.prompts) {
@@ -64,7 +66,7 @@ void Generation::start() {
       if (std::optional<std::uint64_t>& seed = request.sampling.seed) seed = random_bits(*seed, i);
     }
   }
-  order_ = loop_->place(std::move(requests));
+  order_ = loop_->place(std::move(requests), wake_);
 }
 
 void Generation::echo_prompts() {
@@ -88,8 +90,6 @@ void Generation::echo_prompts() {
 /// The engine gives log-probabilities only for outputs, so each prompt is forced as the output of its first token.
 void Generation::score_prompts() {
   std::vector<Submission> requests;
-  std::vector<std::vector<ListedToken>::iterator> next_scored;
-  Tokens missing = 0;
   for (std::size_t i = 0; i < echoes_.size(); ++i) {
     const std::vector<TokenId>& ids = request_.prompts[i].ids;
     if (ids.size() == 1) continue;
@@ -100,26 +100,22 @@ void Generation::score_prompts() {
                         .forced_output = std::vector(ids.begin() + 1, ids.end()),
                         .cache_salt = request_.settings.cache_salt,
                         .labels = request_.settings.labels});
-    next_scored.push_back(echoes_[i].tokens.begin() + 1);
-    missing += requests.back().max_tokens;
+    next_scored_.push_back(echoes_[i].tokens.begin() + 1);
+    unscored_ += requests.back().max_tokens;
   }
-  if (missing > 0) order_ = loop_->place(std::move(requests));
-  while (missing > 0) {
-    for (Update& update : await_updates()) {
-      ListedToken& token = *next_scored[update.sequence]++;
-      token.sample = std::move(update.sample);
-      token.scored = true;
-      --missing;
-    }
-  }
-  order_.reset();
+  if (unscored_ > 0) order_ = loop_->place(std::move(requests), wake_);
 }
 
-std::vector<Update> Generation::await_updates() {
-  if (!client_->await(order_->mailbox.bell())) {
-    throw ApiError(HttpStatus::bad_request, "the request was cancelled, as its client closed the connection");
+void Generation::take_scores() {
+  for (Update& update : order_->mailbox.take()) {
+    ListedToken& token = *next_scored_[update.sequence]++;
+    token.sample = std::move(update.sample);
+    token.scored = true;
+    --unscored_;
   }
-  return order_->mailbox.take();
+  if (unscored_ > 0) return;
+  order_.reset();
+  start();
 }
 
 Delta Generation::begin(int choice) {

@@ -1,13 +1,13 @@
 #pragma once
-// One request's way through the engine, seen from its connection's thread.
+// One request's way through the engine, seen from its connection.
 
 #include <memory>
 #include <optional>
 #include <vector>
 
 #include "tools/server/api_request.hpp"
-#include "tools/server/connection.hpp"
 #include "tools/server/engine_loop.hpp"
+#include "tools/server/http_server.hpp"
 
 namespace serve::detail {
 
@@ -37,14 +37,14 @@ struct Usage {
 
 class Generation {
  public:
-  Generation(ApiRequest request, const Vocabulary& vocabulary, EngineLoop& loop, const Connection& client);
+  /// Submits the request. `wake` is called whenever next() has more to give.
+  Generation(ApiRequest request, const Vocabulary& vocabulary, EngineLoop& loop, Wake wake);
   /// Cancels what is left.
   ~Generation();
   Generation(const Generation&) = delete;
   Generation& operator=(const Generation&) = delete;
 
-  /// Submits the request at the first call, and waits for more tokens. Throws ApiError if the request fails or its
-  /// client leaves.
+  /// What has come since the last call, which may be nothing. Throws ApiError if the request fails.
   std::vector<Delta> next();
   bool done() const { return unfinished_ == 0; }
   const ApiRequest& request() const { return request_; }
@@ -63,15 +63,17 @@ class Generation {
   void start();
   void echo_prompts();
   void score_prompts();
-  std::vector<Update> await_updates();
+  void take_scores();
   Delta begin(int choice);
   Delta take(Update update);
 
   ApiRequest request_;
   const Vocabulary* vocabulary_;
   EngineLoop* loop_;
-  const Connection* client_;
-  std::vector<Delta> echoes_;  ///< By prompt.
+  Wake wake_;
+  std::vector<Delta> echoes_;                                    ///< By prompt.
+  std::vector<std::vector<ListedToken>::iterator> next_scored_;  ///< By prompt that is being scored.
+  Tokens unscored_ = 0;
   std::vector<Choice> choices_;
   std::int64_t unfinished_;
   std::shared_ptr<Order> order_;

@@ -1,329 +1,538 @@
-// cpp-httplib parses requests and frames replies. The sockets are ours: as distributions compile it, it has a backlog
-// of 5, fails past descriptor 1,023, reads a header line of any length and cannot tell a handler that its client has
-// left.
 #include "tools/server/http_server.hpp"
 
-#include <atomic>
-#include <cctype>
-#include <cstring>
+#include <algorithm>
+#include <charconv>
+#include <csignal>
 #include <optional>
+#include <set>
+#include <sstream>
+#include <thread>
+#include <utility>
+#include <variant>
 
+#include <boost/asio/io_context.hpp>
+#include <boost/asio/ip/tcp.hpp>
+#include <boost/asio/post.hpp>
+#include <boost/asio/signal_set.hpp>
+#include <boost/asio/steady_timer.hpp>
+#include <boost/asio/thread_pool.hpp>
+#include <boost/beast/core/buffers_to_string.hpp>
+#include <boost/beast/core/flat_buffer.hpp>
+#include <boost/beast/http.hpp>
 #include <fmt/format.h>
-#include <httplib.h>
 #include <openssl/crypto.h>
+#include <sys/resource.h>
 
 #include "src/loader/checksum.hpp"
 #include "src/support/words.hpp"
-#include "tools/server/acceptor.hpp"
 #include "tools/server/api_error.hpp"
 
 namespace serve::detail {
 namespace {
 
-// NOLINTBEGIN(modernize-use-override)
-/// A Connection as the library reads and writes it, for one request. Its releases declare different ones of these
-/// methods, so none says `override`.
-class LibraryStream final : public httplib::Stream {
- public:
-  explicit LibraryStream(Connection& connection) : connection_(&connection) {}
+namespace asio = boost::asio;
+namespace http = boost::beast::http;
+using asio::ip::tcp;
+using boost::system::error_code;
 
-  /// If so reading has failed, and the library has sent nothing. Left to it, some releases would hang up in silence.
-  bool first_line_is_too_long() const { return first_line_size_ > HttpServer::max_line_size; }
-
-  ssize_t read(char* bytes, std::size_t size) {
-    const std::int64_t count = connection_->read({bytes, size});
-    for (std::int64_t i = 0; i < count && in_first_line_; ++i) {
-      ++first_line_size_;
-      in_first_line_ = bytes[i] != '\n';
-    }
-    return first_line_is_too_long() ? -1 : count;
-  }
-  ssize_t write(const char* bytes, std::size_t size) {
-    return connection_->write({bytes, size}) ? static_cast<ssize_t>(size) : -1;
-  }
-  socket_t socket() const { return INVALID_SOCKET; }
-  void get_remote_ip_and_port(std::string& /*ip*/, int& /*port*/) const {}
-  void get_local_ip_and_port(std::string& /*ip*/, int& /*port*/) const {}
-  // Reading and writing wait by themselves.
-  bool is_readable() const { return true; }
-  bool is_writable() const { return true; }
-  bool wait_readable() const { return true; }
-  bool wait_writable() const { return true; }
-  time_t duration() const { return 0; }
-
- private:
-  Connection* connection_;
-  bool in_first_line_ = true;
-  Bytes first_line_size_ = 0;
-};
-// NOLINTEND(modernize-use-override)
-
-/// The request that this thread is serving. The library has no other way to pass it to a handler.
-struct Exchange {
-  Connection* connection = nullptr;
-  bool beyond_limit = false;
-  bool read_whole = false;  ///< If not, nobody knows where the next request begins.
-  bool keep_open = false;
-};
-thread_local Exchange this_exchange;
-
-void set_error(httplib::Response& response, const ApiError& error) {
-  response.status = number(error.status);
-  response.set_content(error.body(), "application/json");
-  if (error.status == HttpStatus::unauthorized) response.set_header("WWW-Authenticate", "Bearer");
-  if (error.status == HttpStatus::too_many_requests) response.set_header("Retry-After", "1");
-}
-
-void set_exception(const httplib::Request& /*request*/, httplib::Response& response, std::exception_ptr exception) {
-  try {
-    std::rethrow_exception(std::move(exception));
-  } catch (const ApiError& error) {
-    set_error(response, error);
-  } catch (const InputError& error) {
-    set_error(response, {HttpStatus::bad_request, error.what()});
-  } catch (const std::exception& error) {
-    set_error(response, {HttpStatus::internal_error, error.what()});
-  }
-}
-
-/// The library's own refusals have no body.
-void explain_refusal(const httplib::Request& /*request*/, httplib::Response& response) {
-  if (!response.body.empty()) return;
-  const std::string message = fmt::format(
-      "the request is not well-formed HTTP/1.1, came too slowly, or has a header of more than {} KiB or a line of more "
-      "than {} KiB",
-      HttpServer::max_header_size >> 10, HttpServer::max_line_size >> 10);
-  set_error(response, {static_cast<HttpStatus>(response.status), message});
-}
-
-void refuse_address(Connection& connection) {
-  const ApiError error(HttpStatus::address_too_long,
-                       fmt::format("the address takes a line of more than {} KiB", HttpServer::max_line_size >> 10));
-  const std::string body = error.body();
-  connection.write(
-      fmt::format("HTTP/1.1 {} URI Too Long\r\nConnection: close\r\nContent-Type: application/json\r\n"
-                  "Content-Length: {}\r\n\r\n{}",
-                  number(error.status), body.size(), body));
-  connection.linger();
-}
-
-void set_reply(httplib::Response& response, HttpReply reply) {
-  if (!reply.stream) return response.set_content(reply.body, reply.content_type);
-  response.set_header("Cache-Control", "no-cache");
-  response.set_chunked_content_provider(
-      reply.content_type, [stream = std::move(reply.stream)](std::size_t /*offset*/, httplib::DataSink& sink) {
-        // An empty chunk would end the reply.
-        const bool whole =
-            stream([&](std::string_view part) { return part.empty() || sink.write(part.data(), part.size()); });
-        if (whole) sink.done();
-        return whole;
-      });
-}
+constexpr Bytes max_header_size = 64 << 10;
+constexpr Bytes max_line_size = 8 << 10;
+/// So many connections beyond the limit are still taken, to be told of it. Further ones wait in the kernel's backlog.
+constexpr std::int64_t spare_connections = 64;
+/// The most patience with a spare connection, or with one that has had its last reply.
+constexpr Duration short_stay{2};
 
 /// Takes as long however much of the key is right.
-bool has_key(const httplib::Request& request, const std::string& key) {
-  const std::string header = request.get_header_value("Authorization");
+bool has_key(const std::string& authorization, const std::string& key) {
   constexpr std::string_view scheme = "bearer ";
-  if (lower_case(header.substr(0, scheme.size())) != scheme) return false;
-  const std::string given = sha256(trim(std::string_view(header).substr(scheme.size())));
+  if (lower_case(authorization.substr(0, scheme.size())) != scheme) return false;
+  const std::string given = sha256(trim(std::string_view(authorization).substr(scheme.size())));
   return CRYPTO_memcmp(given.data(), sha256(key).data(), given.size()) == 0;
+}
+
+/// Without its query, and with percent signs decoded, as in a model's name that has a slash.
+std::string path_of(const std::string& target) {
+  std::string path = target.substr(0, target.find('?'));
+  for (std::size_t at = path.find('%'); at != std::string::npos && at + 2 < path.size(); at = path.find('%', at + 1)) {
+    unsigned char letter = 0;
+    if (std::from_chars(&path[at + 1], &path[at + 3], letter, 16).ptr == &path[at + 3]) {
+      path.replace(at, 3, 1, static_cast<char>(letter));
+    }
+  }
+  return path;
+}
+
+ApiError as_api_error(const std::exception& error) {
+  if (const auto* own = dynamic_cast<const ApiError*>(&error)) return *own;
+  const bool is_clients = dynamic_cast<const InputError*>(&error) != nullptr;
+  return {is_clients ? HttpStatus::bad_request : HttpStatus::internal_error, error.what()};
+}
+
+[[noreturn]] void refuse_address() {
+  throw ApiError(HttpStatus::address_too_long,
+                 fmt::format("the address takes a line of more than {} KiB", max_line_size >> 10));
+}
+
+[[noreturn]] void refuse_header(std::string_view cause) {
+  throw ApiError(
+      HttpStatus::bad_request,
+      fmt::format("the request is not well-formed HTTP/1.1, came too slowly, or has a header of more than {} "
+                  "KiB or a line of more than {} KiB: {}",
+                  max_header_size >> 10, max_line_size >> 10, cause));
 }
 
 }  // namespace
 
-class HttpServer::Protocol final : public httplib::Server {
+/// After start(), only the I/O thread touches it.
+class HttpServer::Listener {
  public:
-  explicit Protocol(const ServerOptions& options) : options_(options), port_(options.port) {
-    // The library's default, SO_REUSEPORT, would let a second server take half of the requests unnoticed.
-    set_socket_options([](socket_t socket) {
-      const int on = 1;
-      setsockopt(socket, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
-    });
-    errno = 0;
-    if (port_ == 0) port_ = bind_to_any_port(options.host);
-    if (port_ < 0 || (options.port != 0 && !bind_to_port(options.host, port_))) {
-      const bool is_ours = errno == EADDRINUSE || errno == EACCES;
-      throw InputError(fmt::format("cannot listen on {} port {}: {}", options.host, options.port,
-                                   is_ours ? std::strerror(errno) : "that is no address of this machine"));
-    }
-    ::listen(svr_sock_, std::numeric_limits<int>::max());  // The kernel cuts it to net.core.somaxconn.
+  explicit Listener(ServerOptions given);
+
+  void accept();
+  void await_signal();
+  void forget(const std::shared_ptr<Session>& session);
+
+  const ServerOptions options;
+  std::vector<Route> routes;
+  asio::io_context io{1};
+  tcp::acceptor acceptor{io};
+  int port = 0;
+  asio::signal_set signals{io};
+  std::function<void()> on_signal;
+  std::set<std::shared_ptr<Session>> sessions;
+  std::int64_t within_limit = 0;
+  std::function<void()> drained;
+  // Apart, so that long prompts which are being tokenized hold up no stream.
+  asio::thread_pool readers{std::max(4U, std::thread::hardware_concurrency())};
+  asio::thread_pool writers{4};
+  std::thread thread;
+
+ private:
+  asio::steady_timer pause_{io};
+  bool accepting_ = false;
+};
+
+/// One connection: it reads a request, has a route answer it, writes the reply, and begins again.
+class HttpServer::Session : public std::enable_shared_from_this<Session> {
+ public:
+  Session(Listener& listener, tcp::socket socket, bool beyond_limit)
+      : listener_(listener), socket_(std::move(socket)), beyond_limit_(beyond_limit) {}
+
+  bool beyond_limit() const { return beyond_limit_; }
+
+  void await_request() {
+    exchange_.emplace();
+    exchange_->parser.header_limit(max_header_size);
+    exchange_->parser.body_limit(listener_.options.max_body_size);
+    if (input_.size() > 0) return take_input({});
+    if (!listener_.acceptor.is_open()) end_if_idle();
+    allow_reading_for(patience());
+    read(&Session::take_input);
   }
 
-  ~Protocol() override {
-    close();
-    ::close(svr_sock_.exchange(INVALID_SOCKET));
-  }
-
-  Protocol(const Protocol&) = delete;
-  Protocol& operator=(const Protocol&) = delete;
-
-  int port() const { return port_; }
-
-  void start(std::vector<Route> routes) {
-    routes_ = std::move(routes);
-    for (const Route& route : routes_) {
-      add(route);
-    }
-    set_pre_routing_handler([this](const httplib::Request& request, httplib::Response& /*response*/) {
-      screen(request);
-      return HandlerResponse::Unhandled;
-    });
-    set_post_routing_handler([this](const httplib::Request& /*request*/, httplib::Response& response) {
-      this_exchange.keep_open = this_exchange.read_whole && !this_exchange.beyond_limit && !draining_;
-      response.headers.erase("Keep-Alive");
-      if (!this_exchange.keep_open && !response.has_header("Connection")) response.set_header("Connection", "close");
-    });
-    set_exception_handler(set_exception);
-    set_error_handler(Handler(explain_refusal));
-    acceptor_.emplace(svr_sock_, options_.max_connections,
-                      [this](int socket, bool beyond_limit) { serve(socket, beyond_limit); });
-  }
-
-  const Bell& drain() {
-    if (!acceptor_) throw Error("a server that has not started cannot drain");
-    draining_ = true;
-    acceptor_->stop_listening();
-    closing_.ring();
-    return acceptor_->drained();
+  void end_if_idle() {
+    if (exchange_ && !exchange_->begun) stop_reading();
   }
 
   void close() {
-    closing_.ring();
-    cut_.ring();
-    acceptor_.reset();
+    error_code ignored;
+    socket_.close(ignored);
+    timer_.cancel();
+    listener_.forget(shared_from_this());
   }
 
  private:
-  /// The library takes a regular expression, and a model's name may have any of its signs.
-  static std::string as_pattern(std::string_view path) {
-    std::string pattern;
-    for (const unsigned char letter : path) {
-      pattern += std::ispunct(letter) != 0 && letter != '/' ? fmt::format("\\x{:02x}", letter)
-                                                            : std::string(1, static_cast<char>(letter));
-    }
-    return pattern;
+  struct Exchange {
+    http::request_parser<http::string_body> parser;
+    Bytes taken = 0;
+    bool begun = false;
+    const Route* route = nullptr;
+    bool keep_open = false;  ///< Only once it has been read whole, or nobody knows where the next one begins.
+    HttpReply reply;         ///< A worker's while the session is `busy`.
+    bool wants_body = true;
+    bool awaits_route = false;  ///< So nothing else reads the socket.
+    bool busy = true;
+    bool woken = false;
+    bool has_head = false;
+  };
+
+  Duration patience() const {
+    return beyond_limit_ ? std::min(short_stay, listener_.options.client_timeout) : listener_.options.client_timeout;
   }
 
-  void add(const Route& route) {
-    const auto answer = [&route](std::string_view body, httplib::Response& response) {
-      set_reply(response, route.answer(body, *this_exchange.connection));
+  /// A handler that is dropped if the connection has been closed meanwhile.
+  template <class Handler>
+  auto while_open(Handler handler) {
+    return [self = shared_from_this(), handler](auto... results) {
+      if (self->socket_.is_open()) handler(results...);
     };
-    if (route.method == "GET") {
-      Get(as_pattern(route.path), [answer](const httplib::Request& request, httplib::Response& response) {
-        this_exchange.read_whole = !request.has_header("Transfer-Encoding") && declared_length(request) == 0;
-        answer({}, response);
-      });
-    } else {
-      Post(route.path, [this, answer](const httplib::Request& /*request*/, httplib::Response& response,
-                                      const httplib::ContentReader& reader) { answer(read_body(reader), response); });
+  }
+
+  void after(Duration time, void (Session::*action)()) {
+    constexpr Duration longest{1e9};  // What the clock's ticks can count.
+    timer_.expires_after(std::chrono::duration_cast<asio::steady_timer::duration>(std::min(time, longest)));
+    timer_.async_wait(while_open([this, action, expiry = timer_.expiry()](error_code error) {
+      if (!error && timer_.expiry() == expiry) (this->*action)();
+    }));
+  }
+
+  void allow_reading_for(Duration time) { after(time, &Session::stop_reading); }
+  void stop_timer() { timer_.expires_at(asio::steady_timer::time_point::max()); }
+
+  /// The input then seems to end.
+  void stop_reading() {
+    error_code ignored;
+    socket_.shutdown(tcp::socket::shutdown_receive, ignored);
+  }
+
+  void read(void (Session::*then)(error_code)) {
+    constexpr std::size_t at_once = 16 << 10;
+    socket_.async_read_some(input_.prepare(at_once), while_open([this, then](error_code error, std::size_t count) {
+                              input_.commit(count);
+                              (this->*then)(error);
+                            }));
+  }
+
+  // ---- The request
+
+  void take_input(error_code ending) try {
+    if (ending && !exchange_->begun) return close();
+    if (!std::exchange(exchange_->begun, true)) allow_reading_for(patience());
+    const bool was_screened = exchange_->route != nullptr;
+    if (parse()) return answer();
+    if (ending && !was_screened) refuse_header("it is cut short");
+    if (ending) throw ApiError(HttpStatus::bad_request, "the body is cut short, or came too slowly");
+    if (was_screened || exchange_->route == nullptr ||
+        !boost::beast::iequals(header(http::field::expect), "100-continue")) {
+      return read(&Session::take_input);
     }
+    write("HTTP/1.1 100 Continue\r\n\r\n", &Session::read_body);
+  } catch (const std::exception& error) {
+    refuse(as_api_error(error));
   }
 
-  void serve(int socket, bool beyond_limit) noexcept {
-    constexpr Duration short_stay{2};  // Spare connections are few.
-    const Duration timeout = beyond_limit ? std::min(short_stay, options_.client_timeout) : options_.client_timeout;
-    Connection connection(socket, timeout, cut_);
-    try {
-      bool goes_on = true;
-      while (goes_on && connection.await_request(closing_)) {
-        this_exchange = {.connection = &connection, .beyond_limit = beyond_limit};
-        connection.allow(max_header_size);
-        bool client_closes = false;
-        LibraryStream stream(connection);
-        const bool replied = serve_one(*this, stream, client_closes);
-        if (stream.first_line_is_too_long()) refuse_address(connection);
-        if (!replied) return;
-        if (!this_exchange.read_whole) connection.linger();
-        goes_on = this_exchange.keep_open && !client_closes;
-      }
-    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): past its header, a reply can only break off.
+  void read_body() {
+    allow_reading_for(patience());
+    read(&Session::take_input);
+  }
+
+  std::string header(http::field name) const { return std::string(exchange_->parser.get()[name]); }
+
+  /// Whether the request is whole. Throws ApiError.
+  bool parse() {
+    auto& parser = exchange_->parser;
+    error_code error;
+    while (!parser.is_done() && input_.size() > 0 && !error) {
+      const std::size_t count = parser.put(input_.data(), error);
+      input_.consume(count);
+      exchange_->taken += static_cast<Bytes>(count);
+      if (exchange_->route == nullptr && (parser.is_header_done() || error == http::error::body_limit)) screen();
     }
-  }
-
-  /// Later releases of the library also take both ends' addresses, which no route reads. Only a template can ask.
-  static bool serve_one(auto& self, LibraryStream& stream, bool& client_closes) {
-    if constexpr (requires { self.process_request(stream, false, client_closes, simplify); }) {
-      return self.process_request(stream, false, client_closes, simplify);
-    } else {
-      return self.process_request(stream, "", 0, "", 0, false, client_closes, simplify);
+    const Bytes most_body = listener_.options.max_body_size;
+    const Bytes seen = exchange_->taken + static_cast<Bytes>(parser.is_done() ? 0 : input_.size());
+    const bool is_malformed = error && error != http::error::need_more;
+    if (exchange_->route == nullptr && seen > max_header_size && !is_malformed) error = http::error::header_limit;
+    // The framing of chunks may take as much again as the body.
+    if (error == http::error::body_limit || seen > 2 * most_body + max_header_size || states_endless_length(error)) {
+      throw ApiError(HttpStatus::too_large,
+                     fmt::format("the body is larger than {} (--max-body-size)", format_size(most_body)));
     }
+    if (!error || error == http::error::need_more) return parser.is_done();
+    if (parser.get().target().empty() && std::cmp_greater(first_unread_line().size(), max_line_size)) refuse_address();
+    refuse_header(error.message());
   }
 
-  /// Bodies are JSON whatever they are called, as `curl -d` calls them a form. Replies are whole and uncompressed.
-  static void simplify(httplib::Request& request) {
-    request.headers.erase("Content-Type");
-    request.headers.erase("Accept-Encoding");
-    request.ranges.clear();
-    if (!request.has_header("Content-Length")) request.set_header("Content-Length", "0");
+  std::string first_unread_line() const {
+    const std::string text = boost::beast::buffers_to_string(input_.data());
+    return text.substr(0, text.find('\n'));
   }
 
-  static double declared_length(const httplib::Request& request) {
-    const std::string text = request.get_header_value("Content-Length");
-    const bool is_plain = text.find_first_not_of("0123456789") == std::string::npos;
-    const std::optional<double> length = parse_number(text);
-    if (!is_plain || !length || request.get_header_value_count("Content-Length") > 1) {
-      throw ApiError(HttpStatus::bad_request, "Content-Length must be one whole number");
-    }
-    return *length;
+  /// The parser stops at a length that 64 bits cannot hold.
+  bool states_endless_length(error_code error) const {
+    const auto is_digit = [](unsigned char letter) { return std::isdigit(letter) != 0; };
+    return error == http::error::bad_content_length && std::ranges::count_if(first_unread_line(), is_digit) >= 20;
   }
 
-  /// Throws for whatever can be refused before the body is read.
-  void screen(const httplib::Request& request) const {
-    const auto route = std::ranges::find(routes_, request.path, &Route::path);
-    const bool open = route != routes_.end() && route->open;
-    if (!open && this_exchange.beyond_limit) {
+  /// Finds the route, or throws for whatever can be refused before the body is read.
+  void screen() {
+    const auto& request = exchange_->parser.get();
+    const ServerOptions& options = listener_.options;
+    exchange_->wants_body = request.method() != http::verb::head;
+    const auto is_long = [](const auto& field) {
+      return field.name_string().size() + field.value().size() > max_line_size;
+    };
+    if (request.target().size() > max_line_size) refuse_address();
+    if (exchange_->taken > max_header_size || std::any_of(request.begin(), request.end(), is_long))
+      refuse_header("it is too long");
+
+    const std::string path = path_of(std::string(request.target()));
+    const auto route = std::ranges::find(listener_.routes, path, &Route::path);
+    const bool open = route != listener_.routes.end() && route->open;
+    if (!open && beyond_limit_) {
       throw ApiError(HttpStatus::too_many_requests,
-                     fmt::format("the server has its {} connections (--max-connections)", options_.max_connections));
+                     fmt::format("the server has its {} connections (--max-connections)", options.max_connections));
     }
-    if (!open && !options_.api_key.empty() && !has_key(request, options_.api_key)) {
+    if (!open && !options.api_key.empty() && !has_key(header(http::field::authorization), options.api_key)) {
       throw ApiError(HttpStatus::unauthorized, "send the server's key as 'Authorization: Bearer KEY'", {},
                      "invalid_api_key");
     }
-    if (route == routes_.end()) {
-      throw ApiError(HttpStatus::not_found, fmt::format("there is no route {:.100}", request.path));
-    }
-    if (route->method != (request.method == "HEAD" ? "GET" : request.method)) {
+    if (route == listener_.routes.end())
+      throw ApiError(HttpStatus::not_found, fmt::format("there is no route {:.100}", path));
+    if (route->method != (request.method() == http::verb::head ? "GET" : std::string(request.method_string()))) {
       throw ApiError(HttpStatus::method_not_allowed, fmt::format("{} takes only {}", route->path, route->method));
     }
-    if (declared_length(request) > static_cast<double>(options_.max_body_size)) refuse_size();
-  }
-
-  /// The limit holds for a body that comes in chunks too, and for a compressed one as it is unpacked.
-  std::string read_body(const httplib::ContentReader& reader) const {
-    this_exchange.connection->allow(2 * options_.max_body_size + max_header_size);  // With the chunks' framing.
-    std::string body;
-    bool fits = true;
-    this_exchange.read_whole = reader([&](const char* bytes, std::size_t size) {
-      fits = std::cmp_less_equal(body.size() + size, options_.max_body_size);
-      if (fits) body.append(bytes, size);
-      return fits;
-    });
-    if (!fits) refuse_size();
-    if (!this_exchange.read_whole) {
-      throw ApiError(HttpStatus::bad_request, "the body is cut short, wrongly encoded, or came too slowly");
+    if (const std::string encoding = header(http::field::content_encoding);
+        !encoding.empty() && encoding != "identity") {
+      throw ApiError(HttpStatus::bad_request, "a body with a Content-Encoding is not supported; send it uncompressed");
     }
-    return body;
+    exchange_->route = &*route;
   }
 
-  [[noreturn]] void refuse_size() const {
-    throw ApiError(HttpStatus::too_large,
-                   fmt::format("the body is larger than {} (--max-body-size)", format_size(options_.max_body_size)));
+  // ---- The route
+
+  void answer() {
+    stop_timer();
+    exchange_->keep_open = exchange_->parser.keep_alive() && !beyond_limit_;
+    exchange_->awaits_route = true;
+    const Wake wake = [weak = weak_from_this(), &io = listener_.io] {
+      asio::post(io, [weak] {
+        if (const auto self = weak.lock(); self && self->socket_.is_open()) self->on_wake();
+      });
+    };
+    on_worker(exchange_->route->method == "GET" ? listener_.writers : listener_.readers, [this, wake] {
+      HttpReply& reply = exchange_->reply = exchange_->route->answer(exchange_->parser.release().body(), wake);
+      return reply.more ? reply.more() : ReplyPart{std::move(reply.body)};
+    });
   }
 
-  ServerOptions options_;
-  int port_;
-  std::vector<Route> routes_;
-  std::atomic<bool> draining_ = false;
-  Bell closing_;
-  Bell cut_;
-  std::optional<Acceptor> acceptor_;
+  void on_worker(asio::thread_pool& workers, std::function<ReplyPart()> work) {
+    exchange_->busy = true;
+    exchange_->woken = false;
+    asio::post(workers, [self = shared_from_this(), work = std::move(work)]() mutable {
+      std::variant<ReplyPart, ApiError> result;
+      try {
+        result = work();
+      } catch (const std::exception& error) {
+        result = as_api_error(error);
+      }
+      asio::io_context& io = self->listener_.io;
+      // The worker keeps no share, so that a session always ends on the I/O thread.
+      asio::post(io, [self = std::move(self), result = std::move(result)]() mutable {
+        if (!self->socket_.is_open()) return;
+        const auto* error = std::get_if<ApiError>(&result);
+        return error != nullptr ? self->refuse(*error) : self->send(std::get<ReplyPart>(result));
+      });
+    });
+  }
+
+  void on_wake() {
+    exchange_->woken = true;
+    if (!exchange_->busy) on_worker(listener_.writers, [this] { return exchange_->reply.more(); });
+  }
+
+  void await_more() {
+    stop_timer();
+    exchange_->busy = false;
+    if (!watching_) watch_for_hang_up();
+    if (exchange_->woken) on_wake();
+  }
+
+  /// What the client sends meanwhile is kept, as the start of its next request.
+  void watch_for_hang_up() {
+    watching_ = true;
+    socket_.async_wait(tcp::socket::wait_read, while_open([this](error_code error) {
+                         watching_ = false;
+                         if (!exchange_->awaits_route) return;
+                         constexpr std::size_t at_once = 4096;
+                         input_.commit(socket_.read_some(input_.prepare(at_once), error));
+                         if (error && error != asio::error::would_block) return close();
+                         if (input_.size() < max_header_size) watch_for_hang_up();
+                       }));
+  }
+
+  // ---- The reply
+
+  std::string head(HttpStatus status, const std::string& type, std::optional<std::size_t> length) {
+    exchange_->has_head = true;
+    exchange_->keep_open = exchange_->keep_open && listener_.acceptor.is_open();
+    http::response<http::empty_body> response(static_cast<http::status>(number(status)), 11);
+    response.set(http::field::content_type, type);
+    response.keep_alive(exchange_->keep_open);
+    if (length) response.content_length(*length);
+    response.chunked(!length);
+    if (!length) response.set(http::field::cache_control, "no-cache");
+    if (status == HttpStatus::unauthorized) response.set(http::field::www_authenticate, "Bearer");
+    if (status == HttpStatus::too_many_requests) response.set(http::field::retry_after, "1");
+    return (std::ostringstream() << response.base()).str();
+  }
+
+  void send_whole(HttpStatus status, const std::string& type, const std::string& body) {
+    write(head(status, type, body.size()) + (exchange_->wants_body ? body : ""), &Session::end_exchange);
+  }
+
+  void refuse(const ApiError& error) {
+    exchange_->reply = {};
+    return exchange_->has_head ? close() : send_whole(error.status, "application/json", error.body());
+  }
+
+  void send(const ReplyPart& part) {
+    using enum ReplyPart::End;
+    const std::string type = exchange_->reply.content_type;
+    if (part.end != not_yet) exchange_->reply = {};
+    if (part.end == not_yet && part.text.empty()) return await_more();
+    if (part.end == whole && !exchange_->has_head && type != "text/event-stream")
+      return send_whole(HttpStatus::ok, type, part.text);
+    std::string bytes = exchange_->has_head ? "" : head(HttpStatus::ok, type, std::nullopt);
+    if (!part.text.empty()) bytes += boost::beast::buffers_to_string(http::make_chunk(asio::buffer(part.text)));
+    if (part.end == whole) bytes += boost::beast::buffers_to_string(http::make_chunk_last());
+    if (part.end == broken) exchange_->keep_open = false;
+    write(std::move(bytes), part.end == not_yet ? &Session::await_more : &Session::end_exchange);
+  }
+
+  /// A reader is dropped only if it takes nothing for the whole timeout.
+  void write(std::string bytes, void (Session::*then)()) {
+    output_ = std::move(bytes);
+    write_from(0, then);
+  }
+
+  void write_from(std::size_t done, void (Session::*then)()) {
+    after(patience(), &Session::close);
+    socket_.async_write_some(asio::buffer(output_) + done,
+                             while_open([this, done, then](error_code error, std::size_t count) {
+                               if (error) return close();
+                               return done + count < output_.size() ? write_from(done + count, then) : (this->*then)();
+                             }));
+  }
+
+  /// To close a socket with unread input would reset it, and the client could lose the reply that tells it what was
+  /// wrong. So what it still sends is discarded for a moment.
+  void end_exchange() {
+    output_ = std::string();
+    exchange_->awaits_route = false;
+    if (exchange_->keep_open) return await_request();
+    if (exchange_->parser.is_done() && input_.size() == 0) return close();
+    error_code ignored;
+    socket_.shutdown(tcp::socket::shutdown_send, ignored);
+    after(std::min(short_stay, patience()), &Session::close);
+    discard({});
+  }
+
+  void discard(error_code ending) {
+    input_.clear();
+    return ending ? close() : read(&Session::discard);
+  }
+
+  Listener& listener_;
+  tcp::socket socket_;
+  bool beyond_limit_;
+  asio::steady_timer timer_{listener_.io};
+  boost::beast::flat_buffer input_;
+  std::string output_;
+  std::optional<Exchange> exchange_;
+  bool watching_ = false;
 };
 
-HttpServer::HttpServer(const ServerOptions& options) : protocol_(std::make_unique<Protocol>(options)) {}
-HttpServer::~HttpServer() = default;
-int HttpServer::port() const { return protocol_->port(); }
-void HttpServer::start(std::vector<Route> routes) { protocol_->start(std::move(routes)); }
-const Bell& HttpServer::drain() { return protocol_->drain(); }
-void HttpServer::close() { protocol_->close(); }
+HttpServer::Listener::Listener(ServerOptions given) : options(std::move(given)) {
+  try {
+    const tcp::endpoint address =
+        *tcp::resolver(io).resolve(options.host, std::to_string(options.port), tcp::resolver::passive).begin();
+    acceptor.open(address.protocol());
+    acceptor.set_option(tcp::acceptor::reuse_address(true));
+    acceptor.bind(address);
+    acceptor.listen(std::numeric_limits<int>::max());  // The kernel cuts it to net.core.somaxconn.
+    port = acceptor.local_endpoint().port();
+  } catch (const boost::system::system_error& error) {
+    const bool is_the_ports = error.code() == asio::error::address_in_use || error.code() == asio::error::access_denied;
+    throw InputError(fmt::format("cannot listen on {} port {}: {}", options.host, options.port,
+                                 is_the_ports ? error.code().message() : "that is no address of this machine"));
+  }
+}
+
+void HttpServer::Listener::accept() {
+  if (accepting_ || !acceptor.is_open() || std::ssize(sessions) >= options.max_connections + spare_connections) return;
+  accepting_ = true;
+  acceptor.async_accept([this](error_code error, tcp::socket socket) {
+    accepting_ = false;
+    if (!acceptor.is_open()) return;
+    if (error) {  // One connection failed, or descriptors ran short.
+      pause_.expires_after(std::chrono::milliseconds(1));
+      return pause_.async_wait([this](error_code /*cancelled*/) { accept(); });
+    }
+    // A token's event must leave at once, and not wait until the one before is acknowledged.
+    socket.set_option(tcp::no_delay(true), error);
+    socket.non_blocking(true, error);
+    const bool beyond_limit = within_limit >= options.max_connections;
+    within_limit += beyond_limit ? 0 : 1;
+    (*sessions.insert(std::make_shared<Session>(*this, std::move(socket), beyond_limit)).first)->await_request();
+    accept();
+  });
+}
+
+void HttpServer::Listener::forget(const std::shared_ptr<Session>& session) {
+  if (sessions.erase(session) > 0 && !session->beyond_limit()) --within_limit;
+  if (sessions.empty() && drained) std::exchange(drained, {})();
+  accept();
+}
+
+void HttpServer::Listener::await_signal() {
+  signals.async_wait([this](error_code error, int /*signal*/) {
+    if (error) return;
+    on_signal();
+    await_signal();
+  });
+}
+
+HttpServer::HttpServer(const ServerOptions& options) : listener_(std::make_unique<Listener>(options)) {}
+HttpServer::~HttpServer() { close(); }
+int HttpServer::port() const { return listener_->port; }
+
+void HttpServer::on_signal(std::function<void()> action) {
+  listener_->on_signal = std::move(action);
+  listener_->signals.add(SIGTERM);
+  listener_->signals.add(SIGINT);
+  if (std::signal(SIGHUP, SIG_IGN) != SIG_IGN) listener_->signals.add(SIGHUP);  // nohup has it ignored.
+}
+
+void HttpServer::start(std::vector<Route> routes) {
+  listener_->routes = std::move(routes);
+  listener_->accept();
+  listener_->await_signal();  // It also keeps the thread from running out of work.
+  listener_->thread = std::thread([this] { listener_->io.run(); });
+}
+
+void HttpServer::drain(std::function<void()> drained) {
+  asio::post(listener_->io, [&listener = *listener_, drained = std::move(drained)] {
+    listener.acceptor.close();
+    if (listener.sessions.empty()) return drained();
+    listener.drained = drained;
+    std::ranges::for_each(listener.sessions, &Session::end_if_idle);
+  });
+}
+
+void HttpServer::close() {
+  Listener& listener = *listener_;
+  if (!listener.thread.joinable()) return;
+  listener.io.stop();
+  listener.thread.join();
+  listener.readers.join();
+  listener.writers.join();
+  listener.drained = {};
+  listener.acceptor.close();
+  while (!listener.sessions.empty()) {
+    std::shared_ptr(*listener.sessions.begin())->close();
+  }
+  listener.io.restart();
+  listener.io.poll();  // Their handlers still hold them, and with them what their replies refer to.
+}
+
+std::int64_t make_room_for_connections() {
+  constexpr std::int64_t other_files = 64;
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  const rlimit raised{.rlim_cur = limit.rlim_max, .rlim_max = limit.rlim_max};
+  if (setrlimit(RLIMIT_NOFILE, &raised) == 0) limit = raised;
+  const auto files = static_cast<std::int64_t>(std::min<rlim_t>(limit.rlim_cur, std::numeric_limits<int>::max()));
+  return std::max<std::int64_t>(1, files - other_files - spare_connections);
+}
 
 }  // namespace serve::detail

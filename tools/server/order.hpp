@@ -1,6 +1,7 @@
 #pragma once
-// What a connection's thread and the engine's thread share of one HTTP request.
+// What a connection and the engine's thread share of one HTTP request.
 
+#include <functional>
 #include <mutex>
 #include <optional>
 #include <utility>
@@ -10,7 +11,6 @@
 #include <serve/engine/report.hpp>
 
 #include "tools/server/api_error.hpp"
-#include "tools/server/bell.hpp"
 #include "tools/server/trace_recorder.hpp"
 
 namespace serve::detail {
@@ -27,38 +27,39 @@ struct Update {
 /// for each sequence.
 class Mailbox {
  public:
+  /// `wake` is called whenever there comes to be something to take.
+  explicit Mailbox(std::function<void()> wake) : wake_(std::move(wake)) {}
+
   void post(Update update) {
     const std::lock_guard lock(mutex_);
-    if (updates_.empty()) bell_.ring();
+    if (updates_.empty()) wake_();
     updates_.push_back(std::move(update));
   }
 
   void fail(const ApiError& error) {
     const std::lock_guard lock(mutex_);
     if (!failure_) failure_ = error;
-    bell_.ring();
+    wake_();
   }
-
-  /// Rung while there is anything to take.
-  const Bell& bell() const { return bell_; }
 
   /// Throws the failure, if there is one.
   std::vector<Update> take() {
     const std::lock_guard lock(mutex_);
     if (failure_) throw ApiError(*failure_);
-    bell_.clear();
     return std::exchange(updates_, {});
   }
 
  private:
   std::mutex mutex_;
-  Bell bell_;
+  std::function<void()> wake_;
   std::vector<Update> updates_;
   std::optional<ApiError> failure_;
 };
 
 /// Sequences that arrive together, and fail together.
 struct Order {
+  explicit Order(std::function<void()> wake) : mailbox(std::move(wake)) {}
+
   Mailbox mailbox;
   Time sent;
   std::vector<TraceRecorder::Line> trace_lines;  ///< By sequence, if a trace is being recorded.

@@ -7,6 +7,11 @@
 #include <unordered_map>
 #include <vector>
 
+#include <prometheus/counter.h>
+#include <prometheus/gauge.h>
+#include <prometheus/histogram.h>
+#include <prometheus/registry.h>
+
 #include <serve/engine/result.hpp>
 
 namespace serve::detail {
@@ -25,16 +30,6 @@ class ServerMetrics {
   std::string text() const;
 
  private:
-  struct Histogram {
-    const char* name;
-    const char* help;
-    std::vector<double> bounds;  ///< Ascending; the last bucket has none.
-    std::vector<std::int64_t> counts = std::vector<std::int64_t>(bounds.size() + 1);
-    double sum = 0;
-
-    void add(double value);
-  };
-
   struct Tracked {
     Time sent;
     Tokens prompt_length = 0;
@@ -47,31 +42,41 @@ class ServerMetrics {
   void set_running(Tracked& request, bool running);
   void record_token(Tracked& request, Time time);
   void record_end(const Outcome& outcome);
-  std::string speculation_text() const;
-  std::string histogram_text(const Histogram& histogram) const;
+  void record_draft(const Drafted& draft);
+  prometheus::Gauge& gauge(const std::string& name, const std::string& help);
+  prometheus::Counter& counter(const std::string& name, const std::string& help, prometheus::Labels more = {});
+  prometheus::Histogram& histogram(const std::string& name, const std::string& help, const std::vector<double>& bounds);
 
-  const EngineInfo* engine_;
-  std::string labels_;
-
-  mutable std::mutex mutex_;
+  const EngineInfo& engine_;
+  prometheus::Labels labels_;
+  prometheus::Registry registry_;
+  mutable std::mutex mutex_;  ///< So that the text shows whole steps.
   std::unordered_map<RequestId, Tracked> requests_;
-  std::int64_t running_ = 0;
-  Bytes pool_held_ = 0;
-  Tokens prompt_tokens_ = 0;
-  Tokens generated_tokens_ = 0;
-  Tokens prefix_queries_ = 0;
-  Tokens prefix_hits_ = 0;
-  std::int64_t preemptions_ = 0;
-  std::map<std::string, std::int64_t> endings_{{"abort", 0}, {"error", 0}, {"length", 0}, {"stop", 0}};
-  DraftTotals drafts_;
-  Histogram first_token_;
-  Histogram token_gap_;
-  Histogram mean_token_gap_;
-  Histogram whole_latency_;
-  Histogram queue_time_;
-  Histogram prompt_length_;
-  Histogram output_length_;
-  Histogram step_tokens_;
+
+  prometheus::Gauge& running_ = gauge("num_requests_running", "Sequences that hold memory.");
+  prometheus::Gauge& waiting_ = gauge("num_requests_waiting", "Sequences in the scheduler's queue.");
+  prometheus::Gauge& pool_held_ =
+      gauge("kv_cache_usage_perc", "The share of the pool that is held, recurrent states included; 1 is all of it.");
+  prometheus::Counter& prompt_tokens_ = counter("prompt_tokens_total", "Tokens of the prompts that have been read.");
+  prometheus::Counter& generated_tokens_ = counter("generation_tokens_total", "Tokens generated.");
+  prometheus::Counter& preemptions_ = counter("num_preemptions_total", "Preemptions.");
+  prometheus::Counter& prefix_queries_ =
+      counter("prefix_cache_queries_total", "Tokens of prompts at their first admission.");
+  prometheus::Counter& prefix_hits_ = counter("prefix_cache_hits_total", "Those of them that the prefix cache had.");
+  std::map<std::string, prometheus::Counter*> endings_;
+  // With a drafter.
+  prometheus::Counter* drafts_ = nullptr;
+  prometheus::Counter* draft_tokens_ = nullptr;
+  prometheus::Counter* accepted_tokens_ = nullptr;
+  std::vector<prometheus::Counter*> accepted_by_position_;
+  prometheus::Histogram& first_token_;
+  prometheus::Histogram& token_gap_;
+  prometheus::Histogram& mean_token_gap_;
+  prometheus::Histogram& whole_latency_;
+  prometheus::Histogram& queue_time_;
+  prometheus::Histogram& prompt_length_;
+  prometheus::Histogram& output_length_;
+  prometheus::Histogram& step_tokens_;
 };
 
 }  // namespace serve::detail

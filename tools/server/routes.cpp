@@ -12,52 +12,62 @@ namespace {
 
 Json parse_body(std::string_view body) { return parse_json(body, "the body"); }
 
-HttpReply whole_reply(Generation& generation, const ServedModel& model) {
-  const ApiRequest& request = generation.request();
-  std::vector<Delta> choices(request.prompts.size() * request.choices);
-  while (!generation.done()) {
-    for (Delta& delta : generation.next()) {
-      Delta& choice = choices[delta.choice];
+/// The reply to a completion or a chat, as its tokens come.
+class Completion {
+ public:
+  Completion(ApiRequest request, const ServedModel& model, EngineLoop& loop, const Wake& wake)
+      : generation_(std::move(request), model.vocabulary, loop, wake),
+        writer_(generation_.request(), model),
+        held_(generation_.request().prompts.size() * generation_.request().choices),
+        held_tokens_(held_.size()) {}
+
+  ReplyPart whole() {
+    for (Delta& delta : generation_.next()) {
+      Delta& choice = held_[delta.choice];
       choice.append(std::move(delta));
     }
+    if (!generation_.done()) return {.end = ReplyPart::End::not_yet};
+    return {writer_.whole(held_, generation_.usage())};
   }
-  return {ReplyWriter(request, model).whole(choices, generation.usage())};
-}
 
-bool send_events(Generation& generation, std::vector<Delta> deltas, const ServedModel& model, const Send& send) {
-  const ReplyWriter writer(generation.request(), model);
-  Usage sent = generation.usage();
-  sent.completion = 0;
-  std::unordered_map<int, std::pair<Delta, int>> held;  // By choice, with the number of tokens.
-  try {
-    while (true) {
-      for (Delta& delta : deltas) {
-        sent.completion = std::min(sent.completion + 1, generation.usage().completion);
-        auto& [gathered, count] = held[delta.choice];
-        gathered.append(std::move(delta));
-        if (++count < generation.request().stream_interval && !gathered.first && !gathered.ending) continue;
-        count = 0;
-        if (!send(writer.event(std::exchange(gathered, {}), sent))) return false;
-      }
-      if (generation.done()) return send(writer.last_events(generation.usage()));
-      deltas = generation.next();
+  /// Before the first event a failure is thrown, so that a request that the scheduler sheds gets an error and not a
+  /// 200.
+  ReplyPart events() try {
+    std::string text;
+    for (Delta& delta : generation_.next()) {
+      Usage usage = generation_.usage();
+      usage.completion = sent_tokens_ = std::min(sent_tokens_ + 1, usage.completion);
+      Delta& gathered = held_[delta.choice];
+      int& count = held_tokens_[delta.choice];
+      gathered.append(std::move(delta));
+      if (++count < generation_.request().stream_interval && !gathered.first && !gathered.ending) continue;
+      count = 0;
+      text += writer_.event(std::exchange(gathered, {}), usage);
+      has_begun_ = true;
     }
+    if (!generation_.done()) return {text, ReplyPart::End::not_yet};
+    return {text + writer_.last_events(generation_.usage())};
   } catch (const ApiError& error) {
-    send(event_text(error.body()));
-    return false;
+    if (!has_begun_) throw;
+    return {event_text(error.body()), ReplyPart::End::broken};
   }
-}
+
+ private:
+  Generation generation_;
+  ReplyWriter writer_;
+  std::vector<Delta> held_;  ///< By choice, as is the next: what has not been sent.
+  std::vector<int> held_tokens_;
+  Tokens sent_tokens_ = 0;
+  bool has_begun_ = false;
+};
 
 HttpReply complete(Endpoint endpoint, std::string_view body, const ServedModel& model, EngineLoop& loop,
-                   const Connection& client) {
+                   const Wake& wake) {
   ApiRequest request = read_request(endpoint, BodyFields(parse_body(body)), model);
-  const auto generation = std::make_shared<Generation>(std::move(request), model.vocabulary, loop, client);
-  if (!generation->request().stream) return whole_reply(*generation, model);
-  // The status waits for the first token, so that a request that the scheduler sheds gets an error and not a 200.
-  return {.content_type = "text/event-stream",
-          .stream = [generation, first = generation->next(), &model](const Send& send) {
-            return send_events(*generation, first, model, send);
-          }};
+  const bool streams = request.stream;
+  const auto completion = std::make_shared<Completion>(std::move(request), model, loop, wake);
+  if (!streams) return {.more = [completion] { return completion->whole(); }};
+  return {.content_type = "text/event-stream", .more = [completion] { return completion->events(); }};
 }
 
 const Tokenizer& real_tokenizer(const BodyFields& body, const ServedModel& model) {
@@ -112,22 +122,22 @@ Json model_cards(const ServedModel& model) {
 
 std::vector<Route> api_routes(const ServedModel& model, EngineLoop& loop, const ServerMetrics& metrics) {
   const auto generating = [&](Endpoint endpoint) {
-    return [&model, &loop, endpoint](std::string_view body, const Connection& client) {
-      return complete(endpoint, body, model, loop, client);
+    return [&model, &loop, endpoint](std::string_view body, const Wake& wake) {
+      return complete(endpoint, body, model, loop, wake);
     };
   };
   const auto reading = [&model](HttpReply (*answer)(const BodyFields&, const ServedModel&)) {
-    return [&model, answer](std::string_view body, const Connection& /*client*/) {
+    return [&model, answer](std::string_view body, const Wake& /*wake*/) {
       return answer(BodyFields(parse_body(body)), model);
     };
   };
   const auto fixed = [](const HttpReply& reply) {
-    return [reply](std::string_view /*body*/, const Connection& /*client*/) { return reply; };
+    return [reply](std::string_view /*body*/, const Wake& /*wake*/) { return reply; };
   };
-  const auto measure = [&metrics](std::string_view /*body*/, const Connection& /*client*/) {
+  const auto measure = [&metrics](std::string_view /*body*/, const Wake& /*wake*/) {
     return HttpReply{metrics.text(), "text/plain; version=0.0.4; charset=utf-8"};
   };
-  const auto reset = [&loop](std::string_view /*body*/, const Connection& /*client*/) {
+  const auto reset = [&loop](std::string_view /*body*/, const Wake& /*wake*/) {
     return HttpReply{ascii_text({{"success", loop.reset_prefix_cache()}})};
   };
   const Json cards = model_cards(model);

@@ -2,38 +2,14 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numbers>
 #include <numeric>
 
+#include <boost/math/distributions/students_t.hpp>
+
 namespace serve::detail::studies {
-namespace {
-
-constexpr double right_angle = std::numbers::pi / 2;
-
-/// The mass between -t and t, where t = sqrt(degrees) tan(angle): Abramowitz and Stegun, 26.7.3 and 26.7.4.
-double central_mass(double angle, std::size_t degrees) {
-  const bool odd = degrees % 2 == 1;
-  const double cosine = std::cos(angle);
-  double term = odd ? cosine : 1;
-  double sum = 0;
-  for (std::size_t power = odd ? 1 : 0; power + 2 <= degrees; power += 2) {
-    sum += term;
-    term *= cosine * cosine * static_cast<double>(power + 1) / static_cast<double>(power + 2);
-  }
-  return odd ? (angle + std::sin(angle) * sum) / right_angle : std::sin(angle) * sum;
-}
-
-}  // namespace
 
 double student_t95(std::size_t degrees_of_freedom) {
-  constexpr int halvings = 44;
-  double low = 0;
-  double high = right_angle;
-  for (int i = 0; i < halvings; ++i) {
-    const double middle = std::midpoint(low, high);
-    (central_mass(middle, degrees_of_freedom) < 0.95 ? low : high) = middle;
-  }
-  return std::sqrt(static_cast<double>(degrees_of_freedom)) * std::tan(low);
+  return quantile(boost::math::students_t(static_cast<double>(degrees_of_freedom)), 0.975);
 }
 
 Estimate estimate(std::span<const double> samples) {
