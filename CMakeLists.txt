@@ -48,7 +48,8 @@ add_subdirectory(tools)
 # A project that takes ServeLab as a subdirectory gets only the libraries, and keeps names like `servelab` for itself.
 if(PROJECT_IS_TOP_LEVEL OR SERVE_BUILD_TESTS)
   add_executable(servelab tools/cli/main.cpp)
-  target_link_libraries(servelab PRIVATE serve::program serve::policies)
+  # The policies first: the linker keeps the first copy of a codec's loops, and the tools are less optimised.
+  target_link_libraries(servelab PRIVATE serve::policies serve::program)
   add_subdirectory(bench)
   # What `./dev build` makes: the programs, and all that is installed.
   add_custom_target(programs DEPENDS servelab serve_testing sample_benchmarks)

@@ -10,7 +10,7 @@ target_include_directories(bench_speculation PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(bench_speculation PRIVATE serve::policies CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json)
 add_subdirectory(simulator)
 if(serve_has_cuda)
-  add_subdirectory(gpu)
+  add_subdirectory(gpu EXCLUDE_FROM_ALL)
 endif()
 
 add_executable(demo demo/main.cpp)

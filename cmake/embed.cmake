@@ -3,7 +3,7 @@
 #   _serve_embed(serve shipped_profiles BASE profiles FILES profiles/*.toml)
 #
 # defines `std::span<const serve::detail::EmbeddedFile> serve::detail::shipped_profiles()`, which its user declares
-# (see src/support/embedded.hpp). FILES are patterns; a file is named by its path below BASE, and they come sorted by it.
+# (see src/support/files.hpp). FILES are patterns; a file is named by its path below BASE, and they come sorted by it.
 # Editing, adding or removing one takes effect at the next build.
 function(_serve_embed target function)
   cmake_parse_arguments(PARSE_ARGV 2 arg "" "BASE" "FILES")
@@ -23,7 +23,7 @@ function(_serve_embed target function)
   set(source ${CMAKE_CURRENT_BINARY_DIR}/embedded/${function}.cpp)
   file(CONFIGURE OUTPUT ${source} @ONLY CONTENT [[
 // Made by cmake/embed.cmake.
-#include "src/support/embedded.hpp"
+#include "src/support/files.hpp"
 
 namespace serve::detail {
 

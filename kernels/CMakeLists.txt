@@ -23,12 +23,12 @@ endif()
 
 if(NOT serve_has_cuda)
   message(NOTICE "ServeLab: building without the back end 'cuda', which needs nvcc 12.3 or later")
-  _serve_add_layer(kernels_cuda FOLDER kernels/cuda/ LINKS headers EXCLUDE ".")
+  _serve_add_layer(kernels_cuda FOLDER kernels/cuda/ LINKS kernels EXCLUDE ".")
   return()
 endif()
 
 # The static runtime loads the driver at its first call, so a program starts on a machine without one.
-_serve_add_layer(kernels_cuda FOLDER kernels/cuda/ LINKS headers LIBRARIES CUDA::cudart_static ${CMAKE_DL_LIBS})
+_serve_add_layer(kernels_cuda FOLDER kernels/cuda/ LINKS kernels LIBRARIES CUDA::cudart_static ${CMAKE_DL_LIBS})
 set_source_files_properties(cuda/cublas_library.cpp PROPERTIES
                             COMPILE_DEFINITIONS SERVE_CUDA_LIBRARY_DIR="${CUDAToolkit_LIBRARY_DIR}")
 

@@ -10,17 +10,17 @@ KvStore::KvStore(const ModelShape& shape, const CodecTable& codecs, Tokens block
 void KvStore::lay_out(Tokens block_size) {
   block_size_ = static_cast<int>(block_size);
   page_bytes_ = 0;
-  first_lanes_.clear();
-  lanes_.clear();
+  first_layer_heads_.clear();
+  layer_heads_.clear();
   for (int layer = 0; layer < std::ssize(shape_->layers); ++layer) {
-    first_lanes_.push_back(static_cast<int>(lanes_.size()));
+    first_layer_heads_.push_back(static_cast<int>(layer_heads_.size()));
     const CacheShape keeps = shape_->layers[layer].cache();
     const auto* cache = std::get_if<KvCacheShape>(&keeps);
     if (cache == nullptr) continue;
     const Bytes keys = round_up(codecs_->keys(layer).bytes(block_size_, cache->key_size), alignment_);
     const Bytes values = round_up(codecs_->values(layer).bytes(block_size_, cache->value_size), alignment_);
     for (int head = 0; head < cache->heads; ++head) {
-      lanes_.push_back({layer, page_bytes_, keys, keys + values});
+      layer_heads_.push_back({layer, page_bytes_, keys, keys + values});
       page_bytes_ += keys + values;
     }
   }

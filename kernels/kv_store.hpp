@@ -30,11 +30,12 @@ class KvStore {
   void place_at(std::byte* pages) { pages_ = pages; }
 
   int block_size() const { return block_size_; }
-  int first_lane(int layer) const { return first_lanes_[layer]; }
-  int lanes() const { return static_cast<int>(lanes_.size()); }
+  int first_layer_head(int layer) const { return first_layer_heads_[layer]; }
+  int layer_heads() const { return static_cast<int>(layer_heads_.size()); }
   int head_size() const { return head_size_; }
-  const AnyCodec& codec(int lane, KvHalf half) const {
-    return half == KvHalf::keys ? codecs_->keys(lanes_[lane].layer) : codecs_->values(lanes_[lane].layer);
+  const AnyCodec& codec(int layer_head, KvHalf half) const {
+    return half == KvHalf::keys ? codecs_->keys(layer_heads_[layer_head].layer)
+                                : codecs_->values(layer_heads_[layer_head].layer);
   }
 
   /// From now on, keys in fp32 or bf16 are [dimension][token] within their frame, unless there is a KvWindow.
@@ -44,23 +45,24 @@ class KvStore {
   }
 
   std::byte* page(PageId id) const { return pages_ + number(id) * page_bytes_; }
-  /// Of a lane's frame, within a page.
-  Bytes offset_of(int lane) const { return lanes_[lane].offset; }
+  /// Of a KV head's frame, within a page.
+  Bytes offset_of(int layer_head) const { return layer_heads_[layer_head].offset; }
   /// Of a frame's first half, which its values follow.
-  Bytes key_bytes(int lane) const { return lanes_[lane].key_bytes; }
-  Bytes frame_bytes(int lane) const { return lanes_[lane].frame_bytes; }
+  Bytes key_bytes(int layer_head) const { return layer_heads_[layer_head].key_bytes; }
+  Bytes frame_bytes(int layer_head) const { return layer_heads_[layer_head].frame_bytes; }
   Bytes page_bytes() const { return page_bytes_; }
 
-  /// Of the lane's token number `index`.
-  KvPlace place(const PageTable& table, int lane, Tokens index) const {
+  /// Of the KV head's token number `index`.
+  KvPlace place(const PageTable& table, int layer_head, Tokens index) const {
     const Tokens block = index / block_size_;
-    const Frame frame = table.lanes.empty() ? Frame{table.pages[block], lane} : table.lanes[lane].frames[block];
-    std::byte* keys = page(frame.page) + offset_of(frame.lane);
-    return {keys, keys + lanes_[lane].key_bytes, static_cast<int>(index % block_size_)};
+    const Frame frame =
+        table.layer_heads.empty() ? Frame{table.pages[block], layer_head} : table.layer_heads[layer_head].frames[block];
+    std::byte* keys = page(frame.page) + offset_of(frame.layer_head);
+    return {keys, keys + layer_heads_[layer_head].key_bytes, static_cast<int>(index % block_size_)};
   }
 
  private:
-  struct Lane {
+  struct LayerHead {
     int layer;
     Bytes offset;
     Bytes key_bytes;
@@ -74,8 +76,8 @@ class KvStore {
   bool transposes_ = false;
   int block_size_ = 1;
   Bytes page_bytes_ = 0;
-  std::vector<int> first_lanes_;  ///< By layer.
-  std::vector<Lane> lanes_;
+  std::vector<int> first_layer_heads_;  ///< By layer.
+  std::vector<LayerHead> layer_heads_;
   std::byte* pages_ = nullptr;
 };
 

@@ -28,9 +28,9 @@ struct Piece {
   Tokens start = 0;  ///< The position of the first token.
   int row = 0;       ///< Of the first token, within the pass.
   int count = 0;
-  /// The last tokens are guesses, which leave the slot as it is. A segment's guesses are never cut apart.
+  /// The last tokens are draft tokens, which leave the slot as it is. A segment's draft tokens are never cut apart.
   int drafts = 0;
-  int log_row = 0;  ///< Of the first guess, among all the guesses of the step.
+  int log_row = 0;  ///< Of the first draft token, among all the draft tokens of the step.
 
   int firm() const { return count - drafts; }
   Tokens position_at(int pass_row) const { return start + (pass_row - row); }
@@ -49,7 +49,7 @@ struct Pass {
 struct LogitRow {
   const Segment* segment = nullptr;
   int row = 0;            ///< Within the step.
-  int drafts_before = 0;  ///< The row counts only if this many of the segment's guesses are kept.
+  int drafts_before = 0;  ///< The row counts only if this many of the segment's draft tokens are kept.
 };
 
 /// It points into the batch, and keeps its buffers from step to step.
@@ -60,7 +60,7 @@ class StepPlan {
 
   void lay_out(const Batch& batch);
 
-  /// The guesses that were kept, as a pass over the rows of the guesses' log.
+  /// The draft tokens that were kept, as a pass over the rows of the draft tokens' log.
   Pass kept_drafts(const Batch& batch, std::span<const int> sample_counts);
 
   std::span<const TokenId> tokens() const { return tokens_; }

@@ -11,9 +11,9 @@ WindowStore::WindowStore(const ModelShape& shape, const CodecTable& codecs, cons
       enabled_(codecs.kv_window().has_value()),
       window_(codecs.kv_window().value_or(KvWindow{})),
       heads_(shape.attention().kv_heads),
-      lanes_(shape.lanes()),
+      layer_heads_(shape.layer_heads()),
       size_(shape.attention().head_size),
-      bytes_(enabled_ ? Bytes{window_.capacity()} * lanes_ * size_ * 2 * Bytes{sizeof(BFloat16)} : 0) {}
+      bytes_(enabled_ ? Bytes{window_.capacity()} * layer_heads_ * size_ * 2 * Bytes{sizeof(BFloat16)} : 0) {}
 
 void WindowStore::begin_step(const Batch& batch) {
   if (!enabled_) return;
@@ -32,7 +32,7 @@ void WindowStore::begin_step(const Batch& batch) {
   }
   keys_.take(rows * size_);
   values_.take(rows * size_);
-  guesses_.take(Tokens{guesses} * lanes_ * 2 * size_);
+  drafts_.take(Tokens{guesses} * layer_heads_ * 2 * size_);
 }
 
 void WindowStore::end_step(std::span<const int> sample_counts) {
@@ -41,8 +41,9 @@ void WindowStore::end_step(std::span<const int> sample_counts) {
     const StateUse& use = segment.state;
     for (int guess = 0; guess < sample_counts[i] - 1; ++guess) {
       const Tokens position = segment.start + segment.count - segment.drafts + guess;
-      for (int lane = 0; lane < lanes_; ++lane) {
-        std::copy_n(guess_row(stages_[i].first_guess + guess, lane), 2 * size_, ring_row(use.slot, lane, position));
+      for (int layer_head = 0; layer_head < layer_heads_; ++layer_head) {
+        std::copy_n(draft_row(stages_[i].first_draft + guess, layer_head), 2 * size_,
+                    ring_row(use.slot, layer_head, position));
       }
     }
     if (use.save) std::memcpy(saved_[number(*use.save)], live_[number(use.slot)], bytes_);
@@ -53,14 +54,14 @@ void WindowStore::end_step(std::span<const int> sample_counts) {
 void WindowStore::take(int layer, const Piece& piece, int head, const Rows& keys, const Rows& values) {
   const Segment& segment = *piece.segment;
   const Stage& stage = stage_of(segment);
-  const int lane = pages_.first_lane(layer) + head;
+  const int layer_head = pages_.first_layer_head(layer) + head;
   for (Tokens position = stage.first; piece.start == segment.start && position < segment.start; ++position) {
-    widen(ring_row(segment.state.slot, lane, position), from(segment, head, position));
+    widen(ring_row(segment.state.slot, layer_head, position), from(segment, head, position));
   }
   for (int token = 0; token < piece.count; ++token) {
     const Site site{layer, piece.start + token, head * size_};
-    BFloat16* row = token < piece.firm() ? ring_row(segment.state.slot, lane, site.position)
-                                         : guess_row(stage.first_guess + token - piece.firm(), lane);
+    BFloat16* row = token < piece.firm() ? ring_row(segment.state.slot, layer_head, site.position)
+                                         : draft_row(stage.first_draft + token - piece.firm(), layer_head);
     const auto narrow = [&](const Rows& rows, BFloat16* to) {
       std::ranges::transform(std::span(rows[piece.row + token] + head * size_, size_), to, BFloat16::from);
     };
@@ -68,7 +69,7 @@ void WindowStore::take(int layer, const Piece& piece, int head, const Rows& keys
     narrow(values, row + size_);
     const Span staged = from(segment, head, site.position);
     widen(row, staged);
-    const KvPlace place = pages_.place(segment.kv, lane, site.position);
+    const KvPlace place = pages_.place(segment.kv, layer_head, site.position);
     encode_tiles(codecs_.keys(layer), staged.keys, site, place.keys);
     encode_tiles(codecs_.values(layer), staged.values, site, place.values);
   }
@@ -89,13 +90,13 @@ WindowStore::Span WindowStore::from(const Segment& segment, int head, Tokens pos
   return {keys_.data() + at, values_.data() + at};
 }
 
-BFloat16* WindowStore::ring_row(SlotId slot, int lane, Tokens position) const {
+BFloat16* WindowStore::ring_row(SlotId slot, int layer_head, Tokens position) const {
   const Tokens capacity = window_.capacity();
-  return reinterpret_cast<BFloat16*>(live_[number(slot)]) + (lane * capacity + position % capacity) * 2 * size_;
+  return reinterpret_cast<BFloat16*>(live_[number(slot)]) + (layer_head * capacity + position % capacity) * 2 * size_;
 }
 
-BFloat16* WindowStore::guess_row(int guess, int lane) const {
-  return guesses_.data() + (Tokens{guess} * lanes_ + lane) * 2 * size_;
+BFloat16* WindowStore::draft_row(int guess, int layer_head) const {
+  return drafts_.data() + (Tokens{guess} * layer_heads_ + layer_head) * 2 * size_;
 }
 
 void WindowStore::widen(const BFloat16* row, const Span& token) const {

@@ -35,7 +35,7 @@ class WindowStore {
 
   /// Restores the windows of admitted sequences. The batch must last until end_step.
   void begin_step(const Batch& batch);
-  /// Moves the windows on by the guesses that were kept, and saves those that are asked for.
+  /// Moves the windows on by the draft tokens that were kept, and saves those that are asked for.
   void end_step(std::span<const int> sample_counts);
 
   /// Takes in one KV head of a piece's rotated keys and its values, and encodes the tiles that they complete.
@@ -50,13 +50,13 @@ class WindowStore {
     Tokens first;     ///< The position of its first row.
     Tokens rows;      ///< For each KV head.
     Tokens offset;    ///< In rows, within `keys_` and `values_`.
-    int first_guess;  ///< Among all the guesses of the step.
+    int first_draft;  ///< Among all the draft tokens of the step.
   };
 
   const Stage& stage_of(const Segment& segment) const { return stages_[&segment - segments_.data()]; }
-  /// A row is a token's key and then its value. Position p stays in row p mod capacity of its lane's ring.
-  BFloat16* ring_row(SlotId slot, int lane, Tokens position) const;
-  BFloat16* guess_row(int guess, int lane) const;
+  /// A row is a token's key and then its value. Position p stays in row p mod capacity of its KV head's ring.
+  BFloat16* ring_row(SlotId slot, int layer_head, Tokens position) const;
+  BFloat16* draft_row(int guess, int layer_head) const;
   void widen(const BFloat16* row, const Span& token) const;
   void encode_tiles(const AnyCodec& codec, const float* last_row, Site site, std::byte* frame) const;
 
@@ -65,7 +65,7 @@ class WindowStore {
   bool enabled_;
   KvWindow window_;
   int heads_;
-  int lanes_;
+  int layer_heads_;
   int size_;
   Bytes bytes_;  ///< Of one sequence's rings.
   Shelf live_;
@@ -75,8 +75,8 @@ class WindowStore {
   std::vector<Stage> stages_;
   Scratch<float> keys_;
   Scratch<float> values_;
-  /// A guess in the ring would overwrite a token that is still needed if the guess is wrong, so it waits here.
-  Scratch<BFloat16> guesses_;
+  /// A draft token in the ring would overwrite a token that is still needed if the guess is wrong, so it waits here.
+  Scratch<BFloat16> drafts_;
 };
 
 }  // namespace serve::detail

@@ -11,19 +11,12 @@ _serve_add_layer(sim FOLDER src/sim/ HEADERS sim/ LINKS engine LIBRARIES ${json}
 _serve_embed(serve_sim shipped_profiles BASE ../profiles FILES ../profiles/*.toml)
 _serve_add_layer(loader FOLDER src/loader/ LINKS model LIBRARIES ${json} CURL::libcurl OpenSSL::Crypto PkgConfig::pcre2)
 
-# Each optional back end has a source that takes its place.
-if(serve_has_kokkos)
-  set(left_out "/reference_absent\\.cpp$")
-else()
-  set(left_out "/reference\\.cpp$")
+if(NOT serve_has_cuda)
+  set(left_out EXCLUDE /src/backend/cuda/)
 endif()
-if(serve_has_cuda)
-  string(APPEND left_out "|/cuda_absent\\.cpp$")
-else()
-  string(APPEND left_out "|/src/backend/cuda/")
-endif()
-_serve_add_layer(backend FOLDER src/backend/ HEADERS backend/ LINKS sim loader kernels_reference kernels_cuda
-                 EXCLUDE ${left_out})
+_serve_add_layer(backend FOLDER src/backend/ HEADERS backend/ LINKS sim loader kernels_reference kernels_cuda ${left_out})
+target_compile_definitions(serve_backend PRIVATE SERVE_HAS_KOKKOS=$<BOOL:${serve_has_kokkos}>
+                                                 SERVE_HAS_CUDA=$<BOOL:${serve_has_cuda}>)
 if(serve_has_cuda)
   target_link_libraries(serve_backend PRIVATE CUDA::cudart_static)
 endif()

@@ -6,10 +6,30 @@ if(NOT TARGET httplib::httplib)
   add_library(httplib::httplib ALIAS PkgConfig::httplib)
 endif()
 
+# The headers that nearly every test includes, compiled once.
+file(CONFIGURE OUTPUT test_headers.cpp CONTENT "")
+add_library(test_headers OBJECT ${CMAKE_CURRENT_BINARY_DIR}/test_headers.cpp)
+target_precompile_headers(test_headers PRIVATE <boost/test/unit_test.hpp> <fmt/format.h> <nlohmann/json.hpp> <fstream>
+                                               <random> <set> <thread> <serve/engine.hpp> <serve/study/catalogue.hpp>)
+target_compile_definitions(test_headers PRIVATE BOOST_TEST_DYN_LINK)
+target_compile_options(test_headers PRIVATE ${serve_test_code})
+target_link_libraries(test_headers PRIVATE serve_headers Boost::unit_test_framework fmt::fmt nlohmann_json::nlohmann_json)
+
+function(serve_compile_as_test target)
+  target_compile_options(${target} PRIVATE ${serve_test_code})
+  target_precompile_headers(${target} REUSE_FROM test_headers)
+endfunction()
+
+# Of several copies of a template the linker keeps the first, which would be a test's own, unoptimised one.
+function(serve_link_optimised_codecs target)
+  target_link_options(${target} PRIVATE $<TARGET_OBJECTS:serve_policies>)
+endfunction()
+
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
 add_library(test_support STATIC ${support_sources})
+target_compile_options(test_support PRIVATE ${serve_cold_code})
 # Its wide vectors pass only between its own functions, so their calling convention does not matter.
-set_source_files_properties(support/emulated_avx512.cpp PROPERTIES COMPILE_OPTIONS -Wno-psabi)
+set_source_files_properties(support/emulated_avx512.cpp PROPERTIES COMPILE_OPTIONS "-Wno-psabi;-O2")
 target_include_directories(test_support PUBLIC ${PROJECT_SOURCE_DIR})
 # $<TARGET_FILE> would have every area wait for the program, also those that never run it.
 target_compile_definitions(test_support PUBLIC BOOST_TEST_DYN_LINK
@@ -34,9 +54,9 @@ endfunction()
 function(serve_add_test_area area)
   file(GLOB sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/*.cpp)
   add_executable(test_${area} ${sources})
-  # g++ takes a source in a unity file for a header, in which a file-local fixture would be a mistake.
-  target_compile_options(test_${area} PRIVATE ${serve_cold_code} $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
+  serve_compile_as_test(test_${area})
   target_link_libraries(test_${area} PRIVATE test_support ${ARGN})
+  serve_link_optimised_codecs(test_${area})
   serve_add_suites(${area} ${sources})
 endfunction()
 

@@ -4,7 +4,7 @@ set(json nlohmann_json::nlohmann_json)
 _serve_add_layer(server FOLDER tools/server/ LINKS catalogue LIBRARIES ${json} Boost::headers OpenSSL::Crypto
                  PkgConfig::prometheus Threads::Threads COLD)
 _serve_add_layer(run FOLDER tools/run/ LINKS catalogue results LIBRARIES ${json} COLD)
-_serve_add_layer(eval FOLDER tools/eval/ LINKS run policy_headers LIBRARIES ${json})
+_serve_add_layer(eval FOLDER tools/eval/ LINKS run policy_headers LIBRARIES ${json} COLD)
 _serve_add_layer(study FOLDER tools/study/ STAGES plan run table figures page LINKS eval
                  LIBRARIES ${json} tomlplusplus::tomlplusplus Boost::headers COLD)
 _serve_embed(serve_study shipped_studies BASE ../bench/studies FILES ../bench/studies/*/*.toml ../bench/studies/*/*.csv)

@@ -17,8 +17,9 @@
 #include <serve/policies/quant/int8.hpp>
 
 #include "bench/kernels/workload.hpp"
-#include "src/backend/limits.hpp"
+#include "kernels/cpu/limits.hpp"
 #include "src/support/machine.hpp"
+#include "src/support/thread_pool.hpp"
 #include "src/support/words.hpp"
 
 namespace serve::bench {
@@ -64,7 +65,8 @@ class Session {
  public:
   explicit Session(const BackendInfo& info)
       : activations_(info.activations),
-        prober_(info.threads),
+        threads_(info.threads),
+        prober_(threads_),
         probes_(detail::arithmetic_probes(info.instruction_set)),
         rates_(probes_.size()) {}
 
@@ -129,6 +131,7 @@ class Session {
   }
 
   std::string activations_;
+  detail::ThreadPool threads_;
   Prober prober_;
   std::vector<ArithmeticProbe> probes_;
   Readings bandwidth_;

@@ -10,7 +10,7 @@
 #include <serve/text/chat.hpp>
 #include <serve/text/tokenizer.hpp>
 
-#include "src/results/draft_report.hpp"
+#include "src/results/tables.hpp"
 
 namespace serve::bench {
 namespace {

@@ -38,10 +38,11 @@ void Attention::store(int layer, const Pass& pass, const std::vector<float>& nor
   context_.threads.for_each(shape_.kv_heads * pass.rows, [&](int task, int thread) {
     const int head = task / pass.rows;
     const int row = task % pass.rows;
-    const int lane = context_.kv.first_lane(layer) + head;
+    const int layer_head = context_.kv.first_layer_head(layer) + head;
     const Piece& piece = pass.piece_at(row);
     const Site site{layer, piece.position_at(row), head * size};
-    const KvPlace place = context_.kv.place(piece.segment->kv, lane, piece.segment->kv.index_of(lane, site.position));
+    const KvPlace place =
+        context_.kv.place(piece.segment->kv, layer_head, piece.segment->kv.index_of(layer_head, site.position));
     float* key = keys[row] + head * size;
     normalise_and_rotate(norm, angles[row], key);
     workspaces_[thread].tiles.store_key(key, site, place);
@@ -96,13 +97,13 @@ void Attention::plan(const Pass& pass, int layer) {
   int partials = 0;
   for (const Piece& piece : pass.pieces) {
     for (int head = 0; head < shape_.kv_heads; ++head) {
-      const int lane = context_.kv.first_lane(layer) + head;
+      const int layer_head = context_.kv.first_layer_head(layer) + head;
       for (int token = 0; token < piece.count; token += jobs_.back().tokens) {
         const int index = static_cast<int>(jobs_.size());
         const Tokens position = piece.start + token;
         const int length = job_length(piece, token);
-        const Tokens end = piece.segment->kv.index_of(lane, position) + length;
-        const VisibleTokens seen{piece.segment, layer, head, lane, end, context_.windows.start(position)};
+        const Tokens end = piece.segment->kv.index_of(layer_head, position) + length;
+        const VisibleTokens seen{piece.segment, layer, head, layer_head, end, context_.windows.start(position)};
         Job& job = jobs_.emplace_back(Job{seen, piece.row + token, length});
         if (piece.count > short_piece || job.splits() == 1) {
           tasks_.push_back({index, -1});
@@ -220,10 +221,10 @@ void Attention::finish(const Call& call, const Job& job, const Partial& whole, W
 /// A weight is known only once its query has seen every key, so the scores are made a second time.
 void Attention::report(const Watch& watch, const Call& call, const Job& job, const Partial& whole,
                        Workspace& workspace) const {
-  const Tokens position = job.seen.count - job.tokens - job.seen.segment->kv.index_of(job.seen.lane, 0);
+  const Tokens position = job.seen.count - job.tokens - job.seen.segment->kv.index_of(job.seen.layer_head, 0);
   for (int query = 0; query < whole.sums.count; ++query) {
     if (position + query / group_ < watch.queries.from) continue;
-    float* row = watch.queries.at(job.seen.lane / shape_.kv_heads, position + query / group_);
+    float* row = watch.queries.at(job.seen.layer_head / shape_.kv_heads, position + query / group_);
     write_rotated_query(call, job, query, row + (job.seen.kv_head * group_ + query % group_) * shape_.head_size);
   }
   if (watch.attention.empty()) return;
@@ -242,7 +243,7 @@ void Attention::report(const Watch& watch, const Call& call, const Job& job, con
       }
     }
     for (int key = 0; key < count; ++key) {
-      add_weight(watch.attention[job.seen.lane][first + key], sums[key]);
+      add_weight(watch.attention[job.seen.layer_head][first + key], sums[key]);
     }
   }
 }

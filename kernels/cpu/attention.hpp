@@ -2,7 +2,7 @@
 // Paged attention. A job is all the queries that a few consecutive tokens put to one KV head, so each key and value is
 // read once for them all.
 //
-// A lane's tokens are cut, by their number alone, into tiles for a running softmax and into splits that start afresh
+// A KV head's tokens are cut, by their number alone, into tiles for a running softmax and into splits that start afresh
 // and are merged in order. A job may run its splits on one thread or on many, and gets the same bits.
 //
 // The tokens of a job share the start of their KvWindow, so they all see a key in the same form.

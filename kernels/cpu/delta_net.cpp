@@ -142,7 +142,7 @@ void DeltaNet::advance(const HeadTokens& tokens, int first, int count, float* st
   }
 }
 
-/// An fp32 state is updated where it lies. Guesses run on a copy.
+/// An fp32 state is updated where it lies. Draft tokens run on a copy.
 void DeltaNet::recur_in_strips(const Piece& piece, const HeadTokens& tokens, std::byte* stored,
                                Workspace& workspace) const {
   const int floats = shape_.key_size * shape_.value_size;

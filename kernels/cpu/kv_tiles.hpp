@@ -1,5 +1,5 @@
 #pragma once
-// Attention's two products with a tile of one lane's tokens, whatever form those are stored in.
+// Attention's two products with a tile of one KV head's tokens, whatever form those are stored in.
 //
 // In a frame, fp32 and bf16 keys are stored as [dimension][token], so that tokens lie along the vector lanes. Other
 // keys, all values, and everything under a KvWindow, are stored as their codec's bands, one after another.
@@ -17,7 +17,7 @@ struct VisibleTokens {
   const Segment* segment;
   int layer;
   int kv_head;
-  int lane;
+  int layer_head;
   Tokens count;
   Tokens window_start;  ///< Keys and values from this number on are read from the KvWindow.
 };
@@ -47,7 +47,7 @@ class KvTiles {
 
   /// Of the last token, if `index` lies beyond it.
   KvPlace place(const VisibleTokens& tokens, Tokens index) const {
-    return context_.kv.place(tokens.segment->kv, tokens.lane, std::min(index, tokens.count - 1));
+    return context_.kv.place(tokens.segment->kv, tokens.layer_head, std::min(index, tokens.count - 1));
   }
   Bytes distance_to_next_frame(const VisibleTokens& tokens, Tokens index) const;
   bool multiplies_in_place(const AnyCodec& codec, const Rows& queries) const;

@@ -44,7 +44,7 @@ struct PartWeight {
 struct Attention {
   const StepTables* step = nullptr;
   int layer = 0;
-  int first_lane = 0;
+  int first_layer_head = 0;
   int query_heads = 0;
   int kv_heads = 0;
   int head_size = 0;
@@ -67,7 +67,7 @@ struct Attention {
   Bytes rings_offset = 0;  ///< Of the layer's, within a slot.
 
   SERVE_HOST_DEVICE KeyTable key_table(const KeyTables& tables, int head) const {
-    return step->key_tables[tables.first + (first_lane + head) * tables.stride];
+    return step->key_tables[tables.first + (first_layer_head + head) * tables.stride];
   }
 
   SERVE_HOST_DEVICE const CacheHalf& cached(KvHalf half) const {

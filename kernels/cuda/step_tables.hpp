@@ -18,13 +18,13 @@ struct RecentTokens {
   int end_position;
 };
 
-/// The pages of all of a sequence's lanes, or of one.
+/// The pages of all of a sequence's KV heads, or of one.
 struct KeyTable {
   int first_page;  ///< In StepTables::pages.
   int dropped;     ///< As in PageTable.
 };
 
-/// A sequence's tables in StepTables::key_tables. That of a lane is `first + lane * stride`.
+/// A sequence's tables in StepTables::key_tables. That of a KV head is `first + layer_head * stride`.
 struct KeyTables {
   int first;
   int stride;
@@ -37,7 +37,8 @@ struct RowPlace {
   RecentTokens recent;
 };
 
-/// Some consecutive rows of one sequence, and a range of its keys. Where lanes differ, the range may end beyond a lane.
+/// Some consecutive rows of one sequence, and a range of its keys. Where KV heads differ, the range may end beyond a
+/// head's last.
 struct AttentionTask {
   int first_row;
   int rows;
@@ -53,8 +54,8 @@ struct AttentionTask {
 /// A task over all of its rows' keys, whose weights a Watch asks for.
 struct WeighingTask {
   AttentionTask task;
-  unsigned long long* sums;  ///< By lane and key.
-  int lane_stride;
+  unsigned long long* sums;  ///< By KV head and key.
+  int head_stride;
 };
 
 /// A row whose keys were split among tasks.
@@ -73,7 +74,7 @@ struct StateRun {
   int position;     ///< Of the first row.
   int first_chunk;  ///< In StepTables::chunks, if the run goes chunk by chunk.
   bool fresh;       ///< The state counts as zero, whatever it holds.
-  bool tentative;   ///< The state is left as it was, since some of the rows are guesses.
+  bool tentative;   ///< The state is left as it was, since some of the rows are draft tokens.
 };
 
 struct Chunk {
@@ -102,7 +103,8 @@ struct StepTables {
   List<TokenId> tokens;  ///< By row.
   List<RowPlace> places;
   List<KeyTable> key_tables;
-  /// Offsets into the arena. For a lane that has another's frame, it is where a page would be that had it as its own.
+  /// Offsets into the arena. For a KV head that has another's frame, it is where a page would be that had it as its
+  /// own.
   List<Bytes> pages;
   List<AttentionTask> attention_tasks;
   List<WeighingTask> weighing_tasks;
@@ -113,7 +115,8 @@ struct StepTables {
   List<int> logit_rows;
   List<Draw> draws;  ///< By logit row.
   List<TokenId> penalised;
-  List<int> logged_rows;  ///< Those of tentative runs, whose projections are kept until the guesses have been judged.
+  List<int>
+      logged_rows;  ///< Those of tentative runs, whose projections are kept until the draft tokens have been judged.
   // For the MTP head.
   List<int> slots;  ///< By segment, as is the next.
   List<int> last_rows;

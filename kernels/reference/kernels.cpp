@@ -99,14 +99,14 @@ struct Visible {
 /// window as their codecs decode them, and the rest as the window has them.
 Visible visible_to(const KernelContext& context, int layer, const Segment& segment, int kv_head, Tokens position) {
   const int size = context.shape.attention().head_size;
-  const int lane = context.kv.first_lane(layer) + kv_head;
-  const Tokens count = segment.kv.index_of(lane, position) + 1;
+  const int layer_head = context.kv.first_layer_head(layer) + kv_head;
+  const Tokens count = segment.kv.index_of(layer_head, position) + 1;
   const Tokens paged = std::min(count, context.windows.start(position));
   thread_local Scratch<float> scratch;
   const Visible seen{count, scratch.take(2 * count * size), scratch.data() + count * size};
   const auto decode = [&](const AnyCodec& codec, std::byte* KvPlace::* half, float* rows) {
     for (Tokens index = 0; index < paged; index += codec.rows()) {
-      const KvPlace place = context.kv.place(segment.kv, lane, index);
+      const KvPlace place = context.kv.place(segment.kv, layer_head, index);
       codec.decode(place.*half + codec.bytes(place.token, size), size, rows + index * size);
     }
   };
@@ -247,11 +247,11 @@ void ReferenceKernels::store_keys_values(int layer, const Pass& pass, const Vect
   parallel_for("store_keys_values", pass.rows * heads, [&](int task) {
     const int row = task / heads;
     const int first = task % heads * size;
-    const int lane = context_.kv.first_lane(layer) + task % heads;
+    const int layer_head = context_.kv.first_layer_head(layer) + task % heads;
     const Piece& piece = pass.piece_at(row);
     const Site site{layer, piece.position_at(row), first};
-    const Tokens index = piece.segment->kv.index_of(lane, site.position);
-    const KvPlace place = context_.kv.place(piece.segment->kv, lane, index);
+    const Tokens index = piece.segment->kv.index_of(layer_head, site.position);
+    const KvPlace place = context_.kv.place(piece.segment->kv, layer_head, index);
     key_codec.encode(keys[row] + first, size, site, place.keys + key_codec.bytes(place.token, size));
     value_codec.encode(values[row] + first, size, site, place.values + value_codec.bytes(place.token, size));
   });
@@ -280,7 +280,7 @@ void ReferenceKernels::attend(int layer, const Pass& pass, const Vector& norm, c
         std::copy_n(query, size, watch->queries.at(context_.shape.ordinal_of(layer), position) + head * size);
       }
       for (Tokens index = 0; !watch->attention.empty() && index < seen.count; ++index) {
-        add_weight(watch->attention[context_.kv.first_lane(layer) + kv_head][index], whole_weight(scores[index]));
+        add_weight(watch->attention[context_.kv.first_layer_head(layer) + kv_head][index], whole_weight(scores[index]));
       }
     }
 

@@ -47,9 +47,9 @@ class ReferenceKernels {
   /// into their frames.
   void store_keys_values(int layer, const Pass& pass, const Vector& norm, const Rows& angles, const Rows& keys,
                          const Rows& values) const;
-  /// Normalises and rotates the queries, which it may overwrite; attends to what each lane keeps up to the query's own
-  /// token, as the codecs decode it or its KvWindow has it; and applies the output gate if there is one.
-  /// It gives a segment's Watch the queries and weights that it asks for.
+  /// Normalises and rotates the queries, which it may overwrite; attends to what each KV head keeps up to the query's
+  /// own token, as the codecs decode it or its KvWindow has it; and applies the output gate if there is one. It gives a
+  /// segment's Watch the queries and weights that it asks for.
   void attend(int layer, const Pass& pass, const Vector& norm, const Rows& angles, const Rows& queries,
               const Rows& output) const;
 

@@ -2,7 +2,7 @@
 // Devoto, Jeblick and Jégou, Expected Attention: KV Cache Compression by Estimating Attention from Future Queries
 // Distribution, 2025. If queries are Gaussian with mean m and covariance C, a key k gets exp(m.k + k.C.k / 2) on
 // average. While decoding, the moments cover the whole sequence, where kvpress has only the tokens since the last
-// thinning.
+// compaction.
 
 #include <algorithm>
 #include <cmath>

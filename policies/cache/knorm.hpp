@@ -1,6 +1,6 @@
 #pragma once
 // Devoto et al., A Simple and Effective L2 Norm-Based Strategy for KV Cache Compression, EMNLP 2024. The paper leaves
-// the first two layers whole; as in kvpress, all are thinned.
+// the first two layers whole; as in kvpress, all are compacted.
 
 #include <serve/policy/by_score.hpp>
 

@@ -3,7 +3,7 @@
 
 namespace serve {
 
-/// Multi-token prediction: the checkpoint's own head, one more attention layer, runs once for each guess.
+/// Multi-token prediction: the checkpoint's own head, one more attention layer, runs once for each draft token.
 /// DeepSeek-AI, "DeepSeek-V3 Technical Report", 2024, in the form that Qwen3.5 is published with.
 struct Mtp {
   static constexpr bool uses_mtp = true;

@@ -38,7 +38,7 @@ struct Smartspec {
     batching.schedule(step);
   }
 
-  /// Guesses after the first wrong one are never judged.
+  /// Draft tokens after the first wrong one are never judged.
   void on(const Advanced& event) {
     if (event.drafts == 0) return;
     right_ += event.generated - 1;

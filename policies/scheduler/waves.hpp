@@ -86,9 +86,9 @@ class Waves {
       if (step.waiting_count() > 0) room -= need(request);
     }
     Tokens tokens = 0;
-    std::int64_t seats = step.seats_left();
+    std::int64_t batch_slots = step.seats_left();
     for (const Request& request : step.waiting_by(rank)) {
-      if (tokens >= step.token_budget() || seats-- == 0) break;
+      if (tokens >= step.token_budget() || batch_slots-- == 0) break;
       room -= need(request);
       if (room < Memory{} && (step.resident_count() > 0 || tokens > 0)) {
         step.blame(Obstacle::memory);

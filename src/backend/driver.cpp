@@ -135,30 +135,31 @@ void Driver::check_pages(const Segment& segment) const {
   const PageTable& table = segment.kv;
   const KvStore& layout = pages();
   const Tokens end = segment.start + segment.count;
-  if (layout.lanes() == 0) return;
+  if (layout.layer_heads() == 0) return;
   for (const PageId page : table.pages) {
     if (number(page) < 0 || number(page) >= extent_.pages) check(page);
   }
-  if (codecs().kv_window() && (!table.lanes.empty() || table.dropped > 0)) {
+  if (codecs().kv_window() && (!table.layer_heads.empty() || table.dropped > 0)) {
     throw Error("tokens cannot be evicted under a scheme with a KV window");
   }
-  if (table.lanes.empty()) {
+  if (table.layer_heads.empty()) {
     if (std::ssize(table.pages) * layout.block_size() >= end - table.dropped) return;
     throw Error(fmt::format("{} pages do not hold {} tokens", table.pages.size(), end - table.dropped));
   }
-  if (std::ssize(table.lanes) != layout.lanes()) {
-    throw Error(fmt::format("{} lane tables were given for {} lanes", table.lanes.size(), layout.lanes()));
+  if (std::ssize(table.layer_heads) != layout.layer_heads()) {
+    throw Error(
+        fmt::format("{} KV head tables were given for {} KV heads", table.layer_heads.size(), layout.layer_heads()));
   }
-  for (int lane = 0; lane < layout.lanes(); ++lane) {
-    const std::span<const Frame> frames = table.lanes[lane].frames;
-    if (const Tokens tokens = table.index_of(lane, end); std::ssize(frames) * layout.block_size() < tokens) {
-      throw Error(fmt::format("the {} frames of lane {} do not hold {} tokens", frames.size(), lane, tokens));
+  for (int layer_head = 0; layer_head < layout.layer_heads(); ++layer_head) {
+    const std::span<const Frame> frames = table.layer_heads[layer_head].frames;
+    if (const Tokens tokens = table.index_of(layer_head, end); std::ssize(frames) * layout.block_size() < tokens) {
+      throw Error(fmt::format("the {} frames of KV head {} do not hold {} tokens", frames.size(), layer_head, tokens));
     }
     for (const Frame& frame : frames) {
       check(frame.page);
-      const bool exists = frame.lane >= 0 && frame.lane < layout.lanes();
-      if (exists && layout.frame_bytes(frame.lane) >= layout.frame_bytes(lane)) continue;
-      throw Error(fmt::format("lane {} does not fit in a frame of lane {}", lane, frame.lane));
+      const bool exists = frame.layer_head >= 0 && frame.layer_head < layout.layer_heads();
+      if (exists && layout.frame_bytes(frame.layer_head) >= layout.frame_bytes(layer_head)) continue;
+      throw Error(fmt::format("KV head {} does not fit in a frame of KV head {}", layer_head, frame.layer_head));
     }
   }
 }

@@ -112,6 +112,17 @@ class RealFactory final : public BackendFactory {
 
 }  // namespace
 
+#if !SERVE_HAS_CUDA
+[[noreturn]] static void refuse_cuda() {
+  throw InputError("this build has no back end 'cuda': it was configured without nvcc, or with SERVE_CUDA off");
+}
+std::unique_ptr<Backend> make_cuda_backend(const Model&, const CodecTable&, const BackendOptions&) { refuse_cuda(); }
+std::string gpu_name() { refuse_cuda(); }
+Bytes gpu_pool_room(const ModelShape&, const CodecTable&, const PoolExtent&, std::optional<Bytes>, double) {
+  refuse_cuda();
+}
+#endif
+
 std::string profile_of_gpu(std::string_view name) {
   // Whole names, since the PCIe, 40 GB and laptop cards of these families have other rates.
   constexpr std::array<std::pair<std::string_view, const char*>, 5> known{{{"NVIDIA A10G", "a10g"},

@@ -4,18 +4,33 @@
 #include <utility>
 #include <vector>
 
+#include <serve/core/kernel_profile.hpp>
+#include <serve/core/step_cost.hpp>
 #include <serve/engine/backend.hpp>
+#include <serve/model/shape.hpp>
+#include <serve/quant/codec_table.hpp>
 
 #include "src/backend/driver.hpp"
 #include "src/backend/host_context.hpp"
 #include "src/backend/host_layers.hpp"
-#include "src/backend/kv_editor.hpp"
 #include "src/backend/sampler.hpp"
-#include "src/backend/step_work.hpp"
 #include "src/backend/weight_reader.hpp"
 #include "src/support/machine.hpp"
 
 namespace serve::detail {
+
+class StepWork {
+ public:
+  StepWork(const ModelShape& shape, const CodecTable& codecs);
+
+  /// With no times.
+  KernelProfile of(const StepLoad& load) const;
+
+ private:
+  /// The work of one: a reading of the matrices and a row through them, a token of context and a query's pair with it,
+  /// a visit to a state and a token's update of it, and a row of logits.
+  KernelProfile units_;
+};
 
 template <class Kernels>
 class HostBackend final : public Driver {
@@ -125,7 +140,7 @@ class HostBackend final : public Driver {
     return samples_;
   }
 
-  /// Each row is sampled as if every guess before it were kept, so that no row waits for another.
+  /// Each row is sampled as if every draft token before it were kept, so that no row waits for another.
   template <class WriteOutput>
   void draw_samples(const WriteOutput& write_output) {
     const std::span<const LogitRow> all = plan_.logit_rows();

@@ -2,10 +2,12 @@
 // The host's threads and its pool, and the parts of a step that need no kernel.
 
 #include <array>
+#include <functional>
 
 #include <serve/engine/backend.hpp>
 
 #include "kernels/context.hpp"
+#include "kernels/kv_store.hpp"
 #include "src/support/thread_pool.hpp"
 
 namespace serve::detail {
@@ -38,6 +40,23 @@ class HostContext : public OwnThreads, public KernelContext {
 
   std::array<Kind, std::variant_size_v<PoolItem>> kinds_;
   Bytes mtp_offset_ = 0;
+};
+
+/// Reads and moves single tokens in a KvStore, whose codecs' tiles must not span tokens.
+class HostKvEditor final : public KvEditor {
+ public:
+  HostKvEditor(const KvStore& store, ThreadPool& threads, const PageTable& table,
+               std::function<void(const Vacated&)> vacate)
+      : store_(store), threads_(threads), table_(table), vacate_(std::move(vacate)) {}
+
+  void read(int layer_head, KvHalf half, Tokens count, float* rows) const override;
+  void rewrite(std::span<const std::vector<int>> kept, const PageTable& to, const Vacated& vacated) override;
+
+ private:
+  const KvStore& store_;
+  ThreadPool& threads_;
+  PageTable table_;
+  std::function<void(const Vacated&)> vacate_;
 };
 
 }  // namespace serve::detail

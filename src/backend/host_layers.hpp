@@ -165,7 +165,7 @@ class HostLayers {
     }
   }
 
-  /// The log holds, for each guess and DeltaNet layer, the projections that the state depends on.
+  /// The log holds, for each draft token and DeltaNet layer, the projections that the state depends on.
   int logged_width() const { return net_.conv_channels() + 2 * net_.value_heads; }
 
   DeltaNetInputs split_logged(const Rows& rows) const {

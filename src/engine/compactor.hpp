@@ -1,9 +1,37 @@
 #pragma once
 
+#include <functional>
+
+#include <serve/engine/backend.hpp>
+#include <serve/memory/layout.hpp>
+
 #include "src/engine/config.hpp"
+#include "src/engine/retention_record.hpp"
 #include "src/engine/sequence.hpp"
 
 namespace serve::detail {
+
+/// One compaction of one sequence: shows the policy each layer that is over its budget, and checks what it keeps.
+/// Head and Selection are views of it.
+class Compaction {
+ public:
+  const RetentionPlan& plan;
+  const Moment& moment;
+  const Occupant& sequence;
+  std::uint64_t seed;
+  RetentionRecord& record;  ///< With its positions listed.
+  const KvEditor& kv;
+  Survivors survivors;
+
+  /// Fills `survivors`.
+  void choose(const std::function<void(Selection&)>& select);
+  [[noreturn]] void break_rule(const std::string& rule) const { detail::break_rule(plan.policy(), moment, rule); }
+  void require_signal(bool declared, const char* name) const;
+
+ private:
+  /// By how many tokens a layer's survivors exceed its budget.
+  Tokens excess(int layer) const;
+};
 
 /// KV eviction within a sequence: the tokens that the retention policy keeps move into pages of the sequence's own, and
 /// the others are freed. How much that frees depends on the budget alone. So the pool is settled at once, even while a
@@ -19,7 +47,8 @@ class Compactor {
         backend_(backend) {}
 
   bool is_due(const Sequence& running) const {
-    return running.computed == config_.retention.next_thinning(running.first_thinning, running.holding.thinned_at);
+    return running.computed ==
+           config_.retention.next_compaction(running.first_compaction, running.holding.compacted_at);
   }
   /// Gives it its new pages. False, with nothing changed, if that takes more memory than is available, as it can when
   /// others share its pages.

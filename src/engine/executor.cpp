@@ -68,7 +68,7 @@ void Executor::describe(Sequence& sequence, Segment& segment, StepReport& report
   describe_tokens(sequence, segment);
   segment.kv = {.pages = sequence.holding.pages};
   segment.watch = nullptr;
-  if (sequence.first_thinning != all_tokens && config_.has_tensors()) {
+  if (sequence.first_compaction != all_tokens && config_.has_tensors()) {
     compactor_.describe(sequence, admitted, segment);
   }
   segment.state.slot = sequence.holding.slot;
@@ -92,7 +92,7 @@ void Executor::describe(Sequence& sequence, Segment& segment, StepReport& report
   if (admitted) report.admitted.push_back(sequence.id);
 }
 
-/// Fills in a segment's ids, and its guesses if it goes beyond the known tokens.
+/// Fills in a segment's ids, and its draft tokens if it goes beyond the known tokens.
 void Executor::describe_tokens(const Sequence& sequence, Segment& segment) const {
   const DraftTokens& offer = sequence.draft;
   const Tokens end = segment.start + segment.count;
@@ -125,7 +125,7 @@ void Executor::advance(Sequence& sequence, std::span<Sample> samples, Tokens dra
     if (ending_of(sequence)) break;
   }
 
-  // Of guesses, only those count that became tokens; so the last known token is never a computed one.
+  // Of draft tokens, only those count that became tokens; so the last known token is never a computed one.
   const Tokens computed =
       std::min(std::exchange(sequence.granted, 0), sequence.uncomputed() - (samples.empty() ? 0 : 1));
   count_computed(sequence, computed);

@@ -76,7 +76,7 @@ std::string Lifecycle::reason_to_refuse(const Submission& submission) const {
 
   // One that may stop early gets its chance, and is refused only if it does outgrow the pool.
   const Tokens certain = prompt + (has_stop_tokens(submission, config_.model) ? 0 : std::min(output, limit) - 1);
-  const Tokens room = config_.retention.peak_room(config_.retention.first_thinning(prompt, limit), 0, certain);
+  const Tokens room = config_.retention.peak_room(config_.retention.first_compaction(prompt, limit), 0, certain);
   return room > pool_tokens() ? too_long_for_pool(room) : std::string{};
 }
 
@@ -130,8 +130,8 @@ RequestId Lifecycle::arrive(std::shared_ptr<const Submission> submission, Time a
   sequence.seed = submission->sampling.seed.value_or(random_bits(config_.info.seed, number(sequence.id)));
   sequence.waits[Obstacle::step_running] = moment_.now - arrival;
   sequence.submission = std::move(submission);
-  sequence.first_thinning = config_.retention.first_thinning(sequence.prompt_length, sequence.limit);
-  sequence.longest_hit = config_.retention.longest_hit(sequence.first_thinning);
+  sequence.first_compaction = config_.retention.first_compaction(sequence.prompt_length, sequence.limit);
+  sequence.longest_hit = config_.retention.longest_hit(sequence.first_compaction);
 
   if (std::string reason = reason_to_refuse(*sequence.submission); !reason.empty()) {
     end(sequence, Ending::refused, std::move(reason));
@@ -189,7 +189,7 @@ Outcome& Lifecycle::end(Sequence& sequence, Ending ending, std::string reason) {
 
 bool Lifecycle::refuse_if_outgrown(Sequence& sequence) {
   const Tokens room =
-      config_.retention.peak_room(sequence.first_thinning, sequence.holding.thinned_at, sequence.known());
+      config_.retention.peak_room(sequence.first_compaction, sequence.holding.compacted_at, sequence.known());
   if (room <= sequence.holding.room || room <= pool_tokens()) return false;
   end(sequence, Ending::refused, too_long_for_pool(room));
   return true;

@@ -73,20 +73,20 @@ Match Planner::probe(Sequence& sequence) const {
 Bytes Planner::need(Sequence& sequence, Tokens total) const {
   total = std::clamp<Tokens>(total, 0, config_.info.max_model_len);
   const Tokens block_size = config_.info.block_size;
-  const Tokens first = sequence.first_thinning;
+  const Tokens first = sequence.first_compaction;
   const Holding& holding = sequence.holding;
   const auto pages_beyond = [&](Tokens room, Tokens held) {
     return ceil_div(std::max<Tokens>(0, room - held), block_size) * pool_.page();
   };
-  // Up to its first thinning, which is all the way without token retention.
-  const Tokens whole = holding.thinned_at > 0 ? 0 : config_.retention.room(first, 0, std::min(total, first));
+  // Up to its first compaction, which is all the way without token retention.
+  const Tokens whole = holding.compacted_at > 0 ? 0 : config_.retention.room(first, 0, std::min(total, first));
   const bool waits = sequence.stage == Stage::waiting;
   const Bytes before = waits ? pool_.need(sequence, probe(sequence), whole) : pages_beyond(whole, holding.room);
   if (total <= first) return before;
-  // From its first thinning on it shares nothing, and others may go on holding the pages that it shared.
-  const Tokens thinned = config_.retention.peak_room(first, std::max(first, holding.thinned_at), total);
+  // From its first compaction on it shares nothing, and others may go on holding the pages that it shared.
+  const Tokens compacted = config_.retention.peak_room(first, std::max(first, holding.compacted_at), total);
   const Tokens own = holding.room - holding.shared_pages * block_size;
-  return std::max(before, pages_beyond(thinned, own) + (waits ? pool_.slot() : 0));
+  return std::max(before, pages_beyond(compacted, own) + (waits ? pool_.slot() : 0));
 }
 
 Work Planner::uncut_work(Sequence& sequence, const Match& match, Tokens at_most) const {
@@ -97,7 +97,7 @@ Work Planner::uncut_work(Sequence& sequence, const Match& match, Tokens at_most)
 Work Planner::work(Sequence& sequence, Tokens at_most) const {
   const Match match = probe(sequence);
   if (sequence.stage == Stage::waiting) place_checkpoints(sequence, match);
-  // A thinning that is due comes before the grant, which then ends at the one after it.
+  // A compaction that is due comes before the grant, which then ends at the one after it.
   const bool thins_first = sequence.stage == Stage::resident && compactor_.is_due(sequence);
   const Tokens most = thins_first ? config_.retention.budget().interval : cut_grant(sequence, match.tokens, all_tokens);
   return uncut_work(sequence, match, std::min(at_most, most));
@@ -170,7 +170,7 @@ Grant Planner::extend(Sequence& resident, Tokens at_most) {
   return {.tokens = grant(resident, count + drafts).tokens, .drafts = drafts};
 }
 
-/// A guess is worth less than a token, so it takes only what is spare, and neither ends a pin nor asks for a
+/// A draft token is worth less than a token, so it takes only what is spare, and neither ends a pin nor asks for a
 /// preemption.
 Tokens Planner::fit_drafts(Sequence& resident) {
   const Tokens firm = resident.known();
@@ -228,20 +228,20 @@ void Planner::place_checkpoints(Sequence& waiting, const Match& match) const {
   for (const auto& policy : placements_) {
     timed(moment_.cache_time, [&] { policy.call(placement); });
   }
-  std::erase_if(positions, [&](Tokens position) { return position > waiting.first_thinning; });
+  std::erase_if(positions, [&](Tokens position) { return position > waiting.first_compaction; });
   std::ranges::sort(positions, std::greater{});
   positions.erase(std::unique(positions.begin(), positions.end()), positions.end());
 }
 
-/// A state can be saved, and a sequence thinned, only at the end of a grant.
+/// A state can be saved, and a sequence compacted, only at the end of a grant.
 Tokens Planner::cut_grant(const Sequence& sequence, Tokens start, Tokens count) const {
   const Tokens checkpoint = sequence.checkpoints.empty() ? all_tokens : sequence.checkpoints.back();
-  const Tokens thinning = config_.retention.next_thinning(sequence.first_thinning, sequence.holding.thinned_at);
-  return std::min(count, std::min(checkpoint, thinning) - start);
+  const Tokens compaction = config_.retention.next_compaction(sequence.first_compaction, sequence.holding.compacted_at);
+  return std::min(count, std::min(checkpoint, compaction) - start);
 }
 
 Tokens Planner::room_at(const Sequence& sequence, Tokens total) const {
-  return config_.retention.room(sequence.first_thinning, sequence.holding.thinned_at, total);
+  return config_.retention.room(sequence.first_compaction, sequence.holding.compacted_at, total);
 }
 
 Grant Planner::grant(Sequence& sequence, Tokens count) {

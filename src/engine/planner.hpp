@@ -77,7 +77,7 @@ class Planner {
  private:
   friend class serve::Step;  // Its public face.
 
-  /// Its guesses, within the scheduler's limit and short of its next checkpoint.
+  /// Its draft tokens, within the scheduler's limit and short of its next checkpoint.
   Tokens allowed_drafts(Sequence& sequence) const;
   Grant extend(Sequence& resident, Tokens at_most);
   Tokens fit_drafts(Sequence& resident);

@@ -1,15 +1,125 @@
+// A workload's client, the server's front end, and the events that feed an engine from them.
+
+#include <algorithm>
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <queue>
+#include <unordered_map>
+#include <utility>
+#include <vector>
+
 #include <fmt/format.h>
 
 #include <serve/core/error.hpp>
+#include <serve/core/workload.hpp>
 #include <serve/engine/event_queue.hpp>
+#include <serve/engine/result.hpp>
 #include <serve/engine/run.hpp>
 
-#include "src/engine/client.hpp"
-#include "src/engine/front_end.hpp"
 #include "src/engine/lifecycle.hpp"
 #include "src/engine/recorder.hpp"
 
 namespace serve::detail {
+
+/// When each request of a workload is sent.
+class Client {
+ public:
+  Client(const Workload& workload, Time origin) : workload_(&workload), origin_(origin) {
+    std::vector<Due> unconditional;
+    for (std::int64_t index = 0; index < std::ssize(workload.arrivals); ++index) {
+      const Arrival& arrival = workload.arrivals[index];
+      if (arrival.after) {
+        followers_.emplace(*arrival.after, index);
+      } else {
+        unconditional.emplace_back(origin + arrival.at, index);
+      }
+    }
+    due_ = Queue(std::greater{}, std::move(unconditional));
+  }
+
+  /// When the next request will be sent; `never` if that waits for another one to end.
+  Time next_send() const {
+    if (due_.empty()) return never;
+    if (!needs_freed_place()) return due_.top().first;
+    return freed_.empty() ? never : std::max(due_.top().first, freed_.front());
+  }
+
+  /// Sends it, and returns its index.
+  std::int64_t send() {
+    if (needs_freed_place()) freed_.pop_front();
+    ++sent_;
+    const std::int64_t index = due_.top().second;
+    due_.pop();
+    return index;
+  }
+
+  void ended(std::int64_t index, Time time) {
+    if (workload_->max_concurrency > 0) freed_.push_back(time);
+    const auto [first, last] = followers_.equal_range(index);
+    std::for_each(first, last, [&](const auto& follower) {
+      const Arrival& arrival = workload_->arrivals[follower.second];
+      due_.emplace(std::max(origin_ + arrival.at, time + arrival.delay), follower.second);
+    });
+  }
+
+ private:
+  using Due = std::pair<Time, std::int64_t>;
+  using Queue = std::priority_queue<Due, std::vector<Due>, std::greater<>>;
+
+  bool needs_freed_place() const { return workload_->max_concurrency > 0 && sent_ >= workload_->max_concurrency; }
+
+  const Workload* workload_;
+  Time origin_;
+  Queue due_;
+  std::unordered_multimap<std::int64_t, std::int64_t> followers_;
+  std::deque<Time> freed_;  ///< When each place in flight that is not taken again came free.
+  std::int64_t sent_ = 0;
+};
+
+/// When the scheduler gets to see each request. A server's front end is one event loop, which interleaves the requests
+/// that it has. So those that are sent at the same instant come out together, when the work on all of them is done.
+class FrontEnd {
+ public:
+  explicit FrontEnd(const SimulatedRuntime& runtime)
+      : latency_(runtime.request_latency), each_(runtime.request_intake) {}
+
+  /// No request comes out before this; `never` if the next one waits for another to end.
+  Time next_arrival(const Client& client) const {
+    return burst_.empty() ? std::max(done_, client.next_send() + latency_) : done_;
+  }
+
+  /// Starts on the next requests, which makes next_arrival exact. No earlier one may still be sent.
+  void take_up(Client& client) {
+    if (!burst_.empty() || client.next_send() == never) return;
+    const Time start = next_arrival(client);
+    sent_ = client.next_send();
+    while (client.next_send() == sent_) {
+      burst_.push_back(client.send());
+    }
+    done_ = start + each_ * std::ssize(burst_);
+  }
+
+  /// Calls `arrive(index, time sent)` for each request that comes out by `horizon`.
+  void deliver(Client& client, Time horizon, const auto& arrive) {
+    while (next_arrival(client) <= horizon) {
+      take_up(client);
+      if (done_ > horizon) return;
+      for (const std::int64_t index : burst_) {
+        arrive(index, sent_);
+      }
+      burst_.clear();
+    }
+  }
+
+ private:
+  Duration latency_;
+  Duration each_;
+  std::vector<std::int64_t> burst_;
+  Time sent_;
+  Time done_;
+};
+
 namespace {
 
 constexpr std::int64_t max_empty_steps = 1'000'000;

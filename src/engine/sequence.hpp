@@ -8,7 +8,7 @@
 #include <serve/engine/report.hpp>
 #include <serve/memory/layout.hpp>
 
-#include "src/engine/signal_log.hpp"
+#include "src/engine/retention_record.hpp"
 
 namespace serve::detail {
 
@@ -35,8 +35,8 @@ struct Sequence : Occupant {
   std::vector<TokenId> forced;
   std::vector<Tokens> checkpoints;  ///< Still to come, the nearest last.
 
-  Tokens first_thinning = all_tokens;  ///< That many if it ends before one is due.
-  /// Made at each admission, if it may be thinned and the back end has tensors.
+  Tokens first_compaction = all_tokens;  ///< That many if it ends before one is due.
+  /// Made at each admission, if it may be compacted and the back end has tensors.
   std::unique_ptr<RetentionRecord> retained;
 
   Tokens furthest = 0;  ///< The most that it has ever had computed.
@@ -67,7 +67,7 @@ struct Sequence : Occupant {
             .start = start,
             .count = count,
             .samples = beyond >= 0,
-            .dropped = retention.mean_dropped(holding.thinned_at),
+            .dropped = retention.mean_dropped(holding.compacted_at),
             .drafts = std::max<Tokens>(beyond, 0),
             .drafts_from_mtp = beyond > 0 && draft.from_mtp};
   }

@@ -31,7 +31,7 @@ void Speculation::ask_drafter(Sequence& sequence, Tokens most) {
 Tokens Speculation::drafts_on_offer(Sequence& sequence) {
   DraftTokens& offer = sequence.draft;
   if (std::exchange(offer.position, sequence.known()) == sequence.known()) return offer.count;
-  // The step yields a token beyond its guesses, and that one too has to be within the limit.
+  // The step yields a token beyond its draft tokens, and that one too has to be within the limit.
   const Tokens most = std::min(config_.info.draft_tokens, sequence.limit - sequence.generated - 1);
   offer.count = 0;
   if (most <= 0) return 0;

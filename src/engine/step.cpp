@@ -1,8 +1,5 @@
 // Step's methods: each checks what the scheduler passed, and then asks the planner.
 
-#include <fmt/format.h>
-
-#include <serve/core/error.hpp>
 #include <serve/memory/token_hash.hpp>
 #include <serve/policy/step.hpp>
 
@@ -64,9 +61,9 @@ Memory Step::need(const Request& request, Tokens total) const {
 }
 
 Memory Step::need_alone(const Request& request, Tokens total) const {
-  const Tokens first_thinning = planner_->own(request, "need_alone").first_thinning;
+  const Tokens first_compaction = planner_->own(request, "need_alone").first_compaction;
   const Tokens room =
-      planner_->config_.retention.peak_room(first_thinning, 0, std::clamp<Tokens>(total, 0, max_model_len()));
+      planner_->config_.retention.peak_room(first_compaction, 0, std::clamp<Tokens>(total, 0, max_model_len()));
   return slot() + Memory{ceil_div(room, block_size()) * page().bytes};
 }
 
@@ -74,8 +71,8 @@ Memory Step::held_by(const Request& request) const {
   return {planner_->lifecycle_.bytes_held_by(planner_->own(request, "held_by"))};
 }
 
-bool Step::may_be_thinned(const Request& request) const {
-  return planner_->own(request, "may_be_thinned").first_thinning != all_tokens;
+bool Step::may_be_compacted(const Request& request) const {
+  return planner_->own(request, "may_be_thinned").first_compaction != all_tokens;
 }
 
 Match Step::probe(const Request& request) const { return planner_->probe(planner_->own(request, "probe")); }

@@ -1,10 +1,8 @@
 // A field that may be left out takes the default that transformers gives it.
-#include "src/loader/config.hpp"
-
 #include <fmt/format.h>
 
 #include "src/loader/fields.hpp"
-#include "src/loader/quantization_config.hpp"
+#include "src/loader/model_files.hpp"
 
 namespace serve::detail {
 namespace {

@@ -1,5 +1,3 @@
-#include "src/loader/configured_formats.hpp"
-
 #include <algorithm>
 #include <optional>
 
@@ -7,7 +5,7 @@
 
 #include <serve/model/tensors.hpp>
 
-#include "src/loader/quantization_config.hpp"
+#include "src/loader/model_files.hpp"
 #include "src/support/regex.hpp"
 
 namespace serve::detail {

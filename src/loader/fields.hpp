@@ -1,7 +1,6 @@
 #pragma once
 // Typed access to the JSON files of a model folder, with messages that name the file and the field.
 
-#include <cstdint>
 #include <filesystem>
 #include <optional>
 #include <string>

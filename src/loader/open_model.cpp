@@ -6,12 +6,8 @@
 #include <serve/core/error.hpp>
 #include <serve/model/model.hpp>
 
-#include "src/loader/config.hpp"
-#include "src/loader/configured_formats.hpp"
 #include "src/loader/hub/hub.hpp"
-#include "src/loader/quantization_config.hpp"
-#include "src/loader/token_limits.hpp"
-#include "src/loader/weight_files.hpp"
+#include "src/loader/model_files.hpp"
 #include "src/support/words.hpp"
 
 namespace serve {

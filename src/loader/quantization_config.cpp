@@ -1,6 +1,5 @@
-#include "src/loader/quantization_config.hpp"
-
 #include "src/loader/fields.hpp"
+#include "src/loader/model_files.hpp"
 #include "src/support/words.hpp"
 
 namespace serve::detail {

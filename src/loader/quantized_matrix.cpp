@@ -1,10 +1,10 @@
-#include "src/loader/quantized_matrix.hpp"
-
 #include <algorithm>
 #include <cmath>
 #include <cstring>
 
 #include <serve/quant/published.hpp>
+
+#include "src/loader/quantized_layout.hpp"
 
 namespace serve::detail {
 namespace {

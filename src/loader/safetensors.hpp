@@ -1,17 +1,23 @@
 #pragma once
 // One safetensors file: the length of a JSON header in 8 bytes, the header, and the tensors' little-endian bytes.
 
+#include <algorithm>
 #include <cstdint>
 #include <cstdio>
 #include <filesystem>
 #include <map>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <vector>
 
+#include <fmt/format.h>
+
+#include <serve/core/error.hpp>
 #include <serve/core/types.hpp>
 
-#include "src/support/file_window.hpp"
+#include "src/loader/fields.hpp"
+#include "src/support/files.hpp"
 
 namespace serve::detail {
 
@@ -54,5 +60,26 @@ class SafetensorsFile {
   std::map<std::string, StoredTensor> tensors_;
   std::map<std::string, std::string> metadata_;
 };
+
+/// A tensor of one of a checkpoint's files, which must outlive this.
+struct NamedTensor {
+  std::string stored_name;
+  const SafetensorsFile* file = nullptr;
+  const StoredTensor* tensor = nullptr;
+
+  FileWindow map() const { return file->map(*tensor); }
+
+  bool is_all_zero() const {
+    const FileWindow window = map();
+    return std::count(window.data(), window.data() + tensor->bytes, std::byte{0}) == tensor->bytes;
+  }
+
+  [[noreturn]] void refuse(std::string_view cause) const {
+    throw InputError(fmt::format("{}: tensor {} {}", file->path().string(), excerpt(stored_name), cause));
+  }
+};
+
+/// By their names less the model's prefix, as in tensors_of().
+using NamedTensors = std::map<std::string, NamedTensor>;
 
 }  // namespace serve::detail

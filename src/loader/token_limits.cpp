@@ -1,9 +1,8 @@
-#include "src/loader/token_limits.hpp"
-
 #include <algorithm>
 #include <set>
 
 #include "src/loader/fields.hpp"
+#include "src/loader/model_files.hpp"
 #include "src/support/files.hpp"
 #include "src/support/words.hpp"
 

@@ -1,9 +1,6 @@
 // Finds each tensor of a shape in a folder's files.
-#include "src/loader/weight_files.hpp"
-
 #include <algorithm>
 #include <array>
-#include <cstring>
 #include <map>
 #include <set>
 
@@ -13,8 +10,9 @@
 #include <serve/core/error.hpp>
 #include <serve/model/tensors.hpp>
 
-#include "src/loader/hub/weight_names.hpp"
-#include "src/loader/quantized_matrix.hpp"
+#include "src/loader/hub/hub.hpp"
+#include "src/loader/model_files.hpp"
+#include "src/loader/quantized_layout.hpp"
 
 namespace serve::detail {
 namespace {

@@ -83,7 +83,7 @@ bool NativeLayout::can_rehouse(const Occupant& resident, Tokens total) const {
 
 void NativeLayout::rehouse(Occupant& resident, Tokens total) {
   release_pages(resident);
-  resident.holding = {.slot = resident.holding.slot, .tip = &tree_.root(), .thinned_at = resident.computed};
+  resident.holding = {.slot = resident.holding.slot, .tip = &tree_.root(), .compacted_at = resident.computed};
   grow(resident, total);
 }
 
@@ -108,7 +108,7 @@ void NativeLayout::commit(Occupant& resident) {
 
 void NativeLayout::publish(Occupant& resident, Tokens tokens) {
   const Holding& holding = resident.holding;
-  if (holding.thinned_at > 0 || tokens < (holding.shared_pages + 1) * sizes_.block_size) return;
+  if (holding.compacted_at > 0 || tokens < (holding.shared_pages + 1) * sizes_.block_size) return;
   tree_.publish(resident, tokens / sizes_.block_size * sizes_.block_size);
 }
 

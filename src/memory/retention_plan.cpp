@@ -51,7 +51,7 @@ void RetentionPlan::check() const {
           fmt::format("it may ask for 0 to {} recent queries", most_recent_queries));
 }
 
-Tokens RetentionPlan::first_thinning(Tokens prompt_length, Tokens limit) const {
+Tokens RetentionPlan::first_compaction(Tokens prompt_length, Tokens limit) const {
   const Tokens left_whole = std::max(budget_.tokens, signals_.recent_queries);
   const Tokens intervals = ceil_div(std::max<Tokens>(0, left_whole + 1 - prompt_length), budget_.interval);
   const Tokens first = prompt_length + intervals * budget_.interval;
@@ -64,33 +64,33 @@ Tokens RetentionPlan::longest_hit(Tokens first) const {
   return first - std::max<Tokens>(1, signals_.recent_queries);
 }
 
-/// Room grows between two thinnings, and no whole interval takes less than the one before it.
-Tokens RetentionPlan::peak_when_thinned(Tokens first, Tokens thinned_at, Tokens total) const {
-  const Tokens next = next_thinning(first, thinned_at);
-  const Tokens before_next = room(first, thinned_at, std::clamp(total, thinned_at, next));
+/// Room grows between two compactions, and no whole interval takes less than the one before it.
+Tokens RetentionPlan::peak_when_compacted(Tokens first, Tokens compacted_at, Tokens total) const {
+  const Tokens next = next_compaction(first, compacted_at);
+  const Tokens before_next = room(first, compacted_at, std::clamp(total, compacted_at, next));
   if (total <= next) return before_next;
   const Tokens last = next + (total - 1 - next) / budget_.interval * budget_.interval;
   const Tokens before_last = last == next ? 0 : room(first, last - budget_.interval, last);
   return std::max({before_next, before_last, room(first, last, total)});
 }
 
-Tokens RetentionPlan::kept(Tokens thinned_at) const {
+Tokens RetentionPlan::kept(Tokens compacted_at) const {
   Tokens sum = 0;
   for (int layer = 0; layer < layers_; ++layer) {
-    sum += std::min(budget_.of_layer(layer), thinned_at);
+    sum += std::min(budget_.of_layer(layer), compacted_at);
   }
   return sum;
 }
 
-std::int64_t RetentionPlan::kv_pages(Tokens thinned_at, Tokens total) const {
+std::int64_t RetentionPlan::kv_pages(Tokens compacted_at, Tokens total) const {
   const int heads = attention_.kv_heads;
   std::int64_t pages = 0;
   for (const std::vector<int>& group : frame_groups_) {
     std::int64_t frames = 0;
     for (const int layer : group) {
-      const Tokens mean = std::min(budget_.of_layer(layer), thinned_at) + total - thinned_at;
+      const Tokens mean = std::min(budget_.of_layer(layer), compacted_at) + total - compacted_at;
       // However heads share a budget, at worst each has one token in its last frame.
-      const bool uneven = budget_.heads_share && budget_.of_layer(layer) < thinned_at;
+      const bool uneven = budget_.heads_share && budget_.of_layer(layer) < compacted_at;
       frames += uneven ? heads * (mean + block_size_ - 1) / block_size_ : heads * ceil_div(mean, block_size_);
     }
     pages = std::max(pages, ceil_div(frames, std::ssize(group) * heads));
@@ -98,15 +98,15 @@ std::int64_t RetentionPlan::kv_pages(Tokens thinned_at, Tokens total) const {
   return pages;
 }
 
-std::int64_t RetentionPlan::signal_pages(Tokens thinned_at, Tokens total) const {
+std::int64_t RetentionPlan::signal_pages(Tokens compacted_at, Tokens total) const {
   constexpr Bytes float_bytes = sizeof(float);
-  const Tokens fresh = total - thinned_at;
-  const Tokens in_lanes = attention_.kv_heads * (kept(thinned_at) + layers_ * fresh);
+  const Tokens fresh = total - compacted_at;
+  const Tokens in_heads = attention_.kv_heads * (kept(compacted_at) + layers_ * fresh);
   const Bytes query_bytes = float_bytes * layers_ * attention_.query_width();
   Bytes bytes = signals_.recent_queries * query_bytes;
   if (signals_.query_moments) bytes += (attention_.head_size + 1) * query_bytes;
-  if (signals_.attention_sums) bytes += in_lanes * Bytes{sizeof(std::uint64_t)};
-  if (signals_.own_scores) bytes += in_lanes * float_bytes;
+  if (signals_.attention_sums) bytes += in_heads * Bytes{sizeof(std::uint64_t)};
+  if (signals_.own_scores) bytes += in_heads * float_bytes;
   if (signals_.hidden_states) bytes += fresh * layers_ * hidden_ * float_bytes;
   return ceil_div(bytes, page_);
 }

@@ -1,5 +1,5 @@
 #pragma once
-// When a sequence is thinned, and how much of the pool it takes in between. It needs no tensors, so it is the same on
+// When a sequence is compacted, and how much of the pool it takes in between. It needs no tensors, so it is the same on
 // every back end. Room is counted in tokens, as a layout takes it; signals are charged as further whole pages.
 
 #include <string>
@@ -11,7 +11,7 @@
 
 namespace serve::detail {
 
-/// `first` is always a sequence's first_thinning(), and `thinned_at` the position of its last thinning, or 0.
+/// `first` is always a sequence's first_compaction(), and `compacted_at` the position of its last compaction, or 0.
 class RetentionPlan {
  public:
   /// Keeps every token.
@@ -20,43 +20,46 @@ class RetentionPlan {
   RetentionPlan(const Wiring::Retention& policy, const ModelShape& shape, const CodecTable& codecs, Tokens block_size);
 
   /// all_tokens if the request reaches its output limit before one is due.
-  Tokens first_thinning(Tokens prompt_length, Tokens limit) const;
-  Tokens next_thinning(Tokens first, Tokens thinned_at) const {
-    return thinned_at == 0 ? first : thinned_at + budget_.interval;
+  Tokens first_compaction(Tokens prompt_length, Tokens limit) const;
+  Tokens next_compaction(Tokens first, Tokens compacted_at) const {
+    return compacted_at == 0 ? first : compacted_at + budget_.interval;
   }
   /// The longest prefix hit that leaves every signal as it would be without one.
   Tokens longest_hit(Tokens first) const;
 
-  /// For a sequence that has `total` tokens, with no thinning since `thinned_at`.
-  Tokens room(Tokens first, Tokens thinned_at, Tokens total) const {
-    return first == all_tokens ? total : block_size_ * (kv_pages(thinned_at, total) + signal_pages(thinned_at, total));
+  /// For a sequence that has `total` tokens, with no compaction since `compacted_at`.
+  Tokens room(Tokens first, Tokens compacted_at, Tokens total) const {
+    return first == all_tokens ? total
+                               : block_size_ * (kv_pages(compacted_at, total) + signal_pages(compacted_at, total));
   }
-  /// The most on the way to `total` tokens, with the thinnings that are due.
-  Tokens peak_room(Tokens first, Tokens thinned_at, Tokens total) const {
-    return first == all_tokens ? total : peak_when_thinned(first, thinned_at, total);
+  /// The most on the way to `total` tokens, with the compactions that are due.
+  Tokens peak_room(Tokens first, Tokens compacted_at, Tokens total) const {
+    return first == all_tokens ? total : peak_when_compacted(first, compacted_at, total);
   }
-  /// Over all lanes, if each keeps its whole budget.
-  Tokens mean_dropped(Tokens thinned_at) const { return thinned_at == 0 ? 0 : thinned_at - kept(thinned_at) / layers_; }
+  /// Over all KV heads, if each keeps its whole budget.
+  Tokens mean_dropped(Tokens compacted_at) const {
+    return compacted_at == 0 ? 0 : compacted_at - kept(compacted_at) / layers_;
+  }
 
   const std::string& policy() const { return policy_; }
   const Budget& budget() const { return budget_; }
   const Signals& signals() const { return signals_; }
   const AttentionShape& attention() const { return attention_; }
   int layers() const { return layers_; }  ///< Those with attention.
-  int lanes() const { return layers_ * attention_.kv_heads; }
+  int layer_heads() const { return layers_ * attention_.kv_heads; }
   int hidden() const { return hidden_; }
   Tokens block_size() const { return block_size_; }
   const std::vector<float>& frequencies() const { return frequencies_; }
-  /// The attention layers, grouped by the size of their frames. Lanes of one group can use each other's.
+  /// The attention layers, grouped by the size of their frames. KV heads of one group can use each other's.
   const std::vector<std::vector<int>>& frame_groups() const { return frame_groups_; }
 
  private:
   void check() const;
-  Tokens peak_when_thinned(Tokens first, Tokens thinned_at, Tokens total) const;
+  Tokens peak_when_compacted(Tokens first, Tokens compacted_at, Tokens total) const;
   /// By one head of each layer, summed.
-  Tokens kept(Tokens thinned_at) const;
-  std::int64_t kv_pages(Tokens thinned_at, Tokens total) const;
-  std::int64_t signal_pages(Tokens thinned_at, Tokens total) const;
+  Tokens kept(Tokens compacted_at) const;
+  std::int64_t kv_pages(Tokens compacted_at, Tokens total) const;
+  std::int64_t signal_pages(Tokens compacted_at, Tokens total) const;
 
   std::string policy_;
   Budget budget_{.tokens = all_tokens};

@@ -8,13 +8,154 @@
 
 #include <algorithm>
 #include <limits>
+#include <list>
+#include <memory_resource>
+#include <optional>
+#include <ranges>
+#include <span>
 #include <unordered_map>
+#include <vector>
 
-#include "src/memory/block_queue.hpp"
+#include <serve/memory/layout.hpp>
+
 #include "src/memory/native_layout.hpp"
 
 namespace serve::detail {
 namespace {
+
+/// vLLM's blocks, and the one queue in which the free ones wait to be used again, whether they are blank or cached.
+/// A blank block is only counted. One that holds a copy of a page, or a part of a saved state, has an id.
+class BlockQueue {
+ public:
+  explicit BlockQueue(std::int64_t blocks) : blank_at_head_(blocks) {}
+
+  std::int64_t held() const { return held_; }
+  std::int64_t cached() const { return cached_; }
+  int holders(BlockId id) const { return blocks_[number(id)].holders; }
+  /// The copies of a page in the prefix tree, oldest first.
+  std::span<const BlockId> copies(PageId page) const { return copies_[number(page)]; }
+
+  /// Takes up to `count` blocks from the head, and returns how many. It stops where something would be lost: at a
+  /// saved state, or at the last copy of a page.
+  std::int64_t take_blank(std::int64_t count);
+  /// How many of the next `count` blocks in a row would lose something.
+  std::int64_t losses_at_head(std::int64_t count) const;
+  /// Blanks a free block whose content has been evicted, and makes it the next to be taken. The cached block that was
+  /// next takes its place in line, so that the blank ones behind it move up whatever a policy evicts.
+  void evict(BlockId id);
+  void free_blank(std::int64_t count);
+
+  /// Gives a blank block that is held a copy of `page`, or with none a part of a saved state.
+  BlockId fill(std::optional<PageId> page);
+  /// The reverse, for a block with one holder.
+  void wipe(BlockId id);
+
+  void hold(std::span<const BlockId> ids);
+  /// Last block first, so that a prefix outlives what follows it.
+  void let_go(std::span<const BlockId> ids);
+
+ private:
+  using Queue = std::pmr::list<std::optional<BlockId>>;
+
+  struct Block {
+    int holders = 0;
+    std::optional<PageId> page;
+    Queue::iterator place;  ///< While nobody holds it.
+  };
+
+  bool is_expendable(std::optional<BlockId> id) const;
+
+  /// Keeps a million small entries together, where the heap would strew them among everything else.
+  std::pmr::unsynchronized_pool_resource memory_;
+  std::int64_t blank_at_head_;  ///< Before all of `queue_`: those never used, and those just evicted.
+  Queue queue_{&memory_};
+  std::int64_t held_ = 0;
+  std::int64_t cached_ = 0;
+  std::vector<Block> blocks_;
+  std::vector<BlockId> spare_ids_;
+  std::pmr::vector<std::pmr::vector<BlockId>> copies_{&memory_};  ///< By page.
+};
+
+bool BlockQueue::is_expendable(std::optional<BlockId> id) const {
+  if (!id) return true;
+  const std::optional<PageId> page = blocks_[number(*id)].page;
+  return page && copies(*page).size() > 1;
+}
+
+std::int64_t BlockQueue::take_blank(std::int64_t count) {
+  std::int64_t taken = std::min(count, blank_at_head_);
+  blank_at_head_ -= taken;
+  for (; taken < count && is_expendable(queue_.front()); ++taken) {
+    if (const std::optional<BlockId> id = queue_.front()) {
+      wipe(*id);
+      --cached_;
+    }
+    queue_.pop_front();
+  }
+  held_ += taken;
+  return taken;
+}
+
+std::int64_t BlockQueue::losses_at_head(std::int64_t count) const {
+  std::int64_t losses = 0;
+  for (auto next = queue_.begin(); losses < count && !is_expendable(*next); ++next) {
+    ++losses;
+  }
+  return losses;
+}
+
+void BlockQueue::evict(BlockId id) {
+  const auto place = blocks_[number(id)].place;
+  if (queue_.front()) queue_.splice(place, queue_, queue_.begin());
+  queue_.erase(place);
+  wipe(id);
+  --cached_;
+  ++blank_at_head_;
+}
+
+void BlockQueue::free_blank(std::int64_t count) {
+  queue_.insert(queue_.end(), count, std::nullopt);
+  held_ -= count;
+}
+
+BlockId BlockQueue::fill(std::optional<PageId> page) {
+  if (spare_ids_.empty()) {
+    spare_ids_.push_back(static_cast<BlockId>(blocks_.size()));
+    blocks_.emplace_back();
+  }
+  const BlockId id = spare_ids_.back();
+  spare_ids_.pop_back();
+  blocks_[number(id)] = {.holders = 1, .page = page};
+  if (!page) return id;
+  if (number(*page) >= std::ssize(copies_)) copies_.resize(number(*page) + 1);
+  copies_[number(*page)].push_back(id);
+  return id;
+}
+
+void BlockQueue::wipe(BlockId id) {
+  if (const std::optional<PageId> page = blocks_[number(id)].page) std::erase(copies_[number(*page)], id);
+  spare_ids_.push_back(id);
+}
+
+void BlockQueue::hold(std::span<const BlockId> ids) {
+  for (const BlockId id : ids) {
+    Block& block = blocks_[number(id)];
+    if (block.holders++ > 0) continue;
+    queue_.erase(block.place);
+    ++held_;
+    --cached_;
+  }
+}
+
+void BlockQueue::let_go(std::span<const BlockId> ids) {
+  for (const BlockId id : std::views::reverse(ids)) {
+    Block& block = blocks_[number(id)];
+    if (--block.holders > 0) continue;
+    block.place = queue_.insert(queue_.end(), id);
+    --held_;
+    ++cached_;
+  }
+}
 
 class VllmLayout final : public Layout {
  public:

@@ -1,7 +1,6 @@
 #pragma once
 // The weights of a model folder: mapped, checked against the model's shape, and read on demand.
 
-#include <filesystem>
 #include <memory>
 #include <string>
 

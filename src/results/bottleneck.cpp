@@ -3,14 +3,69 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <numeric>
 #include <optional>
 
 #include <fmt/format.h>
 
+#include <serve/core/error.hpp>
 #include <serve/study/metrics.hpp>
 
+#include "src/results/observers.hpp"
 #include "src/results/result_file.hpp"
+#include "src/support/words.hpp"
+
+namespace serve::detail {
+namespace {
+
+bool is_later_turn(const Arrival& arrival, bool is_trace) {
+  return arrival.after && (is_trace || arrival.request.labels.turn > 0);
+}
+
+/// The mean number of requests that were due and had no token yet, from `start` to `end`. A queue in the client counts
+/// too.
+double mean_queue(const Workload& workload, const Result& result, bool is_trace, Time start, Time end) {
+  Duration waited{};
+  for (std::size_t i = 0; i < workload.arrivals.size(); ++i) {
+    const Arrival& arrival = workload.arrivals[i];
+    const RequestRecord& request = result.requests[i];
+    const Time due = is_later_turn(arrival, is_trace) ? request.arrival : result.start + arrival.at;
+    waited += std::max(Duration{}, std::min({request.first_token, request.end, end}) - std::max(due, start));
+  }
+  return waited / (end - start);
+}
+
+/// Compares the second quarter of the arrivals with the last. A queue that grows steadily is then 7/3 times as long,
+/// and one that is just stable wanders by about the root of the number of requests.
+bool queue_grew(const Workload& workload, const Result& result, bool is_trace, Duration span) {
+  const auto in_quarter = [&](int quarter) {
+    return mean_queue(workload, result, is_trace, result.start + span * quarter / 4,
+                      result.start + span * (quarter + 1) / 4);
+  };
+  const double early = in_quarter(1);
+  const double late = in_quarter(3);
+  return late > 1.5 * early && late - early > std::sqrt(static_cast<double>(workload.arrivals.size()));
+}
+
+}  // namespace
+
+OfferedLoad offered_load(const WorkloadOptions& options, const Workload& workload, const Result& result) {
+  const bool is_trace = !options.trace.source.empty();
+  OfferedLoad load;
+  Duration span{};
+  for (const Arrival& arrival : workload.arrivals) {
+    load.jobs += is_later_turn(arrival, is_trace) ? 0 : 1;
+    span = std::max(span, arrival.at);
+  }
+  const bool has_times = options.request_rate ? std::isfinite(*options.request_rate) : is_trace;
+  if (!has_times || span == Duration{}) return load;
+  load.arrival_rate = static_cast<double>(workload.arrivals.size()) / seconds(span);
+  load.overloaded = queue_grew(workload, result, is_trace, span);
+  return load;
+}
+
+}  // namespace serve::detail
 
 namespace serve {
 namespace {
@@ -83,3 +138,78 @@ std::string bottleneck(const Result& result, const Metrics& metrics) {
 }
 
 }  // namespace serve
+
+namespace serve::detail {
+namespace {
+
+const char* why_the_queue_stood(Obstacle obstacle) {
+  switch (obstacle) {
+    case Obstacle::token_budget:
+      return "waits: the step's token budget is spent";
+    case Obstacle::sequence_cap:
+      return "waits: --max-num-seqs requests are resident";
+    case Obstacle::memory:
+      return "waits: there is no memory for the head of the queue";
+    case Obstacle::scheduler:
+      return "waits: the scheduler admits no more, though nothing stops it";
+    default:
+      return "waits: the step was planned before it arrived";
+  }
+}
+
+}  // namespace
+
+Explanation::Explanation(RequestId id, const Workload& workload) : id_(id) {
+  if (number(id) >= std::ssize(workload.arrivals)) {
+    throw InputError(
+        fmt::format("--explain {}: the workload has only {} requests", number(id), workload.arrivals.size()));
+  }
+}
+
+void Explanation::record(const StepReport& report) {
+  if (report.ran && !ended_) {
+    std::string what = describe(report);
+    if (stretches_.empty() || stretches_.back().what != what) {
+      stretches_.push_back({.what = std::move(what), .start = report.start, .first_step = report.index});
+    }
+    stretches_.back().end = report.end();
+    stretches_.back().last_step = report.index;
+  }
+  ended_ = ended_ || std::ranges::count(report.ended, id_, &Outcome::id) > 0;
+}
+
+std::string Explanation::describe(const StepReport& report) {
+  const bool admitted = std::ranges::count(report.admitted, id_) > 0;
+  if (std::ranges::count(report.preempted, id_) > 0 && !admitted) {
+    resident_ = false;
+    return fmt::format("is preempted; the {} residents that stay hold {} in pages and {} in states", report.resident,
+                       format_size(report.pool.pages), format_size(report.pool.states));
+  }
+  resident_ = resident_ || admitted;
+  const auto work = std::ranges::find(report.batch, id_, &Work::request);
+  if (work == report.batch.end())
+    return resident_ ? "is paused, and keeps its memory" : why_the_queue_stood(report.obstacle);
+  if (admitted) return fmt::format("is admitted with {} tokens cached, and computes {}", work->start, work->count);
+  return work->count - work->drafts == 1 && work->samples ? "decodes" : "prefills";
+}
+
+std::string Explanation::text(const Result& result) const {
+  const RequestRecord& request = result.requests[number(id_)];
+  const auto line = [&](Time time, const std::string& steps, const std::string& what) {
+    return fmt::format("{:10.3f} s  {:<20}{}\n", seconds(time - result.start), steps, what);
+  };
+  std::string text = fmt::format("Request {}\n", number(id_));
+  text += line(request.arrival, "", fmt::format("arrives with {} tokens", request.prompt_length));
+  for (const Stretch& stretch : stretches_) {
+    if (stretch.end <= request.arrival || stretch.start >= request.end) continue;
+    std::string steps = fmt::format("steps {} to {}", stretch.first_step, stretch.last_step);
+    if (stretch.first_step == stretch.last_step) steps = fmt::format("step {}", stretch.first_step);
+    if (stretch.start < request.arrival) steps = fmt::format("up to step {}", stretch.last_step);
+    text += line(std::max(stretch.start, request.arrival), steps, stretch.what);
+  }
+  const std::string ending = request.completed() ? fmt::format("ends with {} tokens", request.generated)
+                                                 : fmt::format("is {}: {}", name_of(request.ending), request.reason);
+  return text + line(request.end, "", ending);
+}
+
+}  // namespace serve::detail

@@ -1,12 +1,12 @@
-#include "src/results/kernel_report.hpp"
-
 #include <algorithm>
 #include <array>
 
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
-#include "src/backend/limits.hpp"
+#include "kernels/cpu/limits.hpp"
+#include "src/results/result_file.hpp"
+#include "src/support/thread_pool.hpp"
 
 namespace serve::detail {
 namespace {
@@ -25,7 +25,8 @@ bool multiplies_weights(KernelFamily family) {
 }  // namespace
 
 MachineLimits measure_limits(const BackendInfo& backend) {
-  Prober prober(backend.threads);
+  ThreadPool threads(backend.threads);
+  Prober prober(threads);
   MachineLimits limits{.bytes = median_reading([&] { return prober.read_bandwidth(); })};
   for (const ArithmeticProbe& probe : arithmetic_probes(backend.instruction_set)) {
     double& peak = limits.operations[std::string(probe.activations)];

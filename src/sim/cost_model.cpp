@@ -45,7 +45,7 @@ struct Weights {
   Tensors layers;     ///< In every step.
   Tensors head;       ///< In a step that samples.
   Tensors embedding;  ///< A row a token, which counts as never.
-  Tensors mtp;        ///< That part of `layers` is read again for each guess but the first.
+  Tensors mtp;        ///< That part of `layers` is read again for each draft token but the first.
 };
 
 Weights weigh(const ModelShape& shape, const CodecTable& codecs, const DeviceProfile::Arithmetic& rates) {
@@ -170,7 +170,7 @@ StepCost CostModel::cost(const StepLoad& load) const {
       context_token_ * (load.decode_context + load.prefill_context) + compacted_token_ * load.compacted_tokens;
   cost[Cause::attention] = pair_ * (load.decode_context + load.prefill_pairs);
   // A decode's one update is hidden behind the state's trip through memory.
-  // A sequence that verifies guesses makes a second trip, to take in those that were right.
+  // A sequence that verifies draft tokens makes a second trip, to take in those that were right.
   cost[Cause::state] = state_visit_ * (sequences + load.verifications) + state_copy_ * load.state_copies +
                        state_update_ * load.prefill_tokens;
   cost[Cause::host] = step_ + sequence_ * sequences + logit_row_ * load.logit_rows + mtp_round_ * load.mtp_rounds;

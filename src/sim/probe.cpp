@@ -1,7 +1,6 @@
 // Times a back end on made-up steps. No engine is involved, so a step can have any context without first computing it.
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 
 #include <fmt/format.h>
 
@@ -49,77 +48,77 @@ class Runner {
   Runner(Backend& backend, const Model& model, const CodecTable& codecs, const ProbeOptions& options)
       : backend_(backend), block_size_(options.block_size) {
     const Footprint sizes = footprint(model.shape, codecs, block_size_);
-    // Half of the memory is for seats, each with a state and a page to decode into, and half is for prefills.
-    seats_ = std::min(options.sequences, options.memory / 2 / (sizes.slot + sizes.page));
+    // Half of the memory is for sequences, each with a state and a page to decode into, and half is for prefills.
+    batch_slots_ = std::min(options.sequences, options.memory / 2 / (sizes.slot + sizes.page));
     const std::int64_t pages_to_fill = options.memory / 2 / std::max<Bytes>(1, sizes.page);
-    if (seats_ < 1 || pages_to_fill < 8) {
+    if (batch_slots_ < 1 || pages_to_fill < 8) {
       throw InputError(fmt::format("{} is too little memory to probe this model", detail::format_size(options.memory)));
     }
     step_tokens_ = std::min(options.step_tokens, (pages_to_fill - 4) * block_size_);
     pages_to_fill_ = pages_to_fill;
     backend_.reserve({.block_size = block_size_,
                       .budget = options.memory,
-                      .pages = seats_ + pages_to_fill,
-                      .slots = seats_,
-                      .step_tokens = step_tokens_ + seats_,
-                      .step_sequences = seats_});
-    tables_.resize(seats_);
-    for (Tokens i = 0; i < std::max<Tokens>(step_tokens_, block_size_) + seats_; ++i) {
+                      .pages = batch_slots_ + pages_to_fill,
+                      .slots = batch_slots_,
+                      .step_tokens = step_tokens_ + batch_slots_,
+                      .step_sequences = batch_slots_});
+    tables_.resize(batch_slots_);
+    for (Tokens i = 0; i < std::max<Tokens>(step_tokens_, block_size_) + batch_slots_; ++i) {
       tokens_.push_back(static_cast<TokenId>(random_below(options.seed, i, model.text_vocabulary)));
     }
   }
 
-  std::int64_t seats() const { return seats_; }
+  std::int64_t batch_slots() const { return batch_slots_; }
   Tokens step_tokens() const { return step_tokens_; }
 
-  /// A seat's first use takes the time of mapping its memory, so it comes before any timed step.
+  /// A slot's first use takes the time of mapping its memory, so it comes before any timed step.
   void warm_up(const Design& design) {
     if (filled_.empty()) run({.prefills = 1, .chunk = block_size_});
-    if (design.decodes + design.prefills > seats_in_use_) run({.decodes = design.decodes + design.prefills});
+    if (design.decodes + design.prefills > slots_in_use_) run({.decodes = design.decodes + design.prefills});
   }
 
   /// The context must be a whole number of pages.
   TimedStep run(const Design& design) {
     Batch batch{.load = design.load()};
     std::vector<PageId> newly_filled;
-    for (std::int64_t seat = 0; seat < design.prefills + design.decodes; ++seat) {
-      const bool prefills = seat < design.prefills;
+    for (std::int64_t slot = 0; slot < design.prefills + design.decodes; ++slot) {
+      const bool prefills = slot < design.prefills;
       const Tokens count = prefills ? design.chunk : 1;
-      lay_out(seat, design.context, prefills ? count : 0, newly_filled);
-      batch.segments.push_back({.request = RequestId{seat},
+      lay_out(slot, design.context, prefills ? count : 0, newly_filled);
+      batch.segments.push_back({.request = RequestId{slot},
                                 .start = design.context,
                                 .count = count,
-                                .tokens = std::span{tokens_}.subspan(seat, count),
-                                .kv = {.pages = tables_[seat]},
-                                .state = {.slot = SlotId(seat), .admitted = seat >= seats_in_use_},
+                                .tokens = std::span{tokens_}.subspan(slot, count),
+                                .kv = {.pages = tables_[slot]},
+                                .state = {.slot = SlotId(slot), .admitted = slot >= slots_in_use_},
                                 .order = {.sampling = !prefills || design.prefills_sample ? &greedy_ : nullptr}});
     }
     const auto begin = std::chrono::steady_clock::now();
     backend_.execute(batch, output_);
     const Duration measured = std::chrono::steady_clock::now() - begin;
-    seats_in_use_ = std::max(seats_in_use_, design.prefills + design.decodes);
+    slots_in_use_ = std::max(slots_in_use_, design.prefills + design.decodes);
     filled_.insert(filled_.end(), newly_filled.begin(), newly_filled.end());
     return {batch.load, output_.modelled_time.value_or(measured)};
   }
 
  private:
-  void lay_out(std::int64_t seat, Tokens context, Tokens prefill, std::vector<PageId>& newly_filled) {
-    std::vector<PageId>& table = tables_[seat];
+  void lay_out(std::int64_t slot, Tokens context, Tokens prefill, std::vector<PageId>& newly_filled) {
+    std::vector<PageId>& table = tables_[slot];
     table.clear();
     for (Tokens position = 0; position < context; position += block_size_) {
       table.push_back(filled_[pages_read_++ % filled_.size()]);
     }
     for (Tokens end = block_size_; end <= prefill; end += block_size_) {
-      table.push_back(PageId(seats_ + pages_written_ % pages_to_fill_));
+      table.push_back(PageId(batch_slots_ + pages_written_ % pages_to_fill_));
       if (pages_written_++ < pages_to_fill_) newly_filled.push_back(table.back());
     }
-    table.push_back(PageId(seat));
+    table.push_back(PageId(slot));
   }
 
   Backend& backend_;
   Tokens block_size_;
-  std::int64_t seats_ = 0;
-  std::int64_t seats_in_use_ = 0;
+  std::int64_t batch_slots_ = 0;
+  std::int64_t slots_in_use_ = 0;
   Tokens step_tokens_ = 0;
   std::int64_t pages_to_fill_ = 0;
   std::int64_t pages_written_ = 0;
@@ -142,11 +141,12 @@ Design draw_design(std::uint64_t index, const Runner& runner, Tokens longest_con
   const std::uint64_t kind = index % 5;
   Design design;
   if (kind == 0 || kind == 3) {
-    design.prefills = size(0, 1, std::min<std::int64_t>(3, runner.seats()));
+    design.prefills = size(0, 1, std::min<std::int64_t>(3, runner.batch_slots()));
     design.chunk = std::max<Tokens>(2, size(1, 8, runner.step_tokens()) / design.prefills);
     design.prefills_sample = random_below(stream, 2, 2) == 0;
   }
-  if (kind != 0 && runner.seats() > design.prefills) design.decodes = size(3, 1, runner.seats() - design.prefills);
+  if (kind != 0 && runner.batch_slots() > design.prefills)
+    design.decodes = size(3, 1, runner.batch_slots() - design.prefills);
   design.context = size(4, 32, std::max<Tokens>(1, longest_context)) / options.block_size * options.block_size;
   return design;
 }

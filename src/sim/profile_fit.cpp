@@ -1,10 +1,125 @@
 #include "src/sim/profile_fit.hpp"
 
+#include <algorithm>
 #include <cmath>
+#include <functional>
+#include <optional>
+#include <vector>
 
-#include "src/sim/least_squares.hpp"
+#include <Eigen/Cholesky>
 
 namespace serve::detail {
+namespace {
+
+struct LeastSquares {
+  /// The errors at a point; always the same number of them.
+  std::function<std::vector<double>(const std::vector<double>& point)> errors;
+  /// For each coordinate, how far from 0 it is expected to lie. This settles what the errors leave open.
+  std::vector<double> spreads;
+  /// The size of an ordinary error. If unset, it is estimated from their median.
+  std::optional<double> noise;
+  /// Of the finite differences. Errors that are not smooth need a wide one.
+  double difference = 1e-4;
+};
+
+using Eigen::MatrixXd;
+using Eigen::VectorXd;
+
+constexpr int max_iterations = 60;
+constexpr double huber_knee = 1.345;            // In units of the noise: 95% efficient on normal errors.
+constexpr double deviation_per_median = 1.483;  // Of the size of normal errors.
+constexpr double least_noise = 1e-5;
+constexpr double longest_move = 1;
+constexpr double shortest_move = 1e-6;
+
+std::vector<double> plain(const VectorXd& values) { return {values.begin(), values.end()}; }
+
+VectorXd to_eigen(const std::vector<double>& values) { return VectorXd::Map(values.data(), std::ssize(values)); }
+
+double estimate_noise(const VectorXd& errors) {
+  std::vector<double> sizes = plain(errors.cwiseAbs());
+  const auto middle = sizes.begin() + std::ssize(sizes) / 2;
+  std::nth_element(sizes.begin(), middle, sizes.end());
+  return std::max(least_noise, deviation_per_median * *middle);
+}
+
+class Descent {
+ public:
+  explicit Descent(const LeastSquares& problem)
+      : problem_(problem),
+        precision_(to_eigen(problem.spreads).cwiseAbs2().cwiseInverse()),
+        point_(VectorXd::Zero(precision_.size())),
+        errors_(errors_at(point_)) {}
+
+  const VectorXd& point() const { return point_; }
+
+  /// Moves downhill, and returns false if no move worth making is left.
+  bool advance() {
+    noise_ = problem_.noise ? *problem_.noise : estimate_noise(errors_);
+    const VectorXd weights = (huber_knee * noise_ / errors_.array().abs()).min(1) / (noise_ * noise_);
+    const MatrixXd slopes = jacobian();
+    const MatrixXd weighted = weights.asDiagonal() * slopes;
+    const MatrixXd curvature = weighted.transpose().lazyProduct(slopes);
+    const VectorXd gradient = weighted.transpose().lazyProduct(errors_) + precision_.cwiseProduct(point_);
+    for (;; damping_ *= 10) {
+      MatrixXd system = curvature;
+      system.diagonal() += (1 + damping_) * precision_;
+      const VectorXd move = system.ldlt().solve(-gradient);
+      const double length = move.lpNorm<Eigen::Infinity>();
+      if (!move.allFinite() || length < shortest_move) return false;
+      if (length <= longest_move && accept(point_ + move)) break;
+    }
+    damping_ /= 10;
+    return true;
+  }
+
+ private:
+  VectorXd errors_at(const VectorXd& point) const { return to_eigen(problem_.errors(plain(point))); }
+
+  MatrixXd jacobian() const {
+    MatrixXd slopes(errors_.size(), point_.size());
+    for (Eigen::Index i = 0; i < point_.size(); ++i) {
+      VectorXd moved = point_;
+      moved[i] += problem_.difference;
+      slopes.col(i) = (errors_at(moved) - errors_) / problem_.difference;
+    }
+    return slopes;
+  }
+
+  double loss(const VectorXd& point, const VectorXd& errors) const {
+    const Eigen::ArrayXd sizes = errors.array().abs() / noise_;
+    const Eigen::ArrayXd inner = sizes.min(huber_knee);
+    return (inner * (2 * sizes - inner)).sum() + precision_.dot(point.cwiseAbs2());
+  }
+
+  bool accept(const VectorXd& point) {
+    const VectorXd errors = errors_at(point);
+    const bool better = loss(point, errors) < loss(point_, errors_);
+    if (better) {
+      point_ = point;
+      errors_ = errors;
+    }
+    return better;
+  }
+
+  const LeastSquares& problem_;
+  VectorXd precision_;
+  VectorXd point_;
+  VectorXd errors_;
+  double noise_ = 1;
+  double damping_ = 1;
+};
+
+/// Levenberg-Marquardt from the origin, under Huber's loss: an error far beyond the noise pulls no harder for its size.
+std::vector<double> minimize(const LeastSquares& problem) {
+  Descent descent(problem);
+  for (int iteration = 0; iteration < max_iterations; ++iteration) {
+    if (!descent.advance()) break;
+  }
+  return plain(descent.point());
+}
+
+}  // namespace
 
 void turn(Knob knob, double factor, DeviceProfile& profile) {
   DeviceProfile::Arithmetic& rates = profile.arithmetic;

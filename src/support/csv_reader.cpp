@@ -7,7 +7,7 @@
 
 #include <serve/core/error.hpp>
 
-#include "src/support/lines.hpp"
+#include "src/support/files.hpp"
 #include "src/support/words.hpp"
 
 namespace serve::detail {

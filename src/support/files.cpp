@@ -10,6 +10,7 @@
 #include <boost/locale/encoding_utf.hpp>
 #include <fcntl.h>
 #include <fmt/format.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -168,6 +169,41 @@ void write_file(const fs::path& path, std::string_view content) {
   OutputFile file(path);
   file.write(content);
   file.commit();
+}
+
+void unify_line_ends(std::string& text) {
+  for (std::size_t at = text.find('\r'); at != std::string::npos; at = text.find('\r', at + 1)) {
+    text[at] = text[at + 1] == '\n' ? ' ' : '\n';
+  }
+}
+
+std::string_view strip(std::string_view text) {
+  constexpr std::array<std::string_view, 6> blanks{" ", "\t", "\n", "\u00a0", "\u200b", "\ufeff"};
+  const auto is_visible = [](char letter) { return letter > ' ' && letter <= '~'; };
+  while (!text.empty() && !(is_visible(text.front()) && is_visible(text.back()))) {
+    const std::size_t before = text.size();
+    for (const std::string_view blank : blanks) {
+      if (text.starts_with(blank)) text.remove_prefix(blank.size());
+      if (text.ends_with(blank)) text.remove_suffix(blank.size());
+    }
+    if (text.size() == before) break;
+  }
+  return text;
+}
+
+bool is_remark(std::string_view line) {
+  return line == "#" || line.starts_with("# ") || line.starts_with("//") || line.starts_with("```");
+}
+
+FileWindow::FileWindow(int descriptor, Bytes offset, Bytes length, const std::filesystem::path& path, Paging paging) {
+  if (length == 0) return;
+  const Bytes lead = offset % sysconf(_SC_PAGESIZE);
+  const Bytes size = lead + length;
+  const int flags = paging == Paging::at_once ? MAP_PRIVATE | MAP_POPULATE : MAP_PRIVATE;
+  void* start = mmap(nullptr, size, PROT_READ, flags, descriptor, offset - lead);
+  if (start == MAP_FAILED) throw Error(fmt::format("{}: cannot map: {}", path.string(), std::strerror(errno)));
+  mapping_.reset(start, [size](void* mapped) { munmap(mapped, size); });
+  data_ = static_cast<const std::byte*>(start) + lead;
 }
 
 }  // namespace serve::detail

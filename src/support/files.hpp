@@ -1,10 +1,13 @@
 #pragma once
-// Reading users' text files, and writing files that are either whole or absent.
+// Reading users' text files, mapping large ones, and writing files that are either whole or absent.
 
+#include <cstddef>
 #include <cstdio>
 #include <filesystem>
 #include <functional>
+#include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -48,5 +51,43 @@ class OutputFile {
 };
 
 void write_file(const std::filesystem::path& path, std::string_view content);
+
+/// Makes every line end in LF. CRLF becomes a space and LF, so that nothing moves.
+void unify_line_ends(std::string& text);
+
+/// From `offset` up to the next LF.
+inline std::string_view line_at(std::string_view text, std::size_t offset) {
+  return text.substr(offset, text.find('\n', offset) - offset);
+}
+
+/// Without the spaces at its ends, also those that cannot be seen and byte-order marks.
+std::string_view strip(std::string_view text);
+
+/// Whether a stripped line is a comment, or Markdown's fence.
+bool is_remark(std::string_view line);
+
+/// A part of a file, mapped for reading. It takes address space, and keeps pages resident, only while it lives.
+class FileWindow {
+ public:
+  enum class Paging { at_once, on_demand };
+
+  FileWindow() = default;
+  /// The part must lie within the file: touching a mapping beyond its end kills the process. `path` is for messages.
+  FileWindow(int descriptor, Bytes offset, Bytes length, const std::filesystem::path& path, Paging paging);
+
+  const std::byte* data() const { return data_; }
+
+ private:
+  std::shared_ptr<void> mapping_;
+  const std::byte* data_ = nullptr;
+};
+
+struct EmbeddedFile {
+  std::string_view name;
+  std::string_view text;
+};
+
+/// profiles/*.toml
+std::span<const EmbeddedFile> shipped_profiles();
 
 }  // namespace serve::detail

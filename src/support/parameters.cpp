@@ -1,7 +1,15 @@
+// Policies' parameters, and the names that they go under.
+
+#include <cctype>
+#include <cstdlib>
+#include <memory>
+
+#include <cxxabi.h>
 #include <fmt/format.h>
 
 #include <serve/core/error.hpp>
 #include <serve/core/parameters.hpp>
+#include <serve/policy/wiring.hpp>
 
 #include "src/support/flags.hpp"
 #include "src/support/words.hpp"
@@ -66,3 +74,33 @@ void Parameters::set(const std::string& key, const std::string& text) const {
 }
 
 }  // namespace serve
+
+namespace serve::detail {
+
+namespace {
+
+std::string demangled_name(const std::type_info& type) {
+  const std::unique_ptr<char, void (*)(void*)> demangled(abi::__cxa_demangle(type.name(), nullptr, nullptr, nullptr),
+                                                         std::free);
+  return demangled ? demangled.get() : type.name();
+}
+
+}  // namespace
+
+bool is_shipped(const std::type_info& type) { return demangled_name(type).starts_with("serve::"); }
+
+std::string policy_name(const std::type_info& type) {
+  const std::string whole = demangled_name(type);
+  std::string_view camel = whole;
+  camel = camel.substr(0, camel.find('<'));
+  camel.remove_prefix(camel.rfind(':') + 1);  // npos + 1 is 0
+
+  std::string name;
+  for (const unsigned char letter : camel) {
+    if (std::isupper(letter) != 0 && !name.empty()) name += '-';
+    name += static_cast<char>(std::tolower(letter));
+  }
+  return name;
+}
+
+}  // namespace serve::detail

@@ -6,7 +6,6 @@
 
 #include <fmt/format.h>
 
-#include "src/testing/codec_checks.hpp"
 #include "src/testing/rig.hpp"
 
 namespace serve {

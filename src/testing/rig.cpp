@@ -45,7 +45,7 @@ std::shared_ptr<const DeviceProfile> slow_device() {
   return std::make_shared<const DeviceProfile>(std::move(profile));
 }
 
-struct RandomGuesses {
+struct RandomDrafts {
   void draft(Draft& draft) const {
     const std::uint64_t seed = random_bits(number(draft.request().id), draft.text().size());
     for (std::int64_t left = random_below(seed, 0, 12); left > 0; --left) {
@@ -230,7 +230,7 @@ EngineOptions Rig::options(std::string backend) const {
           .block_size = trial_.block_size,
           .settings = std::move(settings),
           .profile = device,
-          .drafter = trial_.speculates ? subject_->drafter.value_or(AnyDrafter(RandomGuesses{})) : AnyDrafter(),
+          .drafter = trial_.speculates ? subject_->drafter.value_or(AnyDrafter(RandomDrafts{})) : AnyDrafter(),
           .draft_tokens = trial_.draft_tokens};
 }
 

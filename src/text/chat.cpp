@@ -15,7 +15,7 @@
 #include "src/support/json.hpp"
 #include "src/support/words.hpp"
 #include "src/text/chat_rules.hpp"
-#include "src/text/utf8.hpp"
+#include "src/text/unicode.hpp"
 
 namespace serve {
 namespace detail {

@@ -1,5 +1,5 @@
 // Each kind of fault in a model's folder, as a user meets it. tests/model has the many cases of each kind.
-#include "src/loader/config.hpp"
+#include "src/loader/model_files.hpp"
 #include "tests/cli/helpers.hpp"
 #include "tests/support/seeded_checkpoint.hpp"
 

@@ -73,7 +73,7 @@ BOOST_AUTO_TEST_CASE(a_bad_line_is_named_and_leaves_no_output) {
   BOOST_TEST(refused(third("plain text"), R"(texts.jsonl:3: expected a JSON object, found "plain text")"));
   BOOST_TEST(refused(third(R"([{"text":"b"},)"), "texts.jsonl:3: this array is never closed"));
   BOOST_TEST(refused(third("{\n\"text\": b}"), "texts.jsonl:4: not valid JSON"));
-  BOOST_TEST(refused(third("{\"text\":" + std::string(100'000, '[')), "or nests deeper than 64"));
+  BOOST_TEST(refused(third("{\"text\":" + std::string(100'000, '[')), "this object nests deeper than 64"));
 }
 
 BOOST_AUTO_TEST_CASE(a_wrong_path_is_found_before_the_model_is_fetched) {

@@ -7,7 +7,7 @@
 #include <serve/study/workloads.hpp>
 
 #include "src/support/files.hpp"
-#include "src/support/json_objects.hpp"
+#include "src/support/json.hpp"
 #include "src/support/words.hpp"
 #include "tests/support/program.hpp"
 

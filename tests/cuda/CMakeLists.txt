@@ -9,11 +9,11 @@ find_package(Boost 1.74 CONFIG REQUIRED COMPONENTS context)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_library(cuda_tests OBJECT ${sources} ../engine/rig.cpp)
-target_compile_options(cuda_tests PRIVATE ${serve_cold_code} $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
+serve_compile_as_test(cuda_tests)
 target_include_directories(cuda_tests SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
 target_link_libraries(cuda_tests PUBLIC test_support)
 
-add_executable(test_gpu)
+add_executable(test_gpu EXCLUDE_FROM_ALL)
 target_link_libraries(test_gpu PRIVATE cuda_tests)
 set(test_schemes ${CMAKE_CURRENT_SOURCE_DIR}/every_codec.hpp ${CMAKE_CURRENT_SOURCE_DIR}/free_form.hpp)
 serve_add_device_codecs(test_gpu ${test_schemes})
@@ -43,4 +43,5 @@ target_compile_options(test_cuda PRIVATE $<$<CONFIG:Release>:-O2> -fno-strict-al
 set_source_files_properties(${CMAKE_CURRENT_BINARY_DIR}/emulated_kernels.cxx ${CMAKE_CURRENT_BINARY_DIR}/emulated_codecs.cxx
                             PROPERTIES COMPILE_OPTIONS "${serve_cold_code}")
 target_link_libraries(test_cuda PRIVATE cuda_tests Boost::context)
+serve_link_optimised_codecs(test_cuda)
 serve_add_suites(cuda ${sources} ${emulation_sources})

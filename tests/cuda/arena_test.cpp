@@ -1,13 +1,12 @@
 // The arena under the engine's own pool: whatever that grants by count has a place, and keeps its contents.
 
-#include "src/backend/cuda/arena.hpp"
-
 #include <map>
 #include <random>
 
 #include <serve/core/error.hpp>
 #include <serve/memory/pool.hpp>
 
+#include "src/backend/cuda/pool.hpp"
 #include "tests/support/support.hpp"
 
 namespace serve::test {

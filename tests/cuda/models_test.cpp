@@ -6,6 +6,7 @@
 #include "tests/cuda/twins.hpp"
 #include "tests/engine/retention_rig.hpp"
 #include "tests/support/agreement.hpp"
+#include "tests/support/handover.hpp"
 #include "tests/support/seeded_checkpoint.hpp"
 #include "tests/support/shapes.hpp"
 
@@ -164,6 +165,13 @@ BOOST_AUTO_TEST_CASE(what_it_cannot_do_is_refused_by_name) {
   BOOST_TEST(refused(rig, "steps of 70000 tokens"));
   edit_each<AttentionShape>(rig.model.shape, [](auto& mixer) { mixer.head_size = 20; });
   BOOST_TEST(refused(rig, "an attention head of 20"));
+}
+
+BOOST_AUTO_TEST_CASE(a_sequence_that_is_copied_to_another_back_end_goes_on_bit_for_bit) {
+  const Model model = seeded_model("qwen3.5-thin");
+  for (const char* quant : {"bf16", "kv-int8+state-int8"}) {
+    check_handover(model, rig_for(model, quant).codecs(), {.name = "cuda", .threads = 1});
+  }
 }
 
 BOOST_AUTO_TEST_SUITE_END()

@@ -25,10 +25,10 @@ BOOST_AUTO_TEST_CASE(signals_agree_with_transformers) { check_signals(trained_on
 BOOST_AUTO_TEST_CASE(the_scorers_keep_what_they_keep_on_reference) {
   ForcedText text = recording("tiny-qwen3.5-thinned").texts.front();
   text.continuation.resize(1);
-  std::vector<std::pair<Rig, std::shared_ptr<ThinningWitness>>> sides;
+  std::vector<std::pair<Rig, std::shared_ptr<CompactionWitness>>> sides;
   for (const char* backend : {"cuda", "reference"}) {
     Rig rig = trained_on(backend, "kv-int8");
-    rig.options.loaded_backend = sides.emplace_back(rig, std::make_shared<ThinningWitness>(rig)).second;
+    rig.options.loaded_backend = sides.emplace_back(rig, std::make_shared<CompactionWitness>(rig)).second;
     sides.back().first = rig;
   }
   double same = 0;
@@ -41,7 +41,8 @@ BOOST_AUTO_TEST_CASE(the_scorers_keep_what_they_keep_on_reference) {
   BOOST_TEST(same / static_cast<double>(shipped_retentions.size()) > 0.95);
 }
 
-/// Its choice does not depend on rounding. A long context is split among tasks, of which some lie beyond a short lane.
+/// Its choice does not depend on rounding. A long context is split among tasks, of which some lie beyond a short KV
+/// head.
 Run thinned_at_random(const std::string& backend, const std::string& model, const std::string& quant, bool even,
                       Tokens budget) {
   Rig rig = real(model, backend);

@@ -4,6 +4,7 @@
 
 #include <serve/study/catalogue.hpp>
 
+#include "src/backend/weight_reader.hpp"
 #include "tests/cuda/free_form.hpp"
 #include "tests/support/shapes.hpp"
 
@@ -71,7 +72,7 @@ Twins::Twins(const ModelShape& shape, const std::string& scheme, bool batch_inva
       reference(host),
       weights(load_into(reference, model, host)),
       matmul(stream, batch_invariant),
-      store(shape, host.codecs),
+      store(gpu::matrix_bytes(shape, host.codecs)),
       device{shape, shape.vocabulary, load_into(store, model, host),
              gpu::WeightStore::Vector(host.rotary.frequencies())},
       pool(shape, host.codecs, twins_extent(block_size)),

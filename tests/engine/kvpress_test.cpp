@@ -8,13 +8,14 @@ BOOST_AUTO_TEST_SUITE(kvpress)
 using namespace serve;
 using namespace serve::test;
 
-/// A lane is a string of hexadecimal digits, with a bit for each token.
+/// A KV head is a string of hexadecimal digits, with a bit for each token.
 Kept kept_in(const Recording& recorded) {
   Kept kept;
-  for (const std::string lane : nlohmann::json::parse(recorded.metadata.at("kept"))) {
+  for (const std::string layer_head : nlohmann::json::parse(recorded.metadata.at("kept"))) {
     kept.emplace_back();
-    for (int token = 0; token < 4 * std::ssize(lane); ++token) {
-      if ((std::stoi(lane.substr(token / 4, 1), nullptr, 16) & (8 >> token % 4)) != 0) kept.back().push_back(token);
+    for (int token = 0; token < 4 * std::ssize(layer_head); ++token) {
+      if ((std::stoi(layer_head.substr(token / 4, 1), nullptr, 16) & (8 >> token % 4)) != 0)
+        kept.back().push_back(token);
     }
   }
   return kept;
@@ -28,7 +29,7 @@ BOOST_AUTO_TEST_CASE(the_same_tokens_stay_and_the_same_log_probabilities_follow)
     return skip(error.what());
   }
   rig.size_pool(64);
-  const auto witness = std::make_shared<ThinningWitness>(rig);
+  const auto witness = std::make_shared<CompactionWitness>(rig);
   rig.options.loaded_backend = witness;
   for (const std::string name :
        {"streaming-llm", "snapkv", "tova", "knorm", "keydiff", "expected-attention", "adakv", "h2o"}) {

@@ -34,13 +34,13 @@ inline Submission forcing(const ForcedText& text) {
           .forced_output = text.continuation};
 }
 
-/// For each lane, the numbers of the tokens that stay.
+/// For each KV head, the numbers of the tokens that stay.
 using Kept = std::vector<std::vector<int>>;
 
-/// Passes everything on, and notes what each thinning kept.
-class ThinningWitness final : public Backend {
+/// Passes everything on, and notes what each compaction kept.
+class CompactionWitness final : public Backend {
  public:
-  explicit ThinningWitness(const Rig& rig)
+  explicit CompactionWitness(const Rig& rig)
       : backend_(make_backend(rig.model, rig.codecs(), {.name = rig.options.backend, .threads = rig.options.threads})) {
   }
 
@@ -54,23 +54,25 @@ class ThinningWitness final : public Backend {
     return std::make_unique<Editor>(*this, backend_->edit(table));
   }
 
-  struct Thinning {
+  struct Compaction {
     Kept kept;
     std::int64_t pages;  ///< That the survivors are in.
   };
-  std::vector<Thinning> thinnings;
+  std::vector<Compaction> thinnings;
 
  private:
   struct Editor final : KvEditor {
-    Editor(ThinningWitness& witness, std::unique_ptr<KvEditor> inner) : witness(witness), inner(std::move(inner)) {}
+    Editor(CompactionWitness& witness, std::unique_ptr<KvEditor> inner) : witness(witness), inner(std::move(inner)) {}
 
-    void read(int lane, KvHalf half, Tokens count, float* rows) const override { inner->read(lane, half, count, rows); }
+    void read(int layer_head, KvHalf half, Tokens count, float* rows) const override {
+      inner->read(layer_head, half, count, rows);
+    }
     void rewrite(std::span<const std::vector<int>> kept, const PageTable& to, const Vacated& vacated) override {
       witness.thinnings.push_back({{kept.begin(), kept.end()}, std::ssize(to.pages)});
       inner->rewrite(kept, to, vacated);
     }
 
-    ThinningWitness& witness;
+    CompactionWitness& witness;
     std::unique_ptr<KvEditor> inner;
   };
 
@@ -82,10 +84,10 @@ inline double overlap(const Kept& ours, const Kept& theirs) {
   std::vector<int> both;
   std::size_t our_count = 0;
   std::size_t their_count = 0;
-  for (std::size_t lane = 0; lane < theirs.size(); ++lane) {
-    std::ranges::set_intersection(ours.at(lane), theirs[lane], std::back_inserter(both));
-    our_count += ours[lane].size();
-    their_count += theirs[lane].size();
+  for (std::size_t layer_head = 0; layer_head < theirs.size(); ++layer_head) {
+    std::ranges::set_intersection(ours.at(layer_head), theirs[layer_head], std::back_inserter(both));
+    our_count += ours[layer_head].size();
+    their_count += theirs[layer_head].size();
   }
   return static_cast<double>(both.size()) / static_cast<double>(std::max(our_count, their_count));
 }

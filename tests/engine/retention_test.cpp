@@ -57,7 +57,7 @@ BOOST_AUTO_TEST_CASE(signals_are_charged_to_the_pool) {
   BOOST_TEST(extra_pages("snapkv", 2) == 64 * 8 * 16 * 256 * 4 / (512 << 10));
   BOOST_TEST(extra_pages("h2o", 2) == 8192 * 8 * 4 * 8 / (512 << 10));
   BOOST_TEST(extra_pages("expected-attention", 2) == 8 * 16 * 256 * 256 * 4 / (512 << 10) + 1);
-  BOOST_TEST(extra_pages("expected-attention", 1) == 0);  // It ends before it would be thinned.
+  BOOST_TEST(extra_pages("expected-attention", 1) == 0);  // It ends before it would be compacted.
 }
 
 BOOST_AUTO_TEST_CASE(a_pyramid_has_the_papers_ends_and_the_same_mean) {
@@ -78,7 +78,7 @@ BOOST_AUTO_TEST_CASE(adakv_frees_real_pages_and_seats_more_requests) {
   }
   BOOST_TEST(rig.run(together(requests)).result.totals.peak_running == 2);
 
-  const auto witness = std::make_shared<ThinningWitness>(rig);
+  const auto witness = std::make_shared<CompactionWitness>(rig);
   rig = retaining(rig, "adakv", 24);
   rig.options.loaded_backend = witness;
   const Run run = rig.run(together(requests));
@@ -86,7 +86,7 @@ BOOST_AUTO_TEST_CASE(adakv_frees_real_pages_and_seats_more_requests) {
   for (const auto& [kept, pages] : witness->thinnings) {
     BOOST_TEST((kept[0].size() + kept[1].size() == 48 && pages <= 3));
   }
-  const auto uneven = [](const ThinningWitness::Thinning& one) { return one.kept[0].size() != one.kept[1].size(); };
+  const auto uneven = [](const CompactionWitness::Compaction& one) { return one.kept[0].size() != one.kept[1].size(); };
   BOOST_TEST(std::ranges::any_of(witness->thinnings, uneven));
 
   rig.options.loaded_backend.reset();

@@ -46,7 +46,7 @@ BOOST_AUTO_TEST_CASE(thinning_while_decoding_equals_a_mask_in_transformers) {
   });
 }
 
-/// Stamps each new token with its id and position, and checks at later thinnings that the stamps stayed with them.
+/// Stamps each new token with its id and position, and checks at later compactions that the stamps stayed with them.
 struct Stamper {
   int* checked = nullptr;
 
@@ -70,7 +70,7 @@ BOOST_AUTO_TEST_CASE(a_policys_own_scores_stay_with_their_tokens) {
   int checked = 0;
   rig.add_to_cache = [&](AnyCache& cache) { cache.add(KeepBest<Stamper>{{&checked}, {.tokens = 10, .interval = 3}}); };
   rig.run(together({request(1, 30, 11)}));
-  BOOST_TEST(checked == 3 * 10 * rig.model.shape.lanes());
+  BOOST_TEST(checked == 3 * 10 * rig.model.shape.layer_heads());
 }
 
 BOOST_AUTO_TEST_SUITE_END()

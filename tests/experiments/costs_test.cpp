@@ -68,12 +68,13 @@ BOOST_AUTO_TEST_CASE(a_gpu_gets_only_its_own_profile) {
 }
 
 BOOST_AUTO_TEST_CASE(a_thinning_pays_for_what_it_reads_and_writes) {
-  const std::string thinned =
+  const std::string compacted =
       on_h100 + "--num-prompts 1 --input-len 1000 --output-len 2 --cache streaming-llm --set budget=100";
-  // The prompt's keys and values are read by its own step and by the thinning, which writes 100. The decode reads 101.
+  // The prompt's keys and values are read by its own step and by the compaction, which writes 100. The decode reads
+  // 101.
   constexpr double token_bytes = 32 * 8 * 128 * 2 * 2;
   const double expected = token_bytes * ((1000 + 101) / 2680e9 + (1000 + 100) * 0.373e-12);
-  BOOST_TEST(seconds(simulate(thinned).result.totals.causes[Cause::kv]) == expected,
+  BOOST_TEST(seconds(simulate(compacted).result.totals.causes[Cause::kv]) == expected,
              boost::test_tools::tolerance(1e-9));
 }
 
@@ -121,9 +122,9 @@ BOOST_AUTO_TEST_CASE(eval_refuses_when_nothing_would_be_measured) {
   BOOST_TEST(refused(evaluate({"--quant=kv-int4", "--set=first-layer=0", "--set=last-layer=0"}), "no keys or values"));
   BOOST_TEST(refused(evaluate({"--quant=state-int8", "--model=qwen2.5-7b"}), "this model has none"));
 
-  const ProgramRun thinned = evaluate({"--cache=streaming-llm", "--set=budget=8"});
-  BOOST_REQUIRE(succeeded(thinned));
-  BOOST_TEST(detail::Json::parse(thinned.output).at("kl") > 0);
+  const ProgramRun compacted = evaluate({"--cache=streaming-llm", "--set=budget=8"});
+  BOOST_REQUIRE(succeeded(compacted));
+  BOOST_TEST(detail::Json::parse(compacted.output).at("kl") > 0);
   const ProgramRun tasks = evaluate(
       {"--cache=streaming-llm", "--set=budget=64", "--tasks=needle", "--task-lengths=256", "--task-samples=1"});
   BOOST_REQUIRE(succeeded(tasks));

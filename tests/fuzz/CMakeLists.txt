@@ -2,10 +2,11 @@
 add_library(fuzzed_parsers OBJECT parsers.cpp)
 target_include_directories(fuzzed_parsers PUBLIC ${PROJECT_SOURCE_DIR})
 target_compile_definitions(fuzzed_parsers PRIVATE SERVE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
-target_compile_options(fuzzed_parsers PRIVATE ${serve_cold_code})
+target_compile_options(fuzzed_parsers PRIVATE ${serve_test_code})
 target_link_libraries(fuzzed_parsers PUBLIC serve::program fmt::fmt nlohmann_json::nlohmann_json)
 
 add_executable(test_fuzz corpus_test.cpp)
+serve_compile_as_test(test_fuzz)
 target_link_libraries(test_fuzz PRIVATE fuzzed_parsers test_support)
 serve_add_suites(fuzz corpus_test.cpp)
 

@@ -12,9 +12,9 @@
 
 #include "src/loader/safetensors.hpp"
 #include "src/text/chat_rules.hpp"
-#include "src/text/nfc.hpp"
-#include "tools/server/api_error.hpp"
+#include "src/text/unicode.hpp"
 #include "tools/server/api_request.hpp"
+#include "tools/server/http_server.hpp"
 #include "tools/study/plan/plan.hpp"
 
 namespace serve::test {

@@ -11,7 +11,7 @@
 #include <thread>
 #include <vector>
 
-#include "src/loader/hub/http.hpp"
+#include "src/loader/hub/download.hpp"
 
 namespace httplib {
 class Server;

@@ -1,7 +1,6 @@
-#include "src/loader/hub/settings.hpp"
-
 #include <cstdlib>
 
+#include "src/loader/hub/hub.hpp"
 #include "tests/support/support.hpp"
 
 namespace serve::test {

@@ -69,20 +69,20 @@ std::vector<double> attention_by_definition(const Case& test, const Inputs& inpu
   return outputs;
 }
 
-/// What the lanes of both layers keep when the queries arrive.
+/// What the KV heads of both layers keep when the queries arrive.
 struct KeptLanes {
   std::vector<std::vector<Frame>> frames;
-  std::vector<LaneTable> tables;
+  std::vector<HeadTable> tables;
 
   KeptLanes(const Case& test, const std::vector<PageId>& pages) : frames(2 * test.shape.kv_heads) {
-    for (int lane = 0; test.dropped_blocks > 0 && lane < std::ssize(frames); ++lane) {
+    for (int layer_head = 0; test.dropped_blocks > 0 && layer_head < std::ssize(frames); ++layer_head) {
       Tokens dropped = test.tokens;
       for (int token = 0; token < test.tokens; ++token) {
-        if (!test.keeps(lane % test.shape.kv_heads, token)) continue;
-        if (token % test.block_size == 0) frames[lane].push_back({pages[token / test.block_size], lane});
+        if (!test.keeps(layer_head % test.shape.kv_heads, token)) continue;
+        if (token % test.block_size == 0) frames[layer_head].push_back({pages[token / test.block_size], layer_head});
         --dropped;
       }
-      tables.push_back({frames[lane], dropped});
+      tables.push_back({frames[layer_head], dropped});
     }
   }
 };
@@ -102,8 +102,8 @@ void check(const Case& test) {
   }
   const Segment segment{.count = test.tokens, .kv = {pages}};
   const detail::Piece all{&segment, 0, 0, test.tokens};
-  const KeptLanes lanes(test, pages);
-  const Segment asking{.start = test.tokens - test.queries, .count = test.queries, .kv = {pages, lanes.tables}};
+  const KeptLanes layer_heads(test, pages);
+  const Segment asking{.start = test.tokens - test.queries, .count = test.queries, .kv = {pages, layer_heads.tables}};
   const detail::Piece last{&asking, asking.start, 0, test.queries};
   for_each_kernel_set(shape, scheme(test.scheme), [&](auto& kernels, detail::HostContext& context) {
     Inputs copy = inputs;

@@ -7,6 +7,7 @@
 #include <serve/model/footprint.hpp>
 
 #include "tests/kernels/rig.hpp"
+#include "tests/support/handover.hpp"
 
 namespace serve::test {
 
@@ -52,6 +53,15 @@ BOOST_AUTO_TEST_CASE(what_cannot_be_done_is_refused_by_name) {
   CodecTable tall_keys;
   tall_keys.set_keys(Dithered<3>{});
   BOOST_TEST(refuses(making({}, tall_keys), "keys"));
+}
+
+BOOST_AUTO_TEST_CASE(a_sequence_that_is_copied_to_another_back_end_goes_on_bit_for_bit) {
+  on_every_backend([](const BackendOptions& options) {
+    for (const char* quant : {"bf16", "bf16-state", "free-form", "window"}) {
+      BOOST_TEST_INFO_SCOPE(quant);
+      check_handover(synthetic_model("test", even_hybrid()), scheme(quant), options);
+    }
+  });
 }
 
 BOOST_AUTO_TEST_CASE(it_reports_itself_and_its_progress) {

@@ -1,4 +1,4 @@
-// What a Batch can say about memory: lane tables, shared pages, saved states and vacated ids.
+// What a Batch can say about memory: KV head tables, shared pages, saved states and vacated ids.
 
 #include <numeric>
 
@@ -19,30 +19,30 @@ BOOST_AUTO_TEST_SUITE(pool)
 struct Lanes {
   std::vector<std::vector<Frame>> frames;
   std::vector<Tokens> dropped;
-  std::vector<LaneTable> tables;
+  std::vector<HeadTable> tables;
 
   /// They start as the shared table.
-  Lanes(int lanes, const Sequence& sequence) : frames(lanes), dropped(lanes) {
-    for (int lane = 0; lane < lanes; ++lane) {
+  Lanes(int layer_heads, const Sequence& sequence) : frames(layer_heads), dropped(layer_heads) {
+    for (int layer_head = 0; layer_head < layer_heads; ++layer_head) {
       for (const PageId page : sequence.pages) {
-        frames[lane].push_back({page, lane});
+        frames[layer_head].push_back({page, layer_head});
       }
     }
   }
 
   Segment attached_to(Segment segment) {
     tables.clear();
-    for (std::size_t lane = 0; lane < frames.size(); ++lane) {
-      tables.push_back({frames[lane], dropped[lane]});
+    for (std::size_t layer_head = 0; layer_head < frames.size(); ++layer_head) {
+      tables.push_back({frames[layer_head], dropped[layer_head]});
     }
-    segment.kv.lanes = tables;
+    segment.kv.layer_heads = tables;
     segment.kv.dropped = std::ranges::min(dropped);
     return segment;
   }
 
-  void drop_block(int lane, int block, int block_size) {
-    frames[lane].erase(frames[lane].begin() + block);
-    dropped[lane] += block_size;
+  void drop_block(int layer_head, int block, int block_size) {
+    frames[layer_head].erase(frames[layer_head].begin() + block);
+    dropped[layer_head] += block_size;
   }
 };
 
@@ -62,19 +62,19 @@ BOOST_AUTO_TEST_CASE(lanes_may_use_each_others_frames) {
       Sequence sequence = rig.sequence(1, 23);
       rig.poison(sequence);
       rig.execute({rig.next(sequence, 8)});
-      Lanes lanes(4, sequence);
-      for (int lane = 0; lane < 4; ++lane) {
+      Lanes layer_heads(4, sequence);
+      for (int layer_head = 0; layer_head < 4; ++layer_head) {
         for (int block = 2; block < 6; ++block) {
-          lanes.frames[lane][block] = {sequence.pages[2 + lane], block - 2};
+          layer_heads.frames[layer_head][block] = {sequence.pages[2 + layer_head], block - 2};
         }
       }
-      const Sample sample = rig.execute({lanes.attached_to(rig.next(sequence, all_tokens))}).samples.at(0);
+      const Sample sample = rig.execute({layer_heads.attached_to(rig.next(sequence, all_tokens))}).samples.at(0);
       BOOST_TEST((sample == rig.alone(1, 23)));
     }
   });
 }
 
-// With one layer, a key depends on its own token alone. So once a lane drops a block, that block's tokens must not
+// With one layer, a key depends on its own token alone. So once a KV head drops a block, that block's tokens must not
 // matter to it; and dropping the first block everywhere leaves a shorter text, moved along by four positions.
 BOOST_AUTO_TEST_CASE(dropped_tokens_are_not_attended_to) {
   ModelShape shape = ragged_hybrid();
@@ -85,10 +85,10 @@ BOOST_AUTO_TEST_CASE(dropped_tokens_are_not_attended_to) {
       Sequence sequence = rig.sequence(2, 19);
       if (changed_token >= 0) sequence.tokens[changed_token] ^= 1;
       rig.execute({rig.next(sequence, 14)});
-      Lanes lanes(2, sequence);
-      lanes.drop_block(0, block_of_lane_0, 4);
-      lanes.drop_block(1, block_of_lane_1, 4);
-      return rig.execute({lanes.attached_to(rig.next(sequence, all_tokens))}).samples.at(0);
+      Lanes layer_heads(2, sequence);
+      layer_heads.drop_block(0, block_of_lane_0, 4);
+      layer_heads.drop_block(1, block_of_lane_1, 4);
+      return rig.execute({layer_heads.attached_to(rig.next(sequence, all_tokens))}).samples.at(0);
     };
     BOOST_TEST((run(5, 1, 1) == run(-1, 1, 1)));
     BOOST_TEST(distance(run(5, 1, 2), run(-1, 1, 2)) > 1e-3);
@@ -173,13 +173,13 @@ BOOST_AUTO_TEST_CASE(a_batch_that_breaks_the_contract_is_an_error_and_harms_noth
   const Segment good = rig.next(sequence, 20);
   const std::vector<PageId> missing = {PageId{0}, PageId{100'000}};
   const std::vector<TokenId> unknown(20, 67);
-  Lanes lanes(4, sequence);
-  lanes.frames[2][1].lane = 0;  // a frame of a layer with smaller keys
+  Lanes layer_heads(4, sequence);
+  layer_heads.frames[2][1].layer_head = 0;  // a frame of a layer with smaller keys
   const std::function<void(Segment&)> faults[] = {
       [](Segment& segment) { segment.kv.pages = segment.kv.pages.first(1); },
       [&](Segment& segment) { segment.kv.pages = missing; },
       [&](Segment& segment) { segment.tokens = unknown; },
-      [&](Segment& segment) { segment = lanes.attached_to(segment); },
+      [&](Segment& segment) { segment = layer_heads.attached_to(segment); },
       [](Segment& segment) { segment.count = 19; },
       [](Segment& segment) { segment.drafts = 20; },
       [](Segment& segment) { segment.state.slot = SlotId{Rig::slots}; },

@@ -9,7 +9,7 @@
 #include <serve/model/tensors.hpp>
 #include <serve/quant/floats.hpp>
 
-#include "src/loader/config.hpp"
+#include "src/loader/model_files.hpp"
 #include "src/loader/safetensors.hpp"
 #include "src/support/files.hpp"
 #include "tests/support/seeded_checkpoint.hpp"

@@ -1,11 +1,9 @@
-#include "src/loader/config.hpp"
-
 #include <fstream>
 
 #include <serve/core/error.hpp>
 #include <serve/model/footprint.hpp>
 
-#include "src/loader/token_limits.hpp"
+#include "src/loader/model_files.hpp"
 #include "src/support/json.hpp"
 #include "tests/support/seeded_checkpoint.hpp"
 #include "tests/support/support.hpp"

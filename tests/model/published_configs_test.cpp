@@ -1,8 +1,7 @@
 // The built-in shapes against Qwen's own files, which are under $SERVE_TEST_DATA.
 #include <serve/model/model.hpp>
 
-#include "src/loader/config.hpp"
-#include "src/loader/token_limits.hpp"
+#include "src/loader/model_files.hpp"
 #include "src/support/words.hpp"
 #include "tests/support/support.hpp"
 

@@ -4,6 +4,7 @@
 
 #include "src/backend/weight_reader.hpp"
 #include "src/loader/safetensors.hpp"
+#include "src/text/calibration_text.hpp"
 
 namespace serve::test {
 
@@ -40,7 +41,7 @@ boost::test_tools::predicate_result QuantizedFolder::is_refused(std::string_view
 
 std::map<std::string, std::vector<float>> weights_as_loaded(const Model& model, const CodecTable& codecs, int threads) {
   detail::ThreadPool pool(threads);
-  const BackendOptions options;
+  const BackendOptions options{.calibration = detail::calibration_windows};
   detail::WeightReader reader(model, codecs, options, pool);
   std::map<std::string, std::vector<float>> weights;
   for (const detail::TensorSpec& tensor : detail::tensors_of(model.shape)) {

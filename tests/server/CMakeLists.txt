@@ -3,7 +3,7 @@ file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(test_server ${sources} ../support/support.cpp)
 target_include_directories(test_server PRIVATE ${PROJECT_SOURCE_DIR})
 target_compile_definitions(test_server PRIVATE BOOST_TEST_DYN_LINK SERVE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
-target_compile_options(test_server PRIVATE ${serve_cold_code} $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
+target_compile_options(test_server PRIVATE ${serve_test_code})
 target_link_libraries(test_server PRIVATE serve_server Boost::unit_test_framework fmt::fmt nlohmann_json::nlohmann_json)
 serve_add_suites(server ${sources})
 

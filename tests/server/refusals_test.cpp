@@ -112,6 +112,18 @@ BOOST_AUTO_TEST_CASE(a_body_is_read_as_people_send_it) {
   BOOST_TEST(client.answer().json()["usage"]["completion_tokens"] == 2);
 }
 
+BOOST_AUTO_TEST_CASE(a_client_may_ask_before_it_sends_its_body) {
+  const ServerRig rig;
+  HttpClient client(rig.port());
+  const std::string request =
+      http_post("/v1/completions", R"({"prompt":"Hi","max_tokens":1})", "Expect: 100-continue\r\n");
+  const std::size_t body = request.find("\r\n\r\n") + 4;
+  client.send(request.substr(0, body));
+  BOOST_TEST(client.await("100 Continue\r\n\r\n"));
+  client.send(request.substr(body));
+  BOOST_TEST(client.await("200 OK"));
+}
+
 BOOST_AUTO_TEST_CASE(a_key_guards_all_but_the_monitors) {
   const ServerRig rig({.server = {.api_key = "secret"}});
   for (const char* header : {"", "Authorization: Bearer secre\r\n", "Authorization: secret\r\n"}) {

@@ -7,31 +7,33 @@ using wall::errors_of;
 
 BOOST_AUTO_TEST_SUITE(wall_times)
 
+/// Whether an error is no more than docs/simulator.md says, which is to a tenth of a percent.
+bool within(double error, double percent) { return 100 * error < percent + 0.05; }
+
 BOOST_AUTO_TEST_CASE(runs_that_were_not_fitted_are_predicted) {
   const auto points = wall::validation_points(load_profile("a10g-vllm"));
   const wall::Errors throughput = errors_of(points, "out_tok_per_s");
   const wall::Errors tpot = errors_of(points, "tpot_mean_ms");
   const wall::Errors ttft = errors_of(points, "ttft_p50_ms");
   BOOST_TEST((throughput.runs == 16 && tpot.runs == 11 && ttft.runs == 16));
-  // The limits on the means and the median are what a straight-line model with five constants reaches.
-  BOOST_TEST(throughput.mean < 0.009);
-  BOOST_TEST(throughput.worst < 0.06);
-  BOOST_TEST(tpot.mean < 0.036);
-  BOOST_TEST(ttft.median < 0.07);
-  BOOST_TEST(ttft.worst < 0.1);
+  BOOST_TEST((within(throughput.mean, 0.7) && within(throughput.worst, 2.5)),
+             throughput.mean << ", " << throughput.worst);
+  BOOST_TEST((within(tpot.mean, 2.6) && within(tpot.worst, 11.4)), tpot.mean << ", " << tpot.worst);
+  BOOST_TEST((within(ttft.mean, 2.5) && within(ttft.worst, 7.1)), ttft.mean << ", " << ttft.worst);
 }
 
 BOOST_AUTO_TEST_CASE(a_long_prompt_stalls_the_streams_as_published) {
   const wall::Errors gaps = errors_of(wall::fitted_points(load_profile("a10g-vllm")), "itl_max_ms");
   BOOST_TEST(gaps.runs == 6);
-  BOOST_TEST(gaps.worst < 0.05);
+  BOOST_TEST(within(gaps.worst, 0.5), gaps.worst);
 }
 
 BOOST_AUTO_TEST_CASE(the_constants_carry_over_to_other_models) {
   const auto points = wall::transfer_points(load_profile("a10g-vllm"));
   const wall::Errors throughput = errors_of(points, "out_tok_per_s");
   BOOST_TEST(throughput.runs == 16);
-  BOOST_TEST(throughput.mean < 0.05);
+  BOOST_TEST((within(throughput.mean, 2.1) && within(throughput.worst, 8.9)),
+             throughput.mean << ", " << throughput.worst);
   BOOST_TEST(errors_of(points, "decode_itl_ms").worst < 0.1);
 }
 

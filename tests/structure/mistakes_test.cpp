@@ -7,17 +7,28 @@ BOOST_AUTO_TEST_SUITE(mistakes)
 
 using namespace serve::test;
 
+/// What every case includes, precompiled.
+const std::filesystem::path& prelude() {
+  static const ScratchFolder folder;
+  static const std::filesystem::path header = [] {
+    std::filesystem::path file = folder.write("prelude.hpp", R"(
+      #include <serve/policies/cache/lru.hpp>
+      #include <serve/policies/cache/streaming_llm.hpp>
+      #include <serve/policies/quant/bf16.hpp>
+      #include <serve/policies/scheduler/sarathi.hpp>
+      #include <serve/study/program.hpp>
+      using namespace serve;)");
+    BOOST_TEST_REQUIRE(succeeded(compile("", {"-c", "-x", "c++-header", file, "-o", file.string() + ".gch"})));
+    return file;
+  }();
+  return header;
+}
+
 /// The errors of a generated binary whose policies are `arguments`, after `code`.
 std::vector<std::string> errors_of(const std::string& code, const std::string& arguments) {
-  const ProgramRun run = compile(R"(
-    #include <serve/policies/cache/lru.hpp>
-    #include <serve/policies/cache/streaming_llm.hpp>
-    #include <serve/policies/quant/bf16.hpp>
-    #include <serve/policies/scheduler/sarathi.hpp>
-    #include <serve/study/program.hpp>
-    using namespace serve;
-  )" + code + "\nint main(int argc, char** argv) { return bench_main<Engine<" +
-                                 arguments + ">>(argc, argv); }");
+  const std::string main =
+      "int main(int argc, char** argv) { return bench_main<Engine<" + arguments + ">>(argc, argv); }";
+  const ProgramRun run = compile(code + "\n" + main, {"-include", prelude(), "-fsyntax-only", "-"});
   std::vector<std::string> errors = serve::detail::split(run.errors, '\n');
   std::erase_if(errors, [](const std::string& line) { return line.find("error: ") == std::string::npos; });
   BOOST_TEST((run.status == 0) == errors.empty());

@@ -16,11 +16,12 @@ std::vector<std::string> files_below(const std::string& folder, const std::strin
 
 std::string source_text(const std::string& relative) { return detail::read_text(source_path(relative), 1 << 24); }
 
-ProgramRun compile(const std::string& code, const std::string& stage) {
+ProgramRun compile(const std::string& code, const std::vector<std::string>& flags) {
   const std::string shipped_policies = SERVE_BUILD_DIR "/include";
-  return run_program(
-      {SERVE_COMPILER, "-std=c++20", stage, "-I", source_path("include"), "-I", shipped_policies, "-x", "c++", "-"},
-      {.input = code, .environment = {{"LC_ALL", "C"}}});
+  std::vector<std::string> command{SERVE_COMPILER, "-std=c++20",     "-I", source_path("include"),
+                                   "-I",           shipped_policies, "-x", "c++"};
+  command.insert(command.end(), flags.begin(), flags.end());
+  return run_program(command, {.input = code, .environment = {{"LC_ALL", "C"}}});
 }
 
 }  // namespace serve::test

@@ -14,7 +14,7 @@ std::vector<std::string> files_below(const std::string& folder, const std::strin
 
 std::string source_text(const std::string& relative);
 
-/// With only the public include folders. `stage` is -fsyntax-only, or -E to get the preprocessed text.
-ProgramRun compile(const std::string& code, const std::string& stage = "-fsyntax-only");
+/// With only the public include folders. `flags` go after the others.
+ProgramRun compile(const std::string& code, const std::vector<std::string>& flags = {"-fsyntax-only", "-"});
 
 }  // namespace serve::test

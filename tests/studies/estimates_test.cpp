@@ -3,9 +3,9 @@
 #include <random>
 
 #include "tests/support/support.hpp"
-#include "tools/study/figures/scale.hpp"
-#include "tools/study/run/capacity.hpp"
-#include "tools/study/table/statistics.hpp"
+#include "tools/study/figures/plot.hpp"
+#include "tools/study/run/experiment.hpp"
+#include "tools/study/table/results.hpp"
 
 BOOST_AUTO_TEST_SUITE(estimates)
 

@@ -3,7 +3,6 @@
 #include <random>
 
 #include "tests/support/support.hpp"
-#include "tools/study/plan/prose.hpp"
 
 BOOST_AUTO_TEST_SUITE(formula)
 

@@ -3,7 +3,7 @@
 #include <regex>
 
 #include "src/support/files.hpp"
-#include "tools/study/plan/published_table.hpp"
+#include "tools/study/plan/table.hpp"
 
 namespace serve::test {
 

@@ -2,7 +2,6 @@
 
 #include "src/support/json.hpp"
 #include "src/support/words.hpp"
-#include "src/text/canonical_jinja.hpp"
 #include "src/text/chat_rules.hpp"
 #include "tests/support/support.hpp"
 #include "tests/text/cases.hpp"

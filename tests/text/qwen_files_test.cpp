@@ -3,7 +3,7 @@
 #include <fstream>
 
 #include "src/support/json.hpp"
-#include "src/text/byte_symbols.hpp"
+#include "src/text/tokenizer_parts.hpp"
 #include "tests/support/support.hpp"
 #include "tests/text/cases.hpp"
 

@@ -1,7 +1,7 @@
 #include <cstdlib>
 
 #include "src/support/files.hpp"
-#include "src/workload/trace/source.hpp"
+#include "src/workload/trace/entries.hpp"
 #include "tests/hub/mock_server.hpp"
 #include "tests/workload/helpers.hpp"
 

@@ -3,7 +3,7 @@
 
 #include <serve/core/error.hpp>
 
-#include "src/workload/trace/replay.hpp"
+#include "src/workload/trace/entries.hpp"
 #include "tests/workload/helpers.hpp"
 
 namespace serve::test {
@@ -153,8 +153,7 @@ BOOST_AUTO_TEST_CASE(a_mistake_in_a_table_gets_its_file_line_and_cause) {
 BOOST_AUTO_TEST_CASE(a_mistake_in_json_gets_its_file_line_and_cause) {
   BOOST_TEST(refuses_trace(with_member("\n\"a\": NaN"), "trace:3: not valid JSON"));
   BOOST_TEST(refuses_trace(with_member("\"a\": \"open"), ":2: not valid JSON: a quote or a bracket"));
-  BOOST_TEST(
-      refuses_trace(with_member("\"a\": " + std::string(100'000, '[')), ":2: this object is not closed, or nests"));
+  BOOST_TEST(refuses_trace(with_member("\"a\": " + std::string(100'000, '[')), ":2: this object nests deeper than 64"));
   BOOST_TEST(refuses_trace(first_object.substr(1) + "\n" + second_object, ":1: expected a JSON object"));
   BOOST_TEST(refuses_trace("[" + first_object + ",\n", ":1: this array is never closed"));
   BOOST_TEST(refuses_trace(first_object + "\n{}\n", ":2: input_length is missing"));

@@ -1,5 +1,3 @@
-#include "tools/cli/arguments.hpp"
-
 #include <algorithm>
 #include <cctype>
 
@@ -9,6 +7,7 @@
 #include <serve/core/error.hpp>
 
 #include "src/support/words.hpp"
+#include "tools/cli/command.hpp"
 #include "tools/cli/vllm_flags.hpp"
 
 namespace serve::detail {

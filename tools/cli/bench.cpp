@@ -4,15 +4,11 @@
 
 #include <serve/backend/backends.hpp>
 
-#include "src/results/explanation.hpp"
-#include "src/results/kernel_report.hpp"
-#include "src/results/step_log.hpp"
-#include "src/results/timeline.hpp"
+#include "src/results/observers.hpp"
+#include "src/results/result_file.hpp"
 #include "src/support/files.hpp"
 #include "src/support/json.hpp"
 #include "tools/cli/command.hpp"
-#include "tools/cli/output_paths.hpp"
-#include "tools/cli/terminal.hpp"
 #include "tools/cli/vllm_flags.hpp"
 
 namespace serve::detail {

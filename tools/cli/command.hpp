@@ -1,11 +1,20 @@
 #pragma once
 // The commands of `servelab`. Each is one file that defines its maker; program.cpp lists them.
 
+#include <filesystem>
 #include <functional>
 #include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
 
+#include <nlohmann/json_fwd.hpp>
+
+#include <serve/core/progress.hpp>
 #include <serve/study/any_engine.hpp>
 
+#include "src/results/settings.hpp"
 #include "src/support/flags.hpp"
 
 namespace serve {
@@ -40,5 +49,47 @@ std::unique_ptr<Command> calibrate_command(const Catalogue& policies);
 std::unique_ptr<Command> list_command(const Catalogue& policies);
 std::unique_ptr<Command> weight_cache_command(const Catalogue& policies);
 std::unique_ptr<Command> new_command(const Catalogue& policies);
+
+/// Sets flags from a command's arguments. If they ask for help, prints it and returns false.
+/// Throws InputError for a flag that is unknown, has a bad value, or would be read by nothing.
+bool parse_arguments(const Flags& flags, const std::string& program, const std::string& summary,
+                     std::span<char* const> arguments);
+
+/// A bar on a terminal, and a line every ten seconds elsewhere. Work that ends within a second shows nothing.
+Progress terminal_progress();
+
+/// One line, below any progress bar. Control characters, as users' text may bring, become spaces.
+void print_notice(std::string_view text);
+
+/// Throws InputError if one of a command's outputs is another of them, or one of its inputs, however the two are
+/// spelled. An empty path is a flag that was not given, and an input that is no file is a name.
+void require_separate_files(const std::vector<std::string>& outputs, const std::vector<std::string>& inputs);
+
+bool is_standard_output(const std::string& path);
+
+/// The files that a model or a tokenizer is made of, if `name` is their folder, and else `name` itself.
+std::vector<std::string> files_of_model(const std::string& name);
+/// Whatever the engine's flags may name as a file to read, and `others`.
+std::vector<std::string> inputs_of(const EngineSettings& settings, std::vector<std::string> others = {});
+
+bool is_built_in(const std::string& model);
+
+/// Where a model's tokenizer is. No weights are downloaded for it.
+std::filesystem::path tokenizer_folder(const std::string& model, const Progress& progress);
+
+/// `name` stays empty for the model's own template.
+Flag& add_chat_format(Flags& flags, std::string& name);
+
+/// Refuses the simulator, whose tokens are made up.
+void require_tensors(const EngineSettings& settings, std::string_view command);
+
+/// for_each_json_object on `--input`, which must have been given. An empty one earns a warning.
+void read_json_lines(const std::string& path, const std::function<void(const nlohmann::json&, std::int64_t)>& take);
+
+/// The member `key` of such a line. Throws InputError unless it is a list of whole numbers.
+std::vector<TokenId> token_ids(const nlohmann::json& list, std::string_view key);
+
+/// To standard output, with no buffering.
+void print_at_once(const std::string& text);
 
 }  // namespace serve::detail

@@ -5,8 +5,6 @@
 
 #include "src/support/words.hpp"
 #include "tools/cli/command.hpp"
-#include "tools/cli/terminal.hpp"
-#include "tools/study/table/any_result.hpp"
 #include "tools/study/table/csv.hpp"
 #include "tools/study/table/wording.hpp"
 

@@ -7,9 +7,6 @@
 #include "src/support/files.hpp"
 #include "src/support/json.hpp"
 #include "tools/cli/command.hpp"
-#include "tools/cli/output_paths.hpp"
-#include "tools/cli/terminal.hpp"
-#include "tools/eval/reach.hpp"
 #include "tools/run/bench.hpp"
 
 namespace serve::detail {

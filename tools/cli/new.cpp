@@ -10,7 +10,6 @@
 
 #include <serve/study/catalogue.hpp>
 
-#include "src/support/embedded.hpp"
 #include "src/support/files.hpp"
 #include "src/support/words.hpp"
 #include "tools/cli/command.hpp"

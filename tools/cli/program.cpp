@@ -13,9 +13,7 @@
 #include <serve/study/program.hpp>
 
 #include "src/support/words.hpp"
-#include "tools/cli/arguments.hpp"
 #include "tools/cli/command.hpp"
-#include "tools/cli/terminal.hpp"
 
 namespace serve {
 namespace detail {

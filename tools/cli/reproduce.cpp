@@ -3,8 +3,6 @@
 #include "src/support/files.hpp"
 #include "src/support/json.hpp"
 #include "tools/cli/command.hpp"
-#include "tools/cli/output_paths.hpp"
-#include "tools/cli/terminal.hpp"
 #include "tools/study/run/reproduction.hpp"
 #include "tools/study/run/run_file.hpp"
 #include "tools/study/table/wording.hpp"

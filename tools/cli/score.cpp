@@ -9,8 +9,6 @@
 #include "src/engine/lifecycle.hpp"
 #include "src/support/json.hpp"
 #include "tools/cli/command.hpp"
-#include "tools/cli/terminal.hpp"
-#include "tools/cli/text_model.hpp"
 #include "tools/run/bench.hpp"
 
 namespace serve::detail {

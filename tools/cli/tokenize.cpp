@@ -6,8 +6,6 @@
 #include "src/support/json.hpp"
 #include "src/support/words.hpp"
 #include "tools/cli/command.hpp"
-#include "tools/cli/terminal.hpp"
-#include "tools/cli/text_model.hpp"
 
 namespace serve::detail {
 namespace {

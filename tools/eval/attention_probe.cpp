@@ -1,8 +1,8 @@
-#include "tools/eval/attention_probe.hpp"
-
 #include <cmath>
 
 #include <serve/policies/scheduler/vllm_v1.hpp>
+
+#include "tools/eval/eval.hpp"
 
 namespace serve::detail {
 namespace {

@@ -2,17 +2,140 @@
 
 #include <algorithm>
 #include <cmath>
+#include <deque>
+#include <functional>
+#include <memory>
+#include <span>
+#include <vector>
 
 #include <fmt/format.h>
 
 #include <serve/backend/backends.hpp>
+#include <serve/study/catalogue.hpp>
 
 #include "src/support/words.hpp"
-#include "tools/eval/engines.hpp"
 #include "tools/run/bench.hpp"
 
 namespace serve::detail {
 namespace {
+
+/// Takes a request's number, one of its tokens, and the baseline's in the same place if there is a baseline.
+using RowTaker = std::function<void(std::size_t request, const Sample& row, const Sample* baseline_row)>;
+
+/// Runs batches of requests to their end. A request that is refused is an InputError.
+class EvalEngine {
+ public:
+  /// Unless the settings size the pool, it gets room for `batch_slots` requests of `request_tokens`, or for one of
+  /// `longest`. By default it would take all the memory there is, and leave none for the other engine.
+  EvalEngine(const Catalogue& policies, EngineSettings settings, const Model& model, Tokens request_tokens,
+             Tokens longest, std::int64_t batch_slots);
+
+  const EngineInfo& info() const { return engine_->info(); }
+
+  /// Serves the requests, and gives each one's output. They must not ask for log-probabilities.
+  std::vector<std::vector<TokenId>> generate(std::span<const Submission> requests,
+                                             const std::function<void()>& on_token);
+
+  /// Serves requests with forced outputs here and on `baseline`, which may be null. The two go in step, because a row
+  /// of Qwen3.5's vocabulary is too large to keep for every token. Returns how each request ended here.
+  std::vector<Outcome> score(std::span<const Submission> requests, EvalEngine* baseline, const RowTaker& take);
+
+ private:
+  /// Returns the id of the first; the others follow it.
+  RequestId submit(std::span<const Submission> requests);
+  const StepReport& step();
+
+  std::unique_ptr<AnyEngine> engine_;
+};
+
+/// The most that a sequence of this length holds, with the signals of token retention. It takes two tokens of output
+/// for a prompt to be compacted at all.
+Bytes peak_of_one(AnyEngine& simulated, Tokens length) {
+  constexpr Tokens output = 2;
+  if (length <= output) return 0;
+  Workload one;
+  one.arrivals.push_back(
+      {.request = {.prompt = Prompt::made_up(length, length - output), .max_tokens = output, .ignore_eos = true}});
+  return simulated.run(one, {}).totals.peak_pool_held;
+}
+
+EvalEngine::EvalEngine(const Catalogue& policies, EngineSettings settings, const Model& model, Tokens request_tokens,
+                       Tokens longest, std::int64_t batch_slots) {
+  const EngineMaker make_engine = policies.maker(settings.policies);
+  EngineOptions& options = settings.options;
+  if (!options.cache_memory && !options.num_blocks) {
+    // Only an engine knows its sizes under these parameters, and a simulated one loads nothing.
+    const auto sizer = make_engine(model, {.backend = "sim",
+                                           .device = "unit",
+                                           .block_size = options.block_size,
+                                           .pool_layout = PoolLayout::native,
+                                           .settings = options.settings,
+                                           .draft_rate = 0});
+    const EngineInfo& sized = sizer->info();
+    const Footprint& sizes = sized.footprint;
+    const Bytes saved_states = sized.cache == "none" ? 0 : 2 * sizes.saved_state;
+    const auto room_for = [&](Tokens tokens) {
+      const Bytes plain = ceil_div(tokens, sized.block_size) * sizes.page + sizes.slot;
+      return std::max(plain, peak_of_one(*sizer, tokens)) + sizes.page + saved_states;
+    };
+    options.cache_memory = std::max(batch_slots * room_for(request_tokens), room_for(longest));
+  }
+  engine_ = make_engine(model, options);
+}
+
+RequestId EvalEngine::submit(std::span<const Submission> requests) {
+  const RequestId first = engine_->submit(requests.front());
+  for (const Submission& request : requests.subspan(1)) {
+    engine_->submit(request);
+  }
+  return first;
+}
+
+const StepReport& EvalEngine::step() {
+  if (!engine_->busy()) throw Error("a request ended before all its tokens were scored");
+  const StepReport& report = engine_->step();
+  for (const Outcome& outcome : report.ended) {
+    if (!outcome.completed()) throw InputError("a request was refused: " + outcome.reason);
+  }
+  return report;
+}
+
+std::vector<std::vector<TokenId>> EvalEngine::generate(std::span<const Submission> requests,
+                                                       const std::function<void()>& on_token) {
+  std::vector<std::vector<TokenId>> outputs(requests.size());
+  if (requests.empty()) return outputs;
+  const RequestId first = submit(requests);
+  while (engine_->busy()) {
+    for (const Generated& token : step().tokens) {
+      outputs[number(token.request) - number(first)].push_back(token.sample.token);
+      on_token();
+    }
+  }
+  return outputs;
+}
+
+std::vector<Outcome> EvalEngine::score(std::span<const Submission> requests, EvalEngine* baseline,
+                                       const RowTaker& take) {
+  const RequestId first = submit(requests);
+  const RequestId baseline_first = baseline != nullptr ? baseline->submit(requests) : RequestId{};
+  std::vector<std::deque<Sample>> ahead(requests.size());
+  std::vector<Outcome> outcomes;
+  while (engine_->busy()) {
+    const StepReport& report = step();
+    for (const Generated& token : report.tokens) {
+      const std::size_t request = number(token.request) - number(first);
+      while (baseline != nullptr && ahead[request].empty()) {
+        for (const Generated& theirs : baseline->step().tokens) {
+          ahead[number(theirs.request) - number(baseline_first)].push_back(theirs.sample);
+        }
+      }
+      take(request, token.sample, baseline != nullptr ? &ahead[request].front() : nullptr);
+      if (baseline != nullptr) ahead[request].pop_front();
+    }
+    outcomes.insert(outcomes.end(), report.ended.begin(), report.ended.end());
+  }
+  return outcomes;
+}
 
 class Evaluation {
  public:
@@ -20,7 +143,7 @@ class Evaluation {
       : settings_(settings.engine),
         options_(settings.eval),
         progress_(progress ? progress : [](std::string_view, std::int64_t, std::int64_t) {}),
-        seats_(std::clamp<std::int64_t>(options_.windows, 1, settings_.options.max_num_seqs)) {
+        batch_slots_(std::clamp<std::int64_t>(options_.windows, 1, settings_.options.max_num_seqs)) {
     settings_.options.progress = progress;
   }
 
@@ -130,7 +253,7 @@ class Evaluation {
   }
 
   EvalEngine start(const Catalogue& policies, const EngineSettings& settings, const Model& model) const {
-    return {policies, settings, model, window_tokens(), longest_task(), seats_};
+    return {policies, settings, model, window_tokens(), longest_task(), batch_slots_};
   }
 
   /// A window is as many texts as fill it. Each begins with a random token, and goes on at temperature 1 until the
@@ -142,7 +265,7 @@ class Evaluation {
     for (Tokens done = 0; done < total;) {
       std::vector<Submission> requests;
       std::vector<std::size_t> unfilled;
-      for (std::size_t i = 0; i < windows.size() && std::ssize(requests) < seats_; ++i) {
+      for (std::size_t i = 0; i < windows.size() && std::ssize(requests) < batch_slots_; ++i) {
         const Tokens room = options_.window - std::ssize(windows[i]);
         if (room == 0) continue;
         const std::uint64_t seed = random_bits(random_bits(settings_.options.seed, i), room);
@@ -178,9 +301,9 @@ class Evaluation {
     const Tokens total = options_.windows * (options_.window - options_.context_tokens());
     Tokens done = 0;
     run_.windows.resize(windows);
-    for (std::size_t first = 0; first < windows; first += seats_) {
+    for (std::size_t first = 0; first < windows; first += batch_slots_) {
       std::vector<Submission> requests;
-      for (std::size_t i = first; i < std::min<std::size_t>(first + seats_, windows); ++i) {
+      for (std::size_t i = first; i < std::min<std::size_t>(first + batch_slots_, windows); ++i) {
         requests.push_back(scoring_request(i));
       }
       if (options_.cached_context) cache_contexts(engine, requests);
@@ -230,7 +353,7 @@ class Evaluation {
   EngineSettings settings_;
   const EvalOptions& options_;
   Progress progress_;
-  std::int64_t seats_;  ///< Windows that run at once.
+  std::int64_t batch_slots_;  ///< Windows that run at once.
   Model model_;
   std::optional<Tokenizer> tokenizer_;
   EvalRun run_;

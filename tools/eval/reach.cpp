@@ -1,11 +1,9 @@
-#include "tools/eval/reach.hpp"
-
-#include <algorithm>
 
 #include <fmt/format.h>
 
 #include "src/catalogue/wired_policies.hpp"
 #include "src/memory/retention_plan.hpp"
+#include "tools/eval/eval.hpp"
 
 namespace serve::detail {
 namespace {
@@ -53,7 +51,7 @@ IdlePolicies idle_policies(const EvalSettings& settings, const Catalogue& polici
   const auto why_idle = [&](Tokens prompt, Tokens output, bool restores_states) -> std::string {
     if (!wiring.retentions.empty()) {
       const RetentionPlan plan(wiring.retentions.front(), shape, codecs, fitting_block_size(codecs, 1));
-      if (plan.first_thinning(prompt, output) == all_tokens) {
+      if (plan.first_compaction(prompt, output) == all_tokens) {
         return fmt::format("{} drops none of {} tokens with its budget of {}; lower that, or lengthen them",
                            plan.policy(), prompt + output, plan.budget().tokens);
       }
@@ -66,7 +64,7 @@ IdlePolicies idle_policies(const EvalSettings& settings, const Catalogue& polici
   const Tokens context = options.context_tokens();
   if (options.windows > 0) idle.in_windows = why_idle(context, options.window - context, options.cached_context);
   if (options.windows > 0 && idle.in_windows.empty()) return idle;
-  // An answer has a few tokens, and it takes two for a prompt to be thinned.
+  // An answer has a few tokens, and it takes two for a prompt to be compacted.
   constexpr Tokens answer = 2;
   idle.everywhere =
       options.tasks.empty() ? idle.in_windows : why_idle(options.lengths_of_tasks().back() - answer, answer, false);

@@ -10,7 +10,7 @@
 #include <fmt/chrono.h>
 #include <nlohmann/json.hpp>
 
-#include "src/results/provenance.hpp"
+#include "src/results/result_file.hpp"
 #include "src/support/format_versions.hpp"
 #include "src/support/words.hpp"
 #include "tools/eval/eval.hpp"

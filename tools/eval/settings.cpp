@@ -1,11 +1,9 @@
-#include "tools/eval/settings.hpp"
-
 #include <algorithm>
 
 #include <fmt/format.h>
 
 #include "src/support/words.hpp"
-#include "tools/eval/tasks.hpp"
+#include "tools/eval/eval.hpp"
 
 namespace serve::detail {
 namespace {

@@ -1,10 +1,9 @@
-#include "tools/server/body_fields.hpp"
-
 #include <cmath>
 
 #include <fmt/format.h>
 
-#include "tools/server/api_error.hpp"
+#include "tools/server/api_request.hpp"
+#include "tools/server/http_server.hpp"
 
 namespace serve::detail {
 namespace {

@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "tools/server/vocabulary.hpp"
+#include "tools/server/served_model.hpp"
 
 namespace serve::detail {
 

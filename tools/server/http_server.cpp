@@ -25,7 +25,6 @@
 
 #include "src/loader/checksum.hpp"
 #include "src/support/words.hpp"
-#include "tools/server/api_error.hpp"
 
 namespace serve::detail {
 namespace {
@@ -358,8 +357,7 @@ class HttpServer::Session : public std::enable_shared_from_this<Session> {
     http::response<http::empty_body> response(static_cast<http::status>(number(status)), 11);
     response.set(http::field::content_type, type);
     response.keep_alive(exchange_->keep_open);
-    if (length) response.content_length(*length);
-    response.chunked(!length);
+    length ? response.content_length(*length) : response.chunked(true);
     if (!length) response.set(http::field::cache_control, "no-cache");
     if (status == HttpStatus::unauthorized) response.set(http::field::www_authenticate, "Bearer");
     if (status == HttpStatus::too_many_requests) response.set(http::field::retry_after, "1");

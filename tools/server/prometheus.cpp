@@ -1,7 +1,6 @@
 #include "tools/server/prometheus.hpp"
 
 #include <algorithm>
-#include <numeric>
 #include <span>
 #include <utility>
 

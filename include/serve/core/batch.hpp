@@ -16,30 +16,30 @@
 
 namespace serve {
 
-/// A lane is one KV head of one attention layer, numbered `attention ordinal * KV heads + head`. A page has one frame
-/// for each lane, and a frame holds the keys and values of `block_size` tokens.
+/// A `layer_head` numbers a KV head across the attention layers: `attention ordinal * KV heads + head`. A page has one
+/// frame for each KV head, and a frame holds the keys and values of `block_size` tokens.
 struct Frame {
   PageId page{};
-  int lane = 0;
+  int layer_head = 0;
 };
 
-/// The tokens that one lane keeps, once lanes keep different numbers. Its frames may be any of the sequence's frames of
-/// the right size, so a lane that keeps little leaves its room to a lane that keeps much.
-struct LaneTable {
+/// The tokens that one KV head keeps, once KV heads keep different numbers. Its frames may be any of the sequence's
+/// frames of the right size, so a KV head that keeps little leaves its room to a KV head that keeps much.
+struct HeadTable {
   std::span<const Frame> frames;  ///< Covers the kept tokens and the segment's own, which follow them.
   Tokens dropped = 0;
 };
 
-/// Where a sequence's keys and values are. A lane's tokens are numbered without gaps, so the number of a token that
-/// came after the last thinning is its position less those dropped. While `lanes` is empty, number n of every lane is
-/// in that lane's frame of `pages[n / block_size]`.
+/// Where a sequence's keys and values are. A KV head's tokens are numbered without gaps, so the number of a token that
+/// came after the last compaction is its position less those dropped. While `layer_heads` is empty, number n of every
+/// KV head is in that KV head's frame of `pages[n / block_size]`.
 struct PageTable {
   std::span<const PageId> pages;  ///< All that it uses.
-  std::span<const LaneTable> lanes;
-  Tokens dropped = 0;  ///< By every lane; with `lanes`, by the one that keeps most.
+  std::span<const HeadTable> layer_heads;
+  Tokens dropped = 0;  ///< By every KV head; with `layer_heads`, by the one that keeps most.
 
-  Tokens index_of(int lane, Tokens position) const {
-    return position - (lanes.empty() ? dropped : lanes[lane].dropped);
+  Tokens index_of(int layer_head, Tokens position) const {
+    return position - (layer_heads.empty() ? dropped : layer_heads[layer_head].dropped);
   }
 };
 
@@ -62,7 +62,7 @@ struct Watch {
 
   WatchedRows queries;  ///< Normalised and rotated.
   WatchedRows hidden;   ///< The residual stream as it enters the layer, for all of the segment or none.
-  /// Empty, or by lane and token: to be increased by the weight that each of the segment's queries gives it.
+  /// Empty, or by KV head and token: to be increased by the weight that each of the segment's queries gives it.
   std::vector<std::uint64_t*> attention;
 };
 
@@ -91,17 +91,17 @@ struct Segment {
   Tokens start = 0;  ///< The position of the first token; everything before it is computed.
   Tokens count = 0;
   std::span<const TokenId> tokens;  ///< `count` ids; empty on a back end that has no tensors.
-  /// How many of the last tokens are guesses. A guess is kept if it and every guess before it equal the token sampled
-  /// in their place. The recurrent state ends up as if the others had never been fed.
+  /// How many of the last tokens are draft tokens. A draft token is kept if it and every draft token before it equal
+  /// the token sampled in their place. The recurrent state ends up as if the others had never been fed.
   Tokens drafts = 0;
   PageTable kv;
   StateUse state;
   SampleOrder order;
   const Watch* watch = nullptr;
-  /// The back end has the MTP head make the guesses, and ignores their ids here. One token comes before them.
+  /// The back end has the MTP head make the draft tokens, and ignores their ids here. One token comes before them.
   bool drafts_from_mtp = false;
   TokenId next_token = 0;   ///< The one that follows, if it is known and so not sampled. The MTP head reads it.
-  Tokens right_drafts = 0;  ///< For a back end that has no tensors: how many of the guesses to keep.
+  Tokens right_drafts = 0;  ///< For a back end that has no tensors: how many of the draft tokens to keep.
 
   /// How many of its tokens stay, given the number of samples that it yielded.
   Tokens kept(int samples) const { return count - drafts + (samples > 0 ? samples - 1 : 0); }
@@ -162,11 +162,11 @@ struct Batch {
 };
 
 struct BatchOutput {
-  /// In the order of the segments: none for one that wants no logits, else one, and one more for each guess kept.
+  /// In the order of the segments: none for one that wants no logits, else one, and one more for each draft token kept.
   std::vector<Sample> samples;
   std::vector<int> sample_counts;  ///< By segment.
-  /// The MTP head's guesses, with log-probabilities where a request asks for them: every first guess, then every
-  /// second.
+  /// The MTP head's draft tokens, with log-probabilities where a request asks for them: every first draft token, then
+  /// every second.
   std::vector<Sample> mtp_drafts;
   /// Set by a back end that models time. Without it, a step takes the time that the wall clock measured.
   std::optional<Duration> modelled_time;

@@ -1,5 +1,5 @@
 #pragma once
-// What became of a drafter's guesses.
+// What became of a drafter's draft tokens.
 
 #include <cstdint>
 #include <vector>
@@ -10,7 +10,7 @@ namespace serve {
 
 inline constexpr Tokens most_draft_tokens = 64;
 
-/// One request's guesses at its tokens from `position` on.
+/// One request's draft tokens at its tokens from `position` on.
 struct Drafted {
   RequestId request{};
   Tokens position = 0;
@@ -21,7 +21,7 @@ struct Drafted {
   bool operator==(const Drafted&) const = default;
 };
 
-/// A draft is the guesses that one request has verified in one step.
+/// A draft is the draft tokens that one request has verified in one step.
 struct DraftTotals {
   std::int64_t decodes = 0;            ///< Steps of a decoding request, with a draft or without.
   std::vector<std::int64_t> verified;  ///< By position within a draft, as is the next.

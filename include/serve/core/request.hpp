@@ -39,7 +39,7 @@ struct Request : Labels {
   OutputLimit max_tokens;  ///< Cut to what the model's length leaves.
   Tokens generated = 0;
   Tokens computed = 0;  ///< Before this step, prefix hits included.
-  Tokens granted = 0;   ///< In this step, so far, with any guesses.
+  Tokens granted = 0;   ///< In this step, so far, with any draft tokens.
   int preemptions = 0;
   Stage stage = Stage::waiting;
   detail::Handle handle;
@@ -59,7 +59,7 @@ struct Work {
   Tokens count = 0;
   bool samples = true;  ///< Whether they reach the last known token, and so need logits.
   Tokens dropped = 0;   ///< Of those before them, how many token retention has taken from the average KV head.
-  Tokens drafts = 0;    ///< How many of them, at the end, are guesses.
+  Tokens drafts = 0;    ///< How many of them, at the end, are draft tokens.
   bool drafts_from_mtp = false;
 };
 

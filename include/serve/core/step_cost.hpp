@@ -12,7 +12,7 @@
 namespace serve {
 
 /// A step's work, in the sums that its time depends on. A sequence that is fed one token counts as decoding, and
-/// one that also verifies guesses as prefilling.
+/// one that also verifies draft tokens as prefilling.
 struct StepLoad {
   std::int64_t decodes = 0;
   std::int64_t prefills = 0;
@@ -22,7 +22,7 @@ struct StepLoad {
   std::int64_t prefill_pairs = 0;  ///< Query-key pairs of the prefills, for one head of one layer.
   std::int64_t logit_rows = 0;
   std::int64_t state_copies = 0;   ///< Recurrent states saved or restored.
-  std::int64_t verifications = 0;  ///< Those of the prefills that verify guesses.
+  std::int64_t verifications = 0;  ///< Those of the prefills that verify draft tokens.
   Tokens mtp_guesses = 0;
   Tokens mtp_rounds = 0;  ///< The most of those that one sequence has.
   /// Tokens whose keys and values token retention has read or written since the last step, in the average KV head.

@@ -40,7 +40,7 @@ struct PoolExtent {
   /// The largest step to prepare for. A larger one works too, but may first have to wait for memory.
   Tokens step_tokens = 0;
   std::int64_t step_sequences = 0;
-  Tokens step_drafts = 0;  ///< How many of its tokens may be guesses.
+  Tokens step_drafts = 0;  ///< How many of its tokens may be draft tokens.
 };
 
 /// The keys and values of one sequence, between two steps.
@@ -48,9 +48,9 @@ class KvEditor {
  public:
   virtual ~KvEditor() = default;
 
-  /// Decodes a lane's first `count` tokens, row after row.
-  virtual void read(int lane, KvHalf half, Tokens count, float* rows) const = 0;
-  /// Makes the tokens that `kept` names for each lane its only ones, in the places that `to` gives them. No code
+  /// Decodes a KV head's first `count` tokens, row after row.
+  virtual void read(int layer_head, KvHalf half, Tokens count, float* rows) const = 0;
+  /// Makes the tokens that `kept` names for each KV head its only ones, in the places that `to` gives them. No code
   /// changes. All are read before anything is vacated or written, so `to` may have any of the old pages.
   virtual void rewrite(std::span<const std::vector<int>> kept, const PageTable& to, const Vacated& vacated) = 0;
 };

@@ -74,7 +74,7 @@ struct EngineOptions {
   AnyDrafter drafter;  ///< Turns speculative decoding on, as in `AnyDrafter(Ngram{})`.
   Tokens draft_tokens = 3;
   // `sim` has no text, and never asks the drafter. These say what it would have done.
-  std::vector<double> acceptance;    ///< By position: the share of drafts whose guess there is accepted.
+  std::vector<double> acceptance;    ///< By position: the share of drafts whose draft token there is accepted.
   std::optional<double> draft_rate;  ///< The share of decoding steps that have a draft; by default all.
   std::string acceptance_from;       ///< A result file, ours or vLLM's, in place of those two.
   /// In place of all three: a run's StepReport::drafts, in order. `replay_steps` has them too.

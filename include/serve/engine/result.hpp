@@ -40,7 +40,7 @@ struct EngineInfo {
   std::uint64_t seed = 0;
   std::string drafter = "none";
   Tokens draft_tokens = 0;
-  bool simulates_drafts = false;    ///< On `sim`: it was told how many guesses there are, and how many are right.
+  bool simulates_drafts = false;    ///< On `sim`: it was told how many draft tokens there are, and how many are right.
   bool reads_length_hints = false;  ///< A shipped policy does, or there is one of the user's, which may.
 };
 

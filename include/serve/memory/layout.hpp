@@ -30,8 +30,8 @@ struct Holding {
   bool made_tip = false;         ///< If so it may lengthen that node, and need not add one a page.
   PrefixNode* resume = nullptr;  ///< The node whose state it starts from in this step.
   std::optional<SavedStateId> saving;
-  /// The position of its last thinning, or 0. All that follows one depends on it, and so is never shared.
-  Tokens thinned_at = 0;
+  /// The position of its last compaction, or 0. All that follows one depends on it, and so is never shared.
+  Tokens compacted_at = 0;
   std::vector<BlockId> blocks;  ///< In the vllm layout, its copy of each shared page.
 };
 
@@ -70,7 +70,7 @@ class Layout {
 
   /// Whether rehouse() would find room for `total` tokens.
   virtual bool can_rehouse(const Occupant& resident, Tokens total) const = 0;
-  /// For a thinning: has a resident let go of its pages, and take ones that it shares with nobody.
+  /// For a compaction: has a resident let go of its pages, and take ones that it shares with nobody.
   virtual void rehouse(Occupant& resident, Tokens total) = 0;
 
   /// Takes room for the state at the end of this step's grant, as Holding::saving, if there is any.

@@ -5,7 +5,7 @@
 
 namespace serve {
 
-/// What a model occupies under a table of codecs. Every back end counts with these sizes, so a scheme seats the same
+/// What a model occupies under a table of codecs. Every back end counts with these sizes, so a scheme runs the same
 /// number of requests on each.
 struct Footprint {
   std::int64_t parameters = 0;

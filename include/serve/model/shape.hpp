@@ -47,7 +47,7 @@ struct ModelShape {
   const DeltaNetShape& delta_net() const { return first<DeltaNetShape>(&Layer::mixer); }
   const MlpShape& mlp() const { return first<MlpShape>(&Layer::feed_forward); }
   /// The number of (attention layer, KV head) pairs.
-  int lanes() const { return attention_layers() * attention().kv_heads; }
+  int layer_heads() const { return attention_layers() * attention().kv_heads; }
 
   bool operator==(const ModelShape&) const = default;
 

@@ -33,7 +33,7 @@ struct Advanced {
   Tokens computed;
   Tokens generated;
   Duration step_time;
-  Tokens drafts = 0;  ///< Guesses that were verified. All of `generated` but one were among them.
+  Tokens drafts = 0;  ///< Draft tokens that were verified. All of `generated` but one were among them.
 };
 
 /// A request that had arrived has ended, in whatever way. Forget any reference to it.

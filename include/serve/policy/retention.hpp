@@ -1,7 +1,7 @@
 #pragma once
 // The contract of token retention: which tokens of a live sequence stay. docs/retention.md has complete examples.
 //
-// A sequence is thinned when its prompt has been computed and every `interval` tokens after that, once it is longer
+// A sequence is compacted when its prompt has been computed and every `interval` tokens after that, once it is longer
 // than its budget. Those are positions and not steps, so the text does not depend on the schedule.
 
 #include <concepts>
@@ -15,14 +15,15 @@
 
 namespace serve {
 namespace detail {
-class Thinning;
+class Compaction;
 }
 
 /// The most that a sequence keeps. It is known without tensors, so admission and the simulator count with it.
 struct Budget {
   Tokens tokens = 2048;   ///< For each KV head.
-  Tokens interval = 512;  ///< Generated tokens from one thinning to the next.
-  /// If not empty, what each attention layer's heads keep in place of `tokens`, which still says when thinning begins.
+  Tokens interval = 512;  ///< Generated tokens from one compaction to the next.
+  /// If not empty, what each attention layer's heads keep in place of `tokens`, which still says when compaction
+  /// begins.
   std::vector<Tokens> by_layer;
   bool heads_share = false;  ///< It binds only the sum over a layer's heads.
 
@@ -31,10 +32,10 @@ struct Budget {
 
 /// What is recorded while a sequence runs, and charged to the pool. Tokens, keys and values need no recording.
 struct Signals {
-  /// A sequence that is no longer than this is not thinned, and a prefix hit leaves so many tokens to compute.
+  /// A sequence that is no longer than this is not compacted, and a prefix hit leaves so many tokens to compute.
   Tokens recent_queries = 0;
   bool own_scores = false;
-  // With any of these three, a sequence that may be thinned takes no prefix hit.
+  // With any of these three, a sequence that may be compacted takes no prefix hit.
   bool attention_sums = false;
   bool hidden_states = false;
   bool query_moments = false;
@@ -47,11 +48,11 @@ struct QueryMoments {
   FloatMatrix covariance;
 };
 
-/// One KV head of one attention layer, as it is about to be thinned. Its tokens are numbered from 0, oldest first.
+/// One KV head of one attention layer, as it is about to be compacted. Its tokens are numbered from 0, oldest first.
 /// Asking for a signal that was not declared is a PolicyError.
 class Head {
  public:
-  Head(detail::Thinning& thinning, int lane) : thinning_(&thinning), lane_(lane) {}
+  Head(detail::Compaction& compaction, int layer_head) : compaction_(&compaction), layer_head_(layer_head) {}
 
   const Request& request() const;  ///< Its `computed` is the sequence's length.
   int layer() const;               ///< Among the attention layers.
@@ -80,20 +81,20 @@ class Head {
   QueryMoments query_moments(int member) const;
   /// For each token, the weights that all queries so far have given it, summed over the group too.
   std::vector<float> attention_sums() const;
-  /// The residual stream as it enters the layer, for the last tokens: those that are new since the last thinning.
+  /// The residual stream as it enters the layer, for the last tokens: those that are new since the last compaction.
   FloatMatrix hidden_states() const;
   /// For each token, a number of the policy's own. It starts at 0, and stays with its token.
   std::span<float> own_scores() const;
 
  private:
-  detail::Thinning* thinning_;
-  int lane_;
+  detail::Compaction* compaction_;
+  int layer_head_;
 };
 
 /// One attention layer that holds more than its budget.
 class Selection {
  public:
-  Selection(detail::Thinning& thinning, std::span<const Head> heads) : thinning_(&thinning), heads_(heads) {}
+  Selection(detail::Compaction& compaction, std::span<const Head> heads) : compaction_(&compaction), heads_(heads) {}
 
   std::span<const Head> heads() const { return heads_; }
   Tokens budget() const { return heads_.front().budget(); }
@@ -104,7 +105,7 @@ class Selection {
   [[noreturn]] void fail(const std::string& rule) const;
 
  private:
-  detail::Thinning* thinning_;
+  detail::Compaction* compaction_;
   std::span<const Head> heads_;
 };
 

@@ -36,7 +36,7 @@ struct Memory {
 struct Grant {
   Tokens tokens = 0;
   Obstacle obstacle = Obstacle::none;
-  Tokens drafts = 0;  ///< How many of the tokens are guesses.
+  Tokens drafts = 0;  ///< How many of the tokens are draft tokens.
 
   explicit operator bool() const { return tokens > 0; }
 };
@@ -96,7 +96,7 @@ class Step {
   Tokens max_model_len() const;
   bool chunks_prompts() const;  ///< `enable_chunked_prefill`
   Tokens block_size() const;
-  Tokens draft_tokens() const;  ///< The most guesses of one request in a step; 0 without a drafter.
+  Tokens draft_tokens() const;  ///< The most draft tokens of one request in a step; 0 without a drafter.
 
   Memory capacity() const;
   Memory available() const;  ///< Free, or cached and evictable.
@@ -111,7 +111,7 @@ class Step {
   /// What a resident's pages and state take now, shared pages too.
   Memory held_by(const Request& request) const;
   /// Whether token retention will thin it, if it runs to its limit. Its memory then does not go by its length.
-  bool may_be_thinned(const Request& request) const;
+  bool may_be_compacted(const Request& request) const;
   /// What of a waiting request is cached; for a resident, what it has computed. It has no side effects.
   Match probe(const Request& request) const;
   bool reuses_prefixes() const;  ///< Whether the cache policy keeps any.
@@ -121,7 +121,7 @@ class Step {
   // ---- What would be
 
   /// The work that run(request, at_most) would add if budget and memory allowed. Like a grant, it ends at the next
-  /// checkpoint or thinning.
+  /// checkpoint or compaction.
   Work work(const Request& request, Tokens at_most = all_tokens) const;
   /// The same without that cut, and so by default all that lies before the request's next token.
   Work uncut_work(const Request& request, Tokens at_most = all_tokens) const;
@@ -136,11 +136,12 @@ class Step {
   // ---- Decisions
 
   /// Grants up to `at_most` tokens, and admits the request if it is waiting. It never preempts. A grant is cut to the
-  /// token budget and at the next checkpoint or thinning; memory is all or nothing. A request gets one grant a step.
-  /// One that decodes also gets its guesses, as far as there is memory, and budget beyond a token for each other
+  /// token budget and at the next checkpoint or compaction; memory is all or nothing. A request gets one grant a step.
+  /// One that decodes also gets its draft tokens, as far as there is memory, and budget beyond a token for each other
   /// resident.
   Grant run(const Request& request, Tokens at_most = all_tokens);
-  /// The most guesses that later grants of this step verify: for every request, or for one, whatever the others' limit.
+  /// The most draft tokens that later grants of this step verify: for every request, or for one, whatever the others'
+  /// limit.
   void limit_drafts(Tokens most);
   void limit_drafts(const Request& request, Tokens most);
   /// Frees a resident's memory and takes back its grant. It waits again, and will recompute what it had.

@@ -30,7 +30,8 @@ struct StepLog {
 
 StepLog read_step_log(const std::filesystem::path& path);
 
-/// The largest steps that a probe tries. It leaves out those too slow for its time, and seats fewer to fit its memory.
+/// The largest steps that a probe tries. It leaves out those too slow for its time, and runs fewer sequences to fit its
+/// memory.
 struct ProbeOptions {
   Duration time{60};
   Bytes memory = Bytes{2} << 30;

@@ -34,7 +34,8 @@ __global__ void __launch_bounds__(attention_threads, 1)
   follow_earlier_kernels();
   const WeighingTask& weighing = attention.step->weighing_tasks[block_row()];
   const AttentionTask& task = weighing.task;
-  unsigned long long* sums = weighing.sums + std::int64_t{attention.first_lane + block_column()} * weighing.lane_stride;
+  unsigned long long* sums =
+      weighing.sums + std::int64_t{attention.first_layer_head + block_column()} * weighing.head_stride;
   const KeyRange keys(attention, task);
   RunningWeights running(attention, keys);
   auto& tiles = shared_memory<AttentionTiles<largest_head>>();

@@ -8,7 +8,7 @@
 
 #include <serve/core/error.hpp>
 
-#include "src/backend/calibration/layer_run.hpp"
+#include "src/backend/calibration/layer.hpp"
 #include "src/support/machine.hpp"
 #include "src/support/words.hpp"
 

@@ -65,4 +65,13 @@ struct FloatLayer {
   std::function<void(int, float)> row_divider(const std::string& name);
 };
 
+enum class RunFor {
+  statistics,  ///< Adds to the sums of the layer's inputs, and leaves the windows as they are.
+  outputs,     ///< Replaces each window with what the next layer gets.
+};
+
+/// Runs one layer in fp32, on the `cpu` kernels, over each window of hidden states as a sequence of its own.
+void run_layer(const ModelShape& shape, FloatLayer& layer, std::span<const FloatMatrix> windows, RunFor purpose,
+               int threads);
+
 }  // namespace serve::detail

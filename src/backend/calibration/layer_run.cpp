@@ -1,17 +1,16 @@
 // The layer runs as a model of one layer, through the same HostLayers as every step. Its "embedding" is the window.
 
-#include "src/backend/calibration/layer_run.hpp"
-
 #include <algorithm>
 #include <deque>
 
 #include <serve/model/footprint.hpp>
 
 #include "kernels/cpu/kernels.hpp"
+#include "src/backend/calibration/layer.hpp"
 #include "src/backend/factory.hpp"
 #include "src/backend/host_context.hpp"
 #include "src/backend/host_layers.hpp"
-#include "src/backend/weight_loader.hpp"
+#include "src/backend/weight_reader.hpp"
 
 namespace serve::detail {
 namespace {

@@ -1,11 +1,10 @@
-#include "src/backend/cuda/arena.hpp"
-
-#include <algorithm>
 #include <array>
 
 #include <fmt/format.h>
 
 #include <serve/core/error.hpp>
+
+#include "src/backend/cuda/pool.hpp"
 
 namespace serve::detail::gpu {
 namespace {

@@ -1,6 +1,7 @@
 #include "src/backend/cuda/forward.hpp"
 
 #include "src/backend/layer_sequence.hpp"
+#include "src/backend/weight_reader.hpp"
 
 namespace serve::detail::gpu {
 namespace {
@@ -16,6 +17,14 @@ Forward::Projected columns_of(Linears linears, Activations rows) {
 }
 
 }  // namespace
+
+Bytes matrix_bytes(const ModelShape& shape, const CodecTable& codecs) {
+  Bytes bytes = 0;
+  for (const TensorSpec& tensor : tensors_of(shape)) {
+    if (tensor.role) bytes += stored_bytes(format_of(tensor, codecs).lowered());
+  }
+  return bytes;
+}
 
 Forward::Forward(Stream& stream, Matmul& matmul, const DeviceModel& model, const Pool& pool, const Workspace& workspace,
                  const StepSizes& sizes, const Watcher* watcher)
@@ -126,7 +135,7 @@ void Forward::attention(int layer, const Projected& projected) {
   const AttentionWeights<WeightStore>& weights = model_.weights.layers[layer].attention;
   Attention attention{.step = step_,
                       .layer = layer,
-                      .first_lane = pool_.host_twin().first_lane(layer),
+                      .first_layer_head = pool_.host_twin().first_layer_head(layer),
                       .query_heads = shape.query_heads,
                       .kv_heads = shape.kv_heads,
                       .head_size = shape.head_size,

@@ -4,13 +4,17 @@
 
 #include <array>
 
+#include "kernels/cuda/matmul.hpp"
 #include "kernels/cuda/row_kernels.hpp"
-#include "src/backend/cuda/matmul.hpp"
+#include "kernels/cuda/weights.hpp"
 #include "src/backend/cuda/pool.hpp"
 #include "src/backend/cuda/watcher.hpp"
 #include "src/backend/cuda/workspace.hpp"
 
 namespace serve::detail::gpu {
+
+/// What the matrices take on the device. Throws InputError for a codec that has no kernels.
+Bytes matrix_bytes(const ModelShape& shape, const CodecTable& codecs);
 
 struct DeviceModel {
   ModelShape shape;

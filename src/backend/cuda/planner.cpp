@@ -49,7 +49,7 @@ void Planner::plan(const Batch& batch, const Pool& pool, const Watcher& watcher,
     add_attention(recent, tables, static_cast<int>(segment.kv.dropped));
     const Watcher::Sums sums = watcher.sums_of(segment);
     for (int task = first_task; sums.data != nullptr && task < size_of(tasks_); ++task) {
-      weighing_tasks_.push_back({tasks_[task], sums.data, sums.lane_stride});
+      weighing_tasks_.push_back({tasks_[task], sums.data, sums.head_stride});
     }
     if (hybrid_) add_run(segment, first_row, pool);
     if (segment.order.sampling != nullptr) add_draws(segment, size_of(tokens_) - 1);
@@ -79,18 +79,19 @@ void Planner::plan_commit(const Batch& batch, std::span<const int> sample_counts
 }
 
 KeyTables Planner::add_tables(const PageTable& table, int end, const Pool& pool) {
-  const KeyTables tables{size_of(key_tables_), table.lanes.empty() ? 0 : 1};
+  const KeyTables tables{size_of(key_tables_), table.layer_heads.empty() ? 0 : 1};
   const auto begin_table = [&](Tokens dropped) {
     key_tables_.push_back({size_of(pages_), static_cast<int>(dropped)});
     return ceil_div(end - dropped, pool.block_size());
   };
-  for (const PageId page : table.pages.first(table.lanes.empty() ? begin_table(table.dropped) : 0)) {
+  for (const PageId page : table.pages.first(table.layer_heads.empty() ? begin_table(table.dropped) : 0)) {
     pages_.push_back(pool.offset(page));
   }
   const KvStore& layout = pool.host_twin();
-  for (int lane = 0; lane < std::ssize(table.lanes); ++lane) {
-    for (const Frame& frame : table.lanes[lane].frames.first(begin_table(table.lanes[lane].dropped))) {
-      pages_.push_back(pool.offset(frame.page) + layout.offset_of(frame.lane) - layout.offset_of(lane));
+  for (int layer_head = 0; layer_head < std::ssize(table.layer_heads); ++layer_head) {
+    for (const Frame& frame :
+         table.layer_heads[layer_head].frames.first(begin_table(table.layer_heads[layer_head].dropped))) {
+      pages_.push_back(pool.offset(frame.page) + layout.offset_of(frame.layer_head) - layout.offset_of(layer_head));
     }
   }
   return tables;
@@ -163,7 +164,7 @@ void Planner::add_run(const Segment& segment, int first_row, const Pool& pool) {
   chunked_runs_.push_back(run);
 }
 
-/// Each row is drawn as if every guess before it were right.
+/// Each row is drawn as if every draft token before it were right.
 void Planner::add_draws(const Segment& segment, int last_row) {
   const SampleOrder& order = segment.order;
   const Sampling greedy;

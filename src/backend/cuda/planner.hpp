@@ -17,7 +17,7 @@ class Planner {
 
   /// The pool and the watcher must have begun the step.
   void plan(const Batch& batch, const Pool& pool, const Watcher& watcher, std::span<const int> mtp_sources = {});
-  /// After a plan with guesses: runs that take the tokens that stayed from the log into their states.
+  /// After a plan with draft tokens: runs that take the tokens that stayed from the log into their states.
   void plan_commit(const Batch& batch, std::span<const int> sample_counts);
 
   StepSizes sizes() const;

@@ -8,8 +8,8 @@
 #include <serve/core/error.hpp>
 #include <serve/model/footprint.hpp>
 
+#include "kernels/cuda/refusals.hpp"
 #include "kernels/memory.hpp"
-#include "src/backend/cuda/refusals.hpp"
 
 namespace serve::detail::gpu {
 namespace {
@@ -68,11 +68,11 @@ void PoolFormat::lay_out_pages(const ModelShape& shape, const CodecTable& codecs
     const auto half_at = [&](Bytes offset, const AnyCodec& codec) {
       return CacheHalf{offset, static_cast<int>(codec.bytes(1, size)), codec.form() == Form::bf16};
     };
-    const int lane = pages.first_lane(layer);
+    const int layer_head = pages.first_layer_head(layer);
     cache.block_size = static_cast<int>(block_size);
-    cache.frame_bytes = pages.frame_bytes(lane);
-    cache.keys = half_at(pages.offset_of(lane), codecs.keys(layer));
-    cache.values = half_at(pages.offset_of(lane) + pages.key_bytes(lane), codecs.values(layer));
+    cache.frame_bytes = pages.frame_bytes(layer_head);
+    cache.keys = half_at(pages.offset_of(layer_head), codecs.keys(layer));
+    cache.values = half_at(pages.offset_of(layer_head) + pages.key_bytes(layer_head), codecs.values(layer));
     caches[layer].rings_offset = rings_bytes;
     rings_bytes +=
         round_up(Bytes{2} * shape.attention().kv_heads * ring_tokens * size * Bytes{sizeof(BFloat16)}, line_bytes);

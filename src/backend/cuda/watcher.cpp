@@ -38,7 +38,7 @@ void Watcher::begin_step(Stream& stream, const Batch& batch) {
 Watcher::Sums Watcher::sums_of(const Segment& segment) const {
   if (segment.watch == nullptr || segment.watch->attention.empty()) return {};
   const Watched& watched = *std::ranges::lower_bound(watched_, &segment, {}, &Watched::segment);
-  return {reinterpret_cast<unsigned long long*>(sums_.data() + watched.sums), watched.lane_stride};
+  return {reinterpret_cast<unsigned long long*>(sums_.data() + watched.sums), watched.head_stride};
 }
 
 void Watcher::copy_rows(Stream& stream, int attention_layer, Activations queries, RowView<float> residual) const {
@@ -62,9 +62,10 @@ void Watcher::deliver() const {
   for (const Watched& watched : watched_) {
     const Segment& segment = *watched.segment;
     const auto* sums = reinterpret_cast<const std::uint64_t*>(staged_.data() + watched.sums);
-    for (int lane = 0; lane < std::ssize(segment.watch->attention); ++lane, sums += watched.lane_stride) {
-      std::uint64_t* totals = segment.watch->attention[lane];
-      std::transform(sums, sums + segment.kv.index_of(lane, segment.start + segment.count), totals, totals,
+    for (int layer_head = 0; layer_head < std::ssize(segment.watch->attention);
+         ++layer_head, sums += watched.head_stride) {
+      std::uint64_t* totals = segment.watch->attention[layer_head];
+      std::transform(sums, sums + segment.kv.index_of(layer_head, segment.start + segment.count), totals, totals,
                      std::plus{});
     }
     for (int layer = 0; layer < layers_; ++layer) {

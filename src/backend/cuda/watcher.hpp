@@ -14,10 +14,10 @@ namespace serve::detail::gpu {
 /// Its buffers grow to the largest step that it has seen.
 class Watcher {
  public:
-  /// On the device, by lane and key.
+  /// On the device, by KV head and key.
   struct Sums {
     unsigned long long* data = nullptr;
-    int lane_stride = 0;
+    int head_stride = 0;
   };
 
   explicit Watcher(const ModelShape& shape);
@@ -42,7 +42,7 @@ class Watcher {
     int first_row;
     int query_rows;  ///< The segment's last.
     int hidden_rows;
-    int lane_stride;
+    int head_stride;
     Bytes sums;
     Bytes queries;
     Bytes hidden;

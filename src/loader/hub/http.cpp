@@ -1,5 +1,3 @@
-#include "src/loader/hub/http.hpp"
-
 #include <cstdlib>
 #include <exception>
 #include <memory>
@@ -10,6 +8,7 @@
 
 #include <serve/core/version.hpp>
 
+#include "src/loader/hub/download.hpp"
 #include "src/support/words.hpp"
 
 namespace serve::detail {

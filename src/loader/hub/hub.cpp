@@ -5,18 +5,120 @@
 
 #include <algorithm>
 #include <array>
+#include <filesystem>
+#include <fstream>
+#include <optional>
 #include <set>
+#include <string>
+#include <string_view>
 
 #include <fmt/format.h>
 
-#include "src/loader/hub/cache.hpp"
 #include "src/loader/hub/download.hpp"
-#include "src/loader/hub/weight_names.hpp"
+#include "src/support/files.hpp"
 #include "src/support/json.hpp"
 #include "src/support/words.hpp"
 
 namespace serve::detail {
 namespace {
+
+// One model's folder in the Hugging Face cache, laid out as huggingface_hub does it:
+//
+//   models--ORG--NAME/blobs/HASH                 the content of a file
+//   models--ORG--NAME/snapshots/COMMIT/FILE      a relative link to its blob
+//   models--ORG--NAME/refs/REVISION              the commit that a branch or tag last stood at
+//   models--ORG--NAME/.no_exist/COMMIT/FILE      an empty mark: the commit has no such file
+//   .locks/models--ORG--NAME/HASH.lock
+
+/// Callers check every name with is_plain_path or is_hex.
+class CachedRepository {
+ public:
+  CachedRepository(const std::filesystem::path& cache, std::string repository);
+
+  std::filesystem::path blob(const std::string& hash) const { return folder_ / "blobs" / hash; }
+  std::filesystem::path lock(const std::string& hash) const { return locks_ / (hash + ".lock"); }
+  std::filesystem::path snapshot(const std::string& commit) const { return folder_ / "snapshots" / commit; }
+
+  /// The commit that `revision` is, or last stood for.
+  std::optional<std::string> commit_of(const std::string& revision) const;
+  void set_commit(const std::string& revision, const std::string& commit) const;
+
+  bool has(const std::string& commit, const std::string& name) const;
+  void link(const std::string& commit, const std::string& name, const std::string& hash) const;
+
+  bool is_marked_absent(const std::string& commit, const std::string& name) const;
+  void mark_absent(const std::string& commit, const std::string& name) const;
+
+ private:
+  std::filesystem::path folder_;
+  std::filesystem::path locks_;
+};
+
+namespace fs = std::filesystem;
+
+/// Whether `text` is exactly `digits` lower-case hexadecimal digits.
+bool is_hex(std::string_view text, std::size_t digits) {
+  return text.size() == digits && text.find_first_not_of("0123456789abcdef") == std::string_view::npos;
+}
+
+bool is_commit(std::string_view text) { return is_hex(text, 40); }
+
+/// Whether `name` is a relative path of letters, digits and `-_.` that stays below the folder it is joined to.
+bool is_plain_path(std::string_view name) {
+  constexpr std::string_view allowed = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_./";
+  if (name.size() > 255 || name.find_first_not_of(allowed) != std::string_view::npos) return false;
+  return std::ranges::none_of(split(name, '/'), [](const auto& part) { return part.empty() || part[0] == '.'; });
+}
+
+CachedRepository::CachedRepository(const fs::path& cache, std::string repository) {
+  const std::string name = "models--" + repository.replace(repository.find('/'), 1, "--");
+  folder_ = cache / name;
+  locks_ = cache / ".locks" / name;
+}
+
+std::optional<std::string> CachedRepository::commit_of(const std::string& revision) const {
+  if (is_commit(revision)) return revision;
+  const fs::path ref = folder_ / "refs" / revision;
+  std::error_code unreadable;
+  if (!fs::is_regular_file(ref, unreadable)) return std::nullopt;
+  const std::string commit(trim(read_text(ref, 1 << 16)));
+  return is_commit(commit) ? std::optional(commit) : std::nullopt;
+}
+
+void CachedRepository::set_commit(const std::string& revision, const std::string& commit) const {
+  if (commit_of(revision) == commit) return;
+  const fs::path ref = folder_ / "refs" / revision;
+  fs::create_directories(ref.parent_path());
+  write_file(ref, commit);
+}
+
+bool CachedRepository::has(const std::string& commit, const std::string& name) const {
+  std::error_code unreadable;
+  return fs::is_regular_file(snapshot(commit) / name, unreadable);
+}
+
+void CachedRepository::link(const std::string& commit, const std::string& name, const std::string& hash) const {
+  const fs::path link = snapshot(commit) / name;
+  const fs::path target = blob(hash).lexically_relative(link.parent_path());
+  fs::create_directories(link.parent_path());
+  std::error_code error;
+  if (fs::is_symlink(link) && fs::read_symlink(link, error) != target) fs::remove(link);
+  fs::create_symlink(target, link, error);
+  // Another process may have made the same link a moment ago.
+  if (!has(commit, name)) throw fs::filesystem_error("cannot make a symbolic link", link, error);
+}
+
+bool CachedRepository::is_marked_absent(const std::string& commit, const std::string& name) const {
+  std::error_code unreadable;
+  return fs::exists(folder_ / ".no_exist" / commit / name, unreadable);
+}
+
+void CachedRepository::mark_absent(const std::string& commit, const std::string& name) const {
+  const fs::path mark = folder_ / ".no_exist" / commit / name;
+  std::error_code read_only;  // the mark only saves a request, and a shared cache may not take it
+  fs::create_directories(mark.parent_path(), read_only);
+  if (!read_only) std::ofstream(mark).flush();
+}
 
 namespace fs = std::filesystem;
 

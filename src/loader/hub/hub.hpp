@@ -3,15 +3,35 @@
 
 #include <filesystem>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 
 #include <serve/core/error.hpp>
 #include <serve/core/progress.hpp>
 
-#include "src/loader/hub/settings.hpp"
+#include "src/loader/hub/download.hpp"
 
 namespace serve::detail {
+
+/// An environment variable. One that is set to nothing counts as not set.
+std::string variable(const char* name, const std::string& otherwise = "");
+std::filesystem::path path_variable(const char* name, const std::filesystem::path& otherwise);
+
+/// `$XDG_CACHE_HOME`, or else `~/.cache`.
+std::filesystem::path user_cache_folder();
+
+/// Where the hub and its cache are.
+struct HubSettings {
+  std::string endpoint;  ///< With no slash at the end.
+  std::filesystem::path cache;
+  std::string token;
+  bool offline = false;
+  Patience patience;
+
+  /// Reads the variables that huggingface_hub reads, in its order; docs/downloads.md lists them.
+  static HubSettings from_environment();
+};
 
 /// The model is not in the cache, and the hub does not answer or HF_HUB_OFFLINE forbids asking it.
 class HubUnreachable : public Error {
@@ -39,5 +59,15 @@ std::filesystem::path fetch_model_config(const std::string& id, const Progress& 
 /// The model's folder if the cache holds its config, its tokenizer and all its weights. Uses no network.
 std::optional<std::filesystem::path> cached_model(const std::string& id,
                                                   const HubSettings& settings = HubSettings::from_environment());
+
+inline constexpr const char* weights_index_file = "model.safetensors.index.json";
+inline constexpr const char* single_weights_file = "model.safetensors";
+
+/// `indexed` are the files that the index names, if there is one. Beside the single file it counts only if it names
+/// that too, as it does where the MTP head has a file of its own. Otherwise it is left from an earlier save.
+inline std::set<std::string> weight_files(bool has_single_file, std::set<std::string> indexed) {
+  if (indexed.empty() || (has_single_file && !indexed.contains(single_weights_file))) return {single_weights_file};
+  return indexed;
+}
 
 }  // namespace serve::detail

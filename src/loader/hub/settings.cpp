@@ -1,5 +1,3 @@
-#include "src/loader/hub/settings.hpp"
-
 #include <algorithm>
 #include <cctype>
 #include <cstdlib>
@@ -7,6 +5,7 @@
 #include <pwd.h>
 #include <unistd.h>
 
+#include "src/loader/hub/hub.hpp"
 #include "src/support/files.hpp"
 #include "src/support/words.hpp"
 

@@ -1,5 +1,3 @@
-#include "src/workload/trace/columns.hpp"
-
 #include <algorithm>
 #include <array>
 #include <cctype>
@@ -7,6 +5,7 @@
 #include <utility>
 
 #include "src/support/words.hpp"
+#include "src/workload/trace/sheet.hpp"
 
 namespace serve::detail::traces {
 namespace {

@@ -6,8 +6,7 @@
 
 #include <fmt/format.h>
 
-#include "src/workload/trace/times.hpp"
-#include "src/workload/trace/value.hpp"
+#include "src/workload/trace/sheet.hpp"
 
 namespace serve::detail::traces {
 namespace {

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "src/support/words.hpp"
-#include "src/text/utf8.hpp"
+#include "src/text/unicode.hpp"
 
 namespace serve::detail::traces {
 namespace {

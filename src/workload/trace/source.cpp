@@ -1,5 +1,3 @@
-#include "src/workload/trace/source.hpp"
-
 #include <algorithm>
 #include <array>
 
@@ -8,8 +6,9 @@
 #include <serve/study/traces.hpp>
 
 #include "src/loader/hub/download.hpp"
-#include "src/loader/hub/settings.hpp"
+#include "src/loader/hub/hub.hpp"
 #include "src/support/words.hpp"
+#include "src/workload/trace/entries.hpp"
 
 namespace serve::detail::traces {
 namespace {

@@ -3,14 +3,94 @@
 
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "tools/study/table/results.hpp"
 
 namespace serve::detail::studies {
 
+/// A string expression in single quotes, within which gnuplot runs no command and expands nothing.
+std::string gnuplot_text(const std::string& text);
+/// The same for several lines.
+std::string stacked_text(std::vector<std::string> lines);
+
+/// About, in the figure's font.
+double text_width(std::string_view text);
+/// Broken at spaces into lines no wider than `width`, unless a word is.
+std::vector<std::string> wrapped(const std::string& text, double width);
+
+/// Whether a byte of UTF-8 is not the first of its character.
+inline bool continues_character(char byte) { return (static_cast<unsigned char>(byte) & 0xc0) == 0x80; }
+
+struct LegendEntry {
+  std::string label;
+  // Each is gnuplot's words for a style, or empty.
+  std::string line;
+  std::string point;
+  std::string fill;
+};
+
+class Legend {
+ public:
+  static constexpr double row_height = 0.145;
+
+  /// Flows between `left` and `right`.
+  Legend(double left, double right) : left_(left), right_(right) {}
+
+  void add(LegendEntry entry);
+  /// Begins a row, unless all of `entries` fit in this one.
+  void keep_together(const std::vector<LegendEntry>& entries);
+
+  double height() const { return placed_.empty() ? 0 : (placed_.back().row + 1) * row_height; }
+  /// For a figure of that size.
+  std::string commands(double width, double height) const;
+
+ private:
+  struct Placed {
+    LegendEntry entry;
+    int row = 0;
+    double x = 0;
+  };
+
+  double left_;
+  double right_;
+  std::vector<Placed> placed_;
+  int row_ = 0;
+  double used_ = 0;  ///< Of the last row.
+};
+
+// The range and the ticks of an axis. They are not left to gnuplot, because margins depend on them, the error strip
+// shares them, and an infinite rate needs a place.
+
+struct Scale {
+  struct Tick {
+    double position = 0;
+    std::string label;
+  };
+
+  double low = 0;
+  double high = 1;
+  bool log = false;
+  std::vector<Tick> ticks;
+  double infinity = 0;  ///< Where an infinite value is drawn, if there is one.
+
+  double position(double value) const;
+  /// How far along the axis a position is, from 0 to 1.
+  double share(double position) const;
+};
+
+/// Covers `values`, which must be positive for a logarithmic scale, with at most about `most_ticks` round ticks.
+/// A linear one includes 0.
+Scale number_scale(std::vector<double> values, bool log, int most_ticks);
+
+Scale category_scale(const std::vector<std::string>& categories);
+
+/// For percentages: the same either side of 0.
+Scale error_scale(const std::vector<double>& percents);
+
 struct Mark {
-  double x = 0;  ///< Infinite for a flood; a category's place among the plot's.
+  double x = 0;  ///< Infinite for requests sent all at once; a category's place among the plot's.
   double y = 0;
   std::optional<double> margin;  ///< Of our mean over seeds.
   std::optional<double> error;   ///< Ours against a published mark, relative.
@@ -43,5 +123,13 @@ struct Plot {
 
 /// Throws InputError, at the figure's place in the manifest.
 Plot make_plot(const Manifest& manifest, const PartResults& results, const PlotSpec& spec);
+
+struct PlotFiles {
+  std::string data;    ///< NAME.csv
+  std::string script;  ///< NAME.gp, which writes NAME.svg and NAME.pdf when it is run in its folder.
+};
+
+/// `plot` must have a series.
+PlotFiles gnuplot_files(const Plot& plot);
 
 }  // namespace serve::detail::studies

@@ -8,8 +8,7 @@
 
 #include "src/support/files.hpp"
 #include "src/support/words.hpp"
-#include "tools/study/figures/gnuplot.hpp"
-#include "tools/study/page/html.hpp"
+#include "tools/study/figures/plot.hpp"
 #include "tools/study/run/children.hpp"
 #include "tools/study/table/csv.hpp"
 

@@ -1,7 +1,6 @@
 #include "tools/study/plan/manifest.hpp"
 
 #include <algorithm>
-#include <cmath>
 #include <numeric>
 #include <set>
 
@@ -9,7 +8,6 @@
 
 #include <serve/study/workloads.hpp>
 
-#include "src/support/embedded.hpp"
 #include "src/support/files.hpp"
 #include "src/support/format_versions.hpp"
 #include "src/support/words.hpp"

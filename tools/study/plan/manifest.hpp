@@ -9,7 +9,6 @@
 #include <vector>
 
 #include "tools/study/plan/formula.hpp"
-#include "tools/study/plan/prose.hpp"
 #include "tools/study/plan/setting.hpp"
 
 namespace serve::detail::studies {

@@ -4,6 +4,8 @@
 #include <string>
 #include <vector>
 
+#include <serve/study/catalogue.hpp>
+
 #include "tools/study/plan/manifest.hpp"
 
 namespace serve::detail::studies {
@@ -47,5 +49,8 @@ struct Plan {
 /// Every combination of the axes' choices, and a point for each published row that is none of them.
 /// `overrides` hold for every point; a published row that states otherwise is left out.
 Plan make_plan(const Part& part, const Settings& overrides = {});
+
+/// Refuses, at its place, a setting that is not at its default and that no point of any part reads.
+void refuse_unread_settings(const Manifest& manifest, const Settings& overrides, const Catalogue& policies);
 
 }  // namespace serve::detail::studies

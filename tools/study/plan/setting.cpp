@@ -9,7 +9,7 @@
 #include <serve/backend/backends.hpp>
 
 #include "src/support/words.hpp"
-#include "tools/eval/settings.hpp"
+#include "tools/eval/eval.hpp"
 
 namespace serve::detail::studies {
 namespace {

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "tools/study/plan/origin.hpp"
+#include "tools/study/plan/table.hpp"
 
 namespace serve::detail {
 struct BenchSettings;

@@ -10,7 +10,29 @@
 #include <variant>
 #include <vector>
 
+#include <serve/core/error.hpp>
+
 namespace serve::detail::studies {
+
+/// Where something was written, kept so that a mistake which shows later can still be named by file and line.
+struct Origin {
+  std::string file;
+  int line = 0;  ///< 0 for the command line.
+
+  [[noreturn]] void refuse(std::string_view cause) const {
+    throw InputError(file + (line > 0 ? ":" + std::to_string(line) : "") + ": " + std::string(cause));
+  }
+
+  /// Calls `action`, and puts this place before the cause of an InputError.
+  template <class Action>
+  auto blame(const Action& action) const {
+    try {
+      return action();
+    } catch (const InputError& error) {
+      refuse(error.what());
+    }
+  }
+};
 
 /// Missing by default.
 using Value = std::variant<std::monostate, bool, double, std::string>;
@@ -62,5 +84,16 @@ bool needs_saved_details(const std::string& name);
 bool is_of_quality(const std::string& name);
 /// Whether it has a row for each tenant, tier or the like, which the column of the same name tells apart.
 bool is_grouping(const std::string& name);
+
+inline constexpr std::size_t max_published_rows = 10'000;
+
+struct PublishedTable {
+  Table values;
+  std::vector<int> lines;  ///< Of each row.
+};
+
+/// Keeps only the `wanted` columns, whose header may lie below a title. Commas, semicolons, tabs or bars may part the
+/// cells, and a number may have a decimal comma or separators of thousands. Throws InputError with the line.
+PublishedTable read_published_table(std::string text, const Origin& start, const std::vector<std::string>& wanted);
 
 }  // namespace serve::detail::studies

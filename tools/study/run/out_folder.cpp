@@ -1,5 +1,3 @@
-#include "tools/study/run/out_folder.hpp"
-
 #include <array>
 #include <cerrno>
 #include <cstring>
@@ -15,6 +13,7 @@
 #include "src/support/format_versions.hpp"
 #include "src/support/json.hpp"
 #include "tools/study/run/run_file.hpp"
+#include "tools/study/run/study.hpp"
 
 namespace serve::detail::studies {
 namespace {

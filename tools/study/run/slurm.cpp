@@ -1,5 +1,3 @@
-#include "tools/study/run/slurm.hpp"
-
 #include <cerrno>
 #include <chrono>
 #include <cstdlib>
@@ -12,11 +10,12 @@
 #include <serve/core/error.hpp>
 
 #include "src/loader/checksum.hpp"
-#include "src/loader/hub/settings.hpp"
+#include "src/loader/hub/hub.hpp"
 #include "src/support/files.hpp"
 #include "src/support/flags.hpp"
 #include "src/support/words.hpp"
 #include "tools/study/run/children.hpp"
+#include "tools/study/run/study.hpp"
 
 namespace serve::detail::studies {
 namespace {

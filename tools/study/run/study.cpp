@@ -5,7 +5,7 @@
 #include <serve/backend/backends.hpp>
 
 #include "src/support/words.hpp"
-#include "tools/study/plan/unread.hpp"
+#include "tools/study/plan/plan.hpp"
 #include "tools/study/run/experiment.hpp"
 
 namespace serve::detail::studies {

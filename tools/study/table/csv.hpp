@@ -1,9 +1,10 @@
 #pragma once
 
+#include <filesystem>
 #include <string>
 #include <vector>
 
-#include "tools/study/table/claims.hpp"
+#include "tools/study/plan/table.hpp"
 #include "tools/study/table/results.hpp"
 
 namespace serve::detail::studies {
@@ -20,5 +21,10 @@ std::string comparison_csv(const std::vector<const PartResults*>& parts);
 
 /// A row for each verdict.
 std::string claims_csv(const std::vector<const PartResults*>& parts);
+
+/// Adds a row for each result in the file, ours or one that `vllm bench serve --save-result` wrote, with the columns of
+/// a study's CSV and `file`. vLLM's `--append-result` puts several into one file. Throws InputError for anything that
+/// is no result.
+void add_results(const std::filesystem::path& file, Table& table);
 
 }  // namespace serve::detail::studies

@@ -1,17 +1,31 @@
 #pragma once
 // What the runs of one part gave, as tables that formulas can be asked about.
 
-#include <filesystem>
+#include <cstddef>
 #include <map>
 #include <optional>
 #include <set>
+#include <span>
 #include <string>
 #include <vector>
 
 #include "tools/study/run/study.hpp"
-#include "tools/study/table/statistics.hpp"
 
 namespace serve::detail::studies {
+
+/// A mean over seeds.
+struct Estimate {
+  double mean = 0;
+  /// Half the width of its 95% confidence interval, by Student's t. One sample has none.
+  std::optional<double> margin;
+};
+
+/// `samples` must not be empty. Equal ones are copies of one sample, as when the seed draws nothing that matters: they
+/// give exactly their value, infinite ones too, and no interval.
+Estimate estimate(std::span<const double> samples);
+
+/// The t for which Student's distribution has 95% of its mass between -t and t.
+double student_t95(std::size_t degrees_of_freedom);
 
 struct Comparison {
   PublishedValue published;
@@ -72,5 +86,27 @@ struct StudyResults {
   Runner::Counts counts;
   std::unique_ptr<OutFolder> folder;
 };
+
+/// An effect is the distance from the neutral value, sample by sample, towards the side that the paper claims.
+enum class Verdict {
+  reproduced,      ///< As `same_direction`, and the mean is as published, within the tolerance.
+  same_direction,  ///< Our effect's whole 95% interval is above 0, and its mean is the least effect or more.
+  inconclusive,    ///< The interval is too wide to tell.
+  not_reproduced,  ///< The whole interval is below the least effect.
+  undecided,  ///< A run or a request failed, an output was truncated, a capacity is a bound, or a value is missing.
+};
+
+const char* name_of(Verdict verdict);
+
+struct Judgement {
+  const ClaimSpec* claim = nullptr;
+  std::string subject;  ///< The value of the claim's axis of cases, if it has one.
+  std::optional<Estimate> ours;
+  std::optional<double> neutral;
+  Verdict verdict = Verdict::undecided;
+};
+
+/// One for each claim and case, in the manifest's order. Throws InputError for a mistake in a formula.
+std::vector<Judgement> judge_claims(const PartResults& results);
 
 }  // namespace serve::detail::studies

@@ -8,7 +8,7 @@
 
 #include "src/support/flags.hpp"
 #include "src/support/words.hpp"
-#include "src/text/utf8.hpp"
+#include "src/text/unicode.hpp"
 
 namespace serve::detail::studies {
 namespace {

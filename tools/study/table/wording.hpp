@@ -5,7 +5,7 @@
 #include <string_view>
 
 #include "tools/study/plan/manifest.hpp"
-#include "tools/study/table/claims.hpp"
+#include "tools/study/table/results.hpp"
 
 namespace serve::detail::studies {
 

@@ -93,25 +93,25 @@ class WholeBatch {
   bool admits(Step& step, const Request& request) {
     if (step.resident_count() == 0) {
       formed_ = step.now();
-      seats_ = step.seats_left();
+      batch_slots_ = step.seats_left();
       left_ = step.available();
     }
     asked_ = step.need_alone(request, reserve_.reserved(step, request));
-    const bool joins = request.arrival <= formed_ && seats_ > 0 && asked_ <= left_;
+    const bool joins = request.arrival <= formed_ && batch_slots_ > 0 && asked_ <= left_;
     if (!joins && step.resident_count() > 0) step.blame(Obstacle::scheduler);
     return joins;
   }
 
   // What a member frees by ending is not given out again.
   void on(const Admitted& /*event*/) {
-    --seats_;
+    --batch_slots_;
     left_ -= asked_;
   }
 
  private:
   Reserve reserve_;
   Time formed_;
-  std::int64_t seats_ = 0;
+  std::int64_t batch_slots_ = 0;
   Memory left_;
   Memory asked_;  ///< By the request that was tested last.
 };

@@ -15,7 +15,7 @@ namespace serve::admission {
 /// LightLLM's test: memory at its future peak has to fit, if all run to their limits, each in every decoding step. It
 /// admits more than Reserve, as it counts on those that end sooner. Under First::prefills, nobody is ever preempted.
 ///
-/// With a drafter, a request may grow by all its guesses in a step, or take as long as with none. One that token
+/// With a drafter, a request may grow by all its draft tokens in a step, or take as long as with none. One that token
 /// retention will thin counts at its most throughout, signals and compaction included.
 class PeakMemory {
  public:
@@ -73,7 +73,7 @@ class PeakMemory {
   static Stay stay_of(Step& step, const Request& request, bool all_decode) {
     const Tokens held = request.stage == Stage::resident && request.decoding() ? request.computed : request.known();
     const Tokens steps = request.longest() - held;
-    if (all_decode && !step.may_be_thinned(request)) return {steps, held + step.block_size() - 1};
+    if (all_decode && !step.may_be_compacted(request)) return {steps, held + step.block_size() - 1};
     const Bytes pages = (step.need_alone(request, request.longest()) - step.slot()).bytes / step.page().bytes;
     return {all_decode ? steps : 0, pages * step.block_size(), false};
   }

@@ -1,0 +1,192 @@
+// What is written as a run goes: the step log, and the timeline for Perfetto.
+
+#include "src/results/observers.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "src/results/tables.hpp"
+#include "src/support/format_versions.hpp"
+#include "src/support/json.hpp"
+
+namespace serve::detail {
+namespace {
+
+template <class Items, class IdOf>
+std::string id_list(const Items& items, IdOf id_of) {
+  std::vector<std::int64_t> numbers;
+  numbers.reserve(items.size());
+  for (const auto& item : items) {
+    numbers.push_back(number(std::invoke(id_of, item)));
+  }
+  std::ranges::sort(numbers);
+  return fmt::format("[{}]", fmt::join(numbers, ","));
+}
+
+std::string batch_list(std::vector<Work> batch) {
+  std::ranges::sort(batch, {}, &Work::request);
+  std::string pairs;
+  for (const Work& work : batch) {
+    fmt::format_to(std::back_inserter(pairs), "{}[{},{}]", pairs.empty() ? "" : ",", number(work.request), work.count);
+  }
+  return "[" + pairs + "]";
+}
+
+std::string load_object(const StepLoad& load) {
+  std::string occasional;
+  if (load.verifications > 0) {
+    occasional = fmt::format(R"(,"verifications":{},"mtp_guesses":{},"mtp_rounds":{})", load.verifications,
+                             load.mtp_guesses, load.mtp_rounds);
+  }
+  if (load.compacted_tokens > 0) occasional += fmt::format(R"(,"compacted_tokens":{})", load.compacted_tokens);
+  return fmt::format(R"({{"decodes":{},"prefills":{},"prefill_tokens":{},"decode_context":{},"prefill_context":{},)"
+                     R"("prefill_pairs":{},"logit_rows":{},"state_copies":{}{}}})",
+                     load.decodes, load.prefills, load.prefill_tokens, load.decode_context, load.prefill_context,
+                     load.prefill_pairs, load.logit_rows, load.state_copies, occasional);
+}
+
+std::string drafts_list(const std::vector<Drafted>& drafts) {
+  std::string objects;
+  for (const Drafted& draft : drafts) {
+    objects += fmt::format(R"({}{{"request":{},"position":{},"offered":{},"verified":{},"accepted":{}}})",
+                           objects.empty() ? "" : ",", number(draft.request), draft.position, draft.offered,
+                           draft.verified, draft.accepted);
+  }
+  return "[" + objects + "]";
+}
+
+std::string causes_object(const StepCost& causes) {
+  std::string members;
+  for (int cause = 0; cause < cause_count; ++cause) {
+    members += fmt::format(R"({}"{}":{:.6g})", cause == 0 ? "" : ",", name_of(static_cast<Cause>(cause)),
+                           seconds(causes.parts.at(cause)));
+  }
+  return "{" + members + "}";
+}
+
+std::string origin_members(const EngineSettings& engine) {
+  return fmt::format(R"(,"version":{},"model":{},"quant":{},"backend":{})", step_log_version,
+                     json_text(Json(engine.model)), json_text(Json(engine.policies.quant)),
+                     json_text(Json(engine.options.backend)));
+}
+
+}  // namespace
+
+std::string step_log_line(const StepReport& report, const EngineSettings& engine) {
+  std::string line = fmt::format(R"({{"step":{},"batch":{},"preempted":{},"admitted":{},"ended":{})", report.index,
+                                 batch_list(report.batch), id_list(report.preempted, std::identity{}),
+                                 id_list(report.admitted, std::identity{}), id_list(report.ended, &Outcome::id));
+  line += fmt::format(R"(,"start":{},"duration":{},"running":{},"waiting":{},"obstacle":"{}")", seconds(report.start),
+                      seconds(report.duration), report.resident, report.waiting, name_of(report.obstacle));
+  line += fmt::format(R"(,"pool":{{"pages":{},"states":{},"cached":{}}},"load":{})", report.pool.pages,
+                      report.pool.states, report.pool.cached, load_object(report.load));
+  if (!report.drafts.empty()) line += R"(,"drafts":)" + drafts_list(report.drafts);
+  if (report.causes.total() > Duration{}) line += R"(,"causes":)" + causes_object(report.causes);
+  if (report.index == 0) line += origin_members(engine);
+  return line + "}\n";
+}
+
+namespace {
+
+/// Whole nanoseconds, which Perfetto keeps, so that one slice ends exactly where the next begins.
+double microseconds(Time time) { return std::floor(1e9 * seconds(time)) / 1e3; }
+
+}  // namespace
+
+Timeline::Timeline(const std::filesystem::path& path) : file_(path) {
+  file_.write(R"({"displayTimeUnit":"ms","traceEvents":[
+{"ph":"M","pid":1,"name":"process_name","args":{"name":"engine"}},
+{"ph":"M","pid":1,"tid":1,"name":"thread_name","args":{"name":"steps"}},
+{"ph":"M","pid":2,"name":"process_name","args":{"name":"requests"}})");
+}
+
+void Timeline::record(const StepReport& report) {
+  if (report.ran) write_step(report);
+  for (const RequestId id : report.preempted) {
+    stories_[id].phases.push_back({"preempted", report.start});
+  }
+  for (const RequestId id : report.admitted) {
+    Story& story = stories_[id];
+    story.phases.push_back({story.phases.empty() ? "prefill" : "recompute", report.start});
+    story.decoding = false;
+  }
+  for (const Generated& token : report.tokens) {
+    Story& story = stories_[token.request];
+    if (!std::exchange(story.decoding, true)) story.phases.push_back({"decode", report.end()});
+  }
+  for (const Outcome& outcome : report.ended) {
+    write_request(outcome);
+  }
+}
+
+void Timeline::finish(const Result& result) {
+  if (left_) write_levels(*left_);
+  for (const Measurement& measurement : result.measurements) {
+    for (const Measurement::Point& point : measurement.points) {
+      write_counter(json_text(Json(measurement.key)), point.time, R"("value":)" + json_text(Json(point.value)));
+    }
+  }
+  const EngineInfo& engine = result.engine;
+  const Json about = {{"format_version", timeline_version},
+                      {"model", engine.model},
+                      {"scheduler", engine.scheduler},
+                      {"cache", engine.cache},
+                      {"quant", engine.quant},
+                      {"caveats", caveats(engine)}};
+  file_.write("\n],\"otherData\":" + json_text(about) + "}\n");
+  file_.commit();
+}
+
+void Timeline::write_step(const StepReport& report) {
+  const StepLoad& load = report.load;
+  const char* kind = load.has_prompts() ? "prefill" : "decode";
+  if (load.mixed()) kind = "mixed";
+  if (load.tokens() == 0) kind = "empty";
+  const double start = microseconds(report.start);
+  file_.write(fmt::format(R"(,{}{{"ph":"X","pid":1,"tid":1,"name":"{}","ts":{:.3f},"dur":{:.3f},"args":{{"step":{},)"
+                          R"("decodes":{},"prefill_tokens":{},"preempted":{},"queue_held_by":"{}"}}}})",
+                          '\n', kind, start, microseconds(report.end()) - start, report.index, load.decodes,
+                          load.prefill_tokens, report.preempted.size(), name_of(report.obstacle)));
+  if (left_ && left_->time < report.start) write_levels(*left_);
+  write_levels({report.start, report.resident, report.waiting, report.pool});
+  const auto leavers = std::ranges::count(report.ended, report.end(), &Outcome::end);
+  left_ = {report.end(), report.resident - leavers, report.waiting, report.pool_after};
+}
+
+void Timeline::write_levels(const Snapshot& levels) {
+  const PoolUse& pool = levels.pool;
+  write_counter(R"("requests")", levels.time,
+                fmt::format(R"("running":{},"waiting":{})", levels.resident, levels.waiting));
+  write_counter(R"("pool bytes")", levels.time,
+                fmt::format(R"("pages":{},"states":{},"cached":{})", pool.pages, pool.states, pool.cached));
+}
+
+void Timeline::write_request(const Outcome& outcome) {
+  std::vector<Phase> phases = std::move(stories_[outcome.id].phases);
+  stories_.erase(outcome.id);
+  phases.insert(phases.begin(), {"queued", outcome.arrival});
+  const auto mark = [&](char edge, std::string_view name, Time time) {
+    file_.write(
+        fmt::format(R"(,{}{{"ph":"{}","pid":2,"cat":"request","id2":{{"local":"{:#x}"}},"name":"{}","ts":{:.3f}}})",
+                    '\n', edge, number(outcome.id), name, microseconds(time)));
+  };
+  const std::string whole = fmt::format("request {} ({})", number(outcome.id), name_of(outcome.ending));
+  mark('b', whole, outcome.arrival);
+  for (std::size_t i = 0; i < phases.size(); ++i) {
+    const Time until = i + 1 < phases.size() ? phases[i + 1].since : outcome.end;
+    if (until <= phases[i].since) continue;
+    mark('b', phases[i].name, phases[i].since);
+    mark('e', phases[i].name, until);
+  }
+  mark('e', whole, outcome.end);
+}
+
+void Timeline::write_counter(std::string_view quoted_name, Time time, std::string_view values) {
+  file_.write(fmt::format(R"(,{}{{"ph":"C","pid":1,"name":{},"ts":{:.3f},"args":{{{}}}}})", '\n', quoted_name,
+                          microseconds(time), values));
+}
+
+}  // namespace serve::detail

@@ -1,0 +1,41 @@
+#pragma once
+// What both the terminal and the result file say of a run.
+
+#include <string>
+#include <vector>
+
+#include <nlohmann/json_fwd.hpp>
+
+#include <serve/core/drafts.hpp>
+#include <serve/engine/result.hpp>
+#include <serve/sim/profile.hpp>
+
+namespace serve::detail {
+
+/// What anybody who quotes a run's figures has to say with them.
+inline std::vector<std::string> caveats(const EngineInfo& engine) {
+  std::vector<std::string> notes;
+  if (!engine.replayed_steps.empty()) {
+    notes.push_back("simulated with the step times of " + engine.replayed_steps);
+  } else if (!engine.backend.has_tensors) {
+    notes.push_back("simulated on " + engine.profile->name);
+    if (!engine.profile->calibrated) notes.emplace_back("uncalibrated profile");
+    if (engine.profile->has_derived_rates) notes.emplace_back("rates that it leaves out are derived");
+  } else if (engine.synthetic_weights) {
+    notes.emplace_back("synthetic weights");
+  }
+  if (engine.draft_tokens > 0 && !engine.backend.has_tensors) {
+    notes.emplace_back(engine.simulates_drafts ? "acceptance of guesses as given" : "no guesses");
+  }
+  if (!engine.stored_formats.empty()) notes.push_back("weights as published: " + engine.stored_formats);
+  if (engine.oracle) notes.emplace_back("an oracle saw the future");
+  return notes;
+}
+
+/// The keys `spec_decode_*`. Lists have an entry for each of `positions`.
+nlohmann::ordered_json draft_keys(const DraftTotals& totals, Tokens positions);
+
+/// One line, which ends with the flags that make `sim` draft alike.
+std::string describe_drafts(const DraftTotals& totals, Tokens positions);
+
+}  // namespace serve::detail
