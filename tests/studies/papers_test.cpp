@@ -1,70 +1,103 @@
-// A short form of each shipped reproduction: every run succeeds, and every claim and finding has its numbers.
-#include "tests/studies/study_folder.hpp"
+// A short form of each shipped reproduction. Every claim has a control, in which the paper's baseline runs under its
+// method's name, and which has to fail.
+#include "tests/studies/short_forms.hpp"
 
 BOOST_AUTO_TEST_SUITE(papers)
 
 using namespace serve::test;
-using Words = std::vector<std::string>;
 
-/// Returns the verdicts.
-Words short_form(const std::string& name, Words flags) {
-  BOOST_TEST_INFO_SCOPE(name);
-  const StudyFolder folder;
-  flags.insert(flags.begin(), {"study", name, "--out", folder.out(), "--seeds", "2"});
-  // Drawing is most of a short study's time, and has tests of its own.
-  BOOST_REQUIRE(succeeded(run_servelab(flags, {.environment = {{"PATH", folder.path()}}})));
-  BOOST_TEST(folder.text("report.html").find("n/a") == std::string::npos);
-  if (!exists(folder.out() / "claims.csv")) return {};
-  Words verdicts = folder.cells("verdict", "claims.csv");
-  BOOST_TEST(std::ranges::count(verdicts, "undecided") == 0);
-  BOOST_TEST(contains(folder.text("report.html"), "How the set-up differs"));
-  return verdicts;
+Words on_a_tiny_model(Words more) {
+  more.insert(more.begin(), {"model=" + source_path("tests/data/tiny-qwen3.5").string(), "threads=1", "input-len=8",
+                             "quality.text=sampled", "quality.windows=2"});
+  return more;
 }
 
-BOOST_AUTO_TEST_CASE(the_dense_models_gain_as_the_papers_say) {
-  const std::vector<std::pair<std::string, int>> requests{
-      {"orca", 600}, {"vllm", 500}, {"sarathi-serve", 300}, {"sglang", 1000}, {"sjf", 600}};
-  for (const auto& [name, count] : requests) {
-    const Words verdicts = short_form(name, {"--with", "num-prompts=" + std::to_string(count), "--seeds", "3"});
-    BOOST_TEST(verdicts.at(0) != "not reproduced", name);
-  }
+BOOST_AUTO_TEST_CASE(orca) {
+  check_claims({.study = "orca",
+                .with = {"num-prompts=600"},
+                .expected = "++",
+                .control = standing_in("scheduler", {"static-batch", "orca"}, "orca", "static-batch")});
 }
 
-/// So short a run keeps any scheduler within the bound.
-BOOST_AUTO_TEST_CASE(vtc_judges_both_models) {
-  BOOST_TEST(short_form("vtc", {"--with", "num-prompts=200"}).size() == 2U);
+BOOST_AUTO_TEST_CASE(vllm) {
+  check_claims({.study = "vllm",
+                .with = {"num-prompts=500"},
+                .expected = "+?+-",
+                .control = {{R"(scheduler = "vllm-v0")", R"(scheduler = "orca", orca.reserve = "model")"}}});
+}
+
+BOOST_AUTO_TEST_CASE(sarathi_serve) {
+  check_claims(
+      {.study = "sarathi-serve",
+       .with = {"num-prompts=300"},
+       .expected = "++",
+       .control = {{R"("sarathi", max-num-batched-tokens = 512)", R"("vllm-v0", max-num-batched-tokens = 8192)"}}});
+}
+
+BOOST_AUTO_TEST_CASE(sglang) {
+  check_claims({.study = "sglang",
+                .expected = "++++",
+                .control = {{R"(prefix", cache = "lru")", R"(prefix", sglang.order = "fcfs", cache = "none")"}}});
+}
+
+BOOST_AUTO_TEST_CASE(sjf) {
+  Edits control = standing_in("scheduler", {"sarathi", "fastserve", "sjf", "srpt-oracle"}, "sjf", "sarathi");
+  control.emplace_back("length-hints = 1", "");
+  check_claims({.study = "sjf", .with = {"num-prompts=600"}, .expected = "++", .control = control});
+}
+
+/// The bound grows with the batch, so with a small one a short run takes first come, first served beyond it.
+BOOST_AUTO_TEST_CASE(vtc) {
+  check_claims({.study = "vtc",
+                .with = {"num-prompts=600", "max-num-seqs=8", "input-len=32", "output-len=32"},
+                .expected = "++",
+                .control = standing_in("scheduler", {"vllm-v0", "vtc"}, "vtc", "vllm-v0")});
 }
 
 BOOST_AUTO_TEST_CASE(marconi_gains_on_the_hybrid_alone) {
-  const Words verdicts = short_form("marconi", {"--with", "num-prompts=100", "--seeds", "3"});
-  BOOST_TEST(verdicts.at(0) == "not reproduced");
-  BOOST_TEST(verdicts.at(1) != "not reproduced");
+  check_claims({.study = "marconi",
+                .with = {"num-prompts=100"},
+                .expected = "-+--",
+                .control = standing_in("cache", {"lru+every-block", "lru", "marconi"}, "marconi", "lru+every-block")});
 }
 
-BOOST_AUTO_TEST_CASE(those_that_need_traces_run_on_one_of_our_own) {
-  const ScratchFolder scratch;
+std::string own_trace(const ScratchFolder& scratch, int requests) {
   std::string rows = "timestamp (ms),input_length,output_length\n";
-  for (int i = 0; i < 24; ++i) {
-    rows += std::to_string(1'800'000 + i) + "," + std::to_string(200 + 37 * i) + ",12\n";
+  for (int i = 0; i < requests; ++i) {
+    rows += fmt::format("{},{},{}\n", 1'800'000 + 200 * i, 200 + 259 * i % 2000, 10 + 13 * i % 60);
   }
-  const std::string trace = "trace=" + scratch.write("trace.csv", rows).string();
-  BOOST_TEST(short_form("niyama", {"--with", trace}).size() == 4U);
-  short_form("prefix-cache", {"--with", trace, "--seeds", "1"});
+  return "trace=" + scratch.write("trace.csv", rows).string();
 }
 
-BOOST_AUTO_TEST_CASE(those_on_weights_run_on_a_tiny_model) {
-  const Words tiny{"--with", "model=" + source_path("tests/data/tiny-qwen3.5").string(), "threads=1", "input-len=8"};
-  const auto with = [&](Words more) {
-    more.insert(more.begin(), tiny.begin(), tiny.end());
-    return more;
-  };
-  const Words few_windows = with({"quality.text=sampled", "quality.windows=2"});
-  BOOST_TEST(short_form("streaming-llm", few_windows).size() == 1U);
-  BOOST_TEST(short_form("snapkv", with({"quality.task-samples=2"})).size() == 1U);
-  BOOST_TEST(
-      short_form("kivi", with({"quality.text=sampled", "quality.windows=2", "quality.baseline=bf16", "num-prompts=8"}))
-          .size() == 2U);
-  short_form("past-the-wall", with({"quality.text=sampled", "quality.windows=2", "--part", "quality", "cpu"}));
+BOOST_AUTO_TEST_CASE(niyama) {
+  const ScratchFolder scratch;
+  check_claims(
+      {.study = "niyama",
+       .with = {own_trace(scratch, 400)},
+       .expected = "+?++",
+       .control = {{R"("niyama", max-num-batched-tokens = 2560)", R"("sarathi", max-num-batched-tokens = 256)"},
+                   {R"("edf")", R"("sarathi")"}}});
+}
+
+BOOST_AUTO_TEST_CASE(kivi_speeds_up_the_dense_model_alone_and_costs_quality) {
+  check_claims({.study = "kivi",
+                .part = "throughput",
+                .with = {"num-prompts=1500"},
+                .expected = "+-",
+                .control = standing_in("quant", {"bf16", "kivi"}, "kivi", "bf16")});
+  check_claims({.study = "kivi",
+                .part = "quality",
+                .with = on_a_tiny_model({"quality.baseline=bf16"}),
+                .expected = "-",
+                .control = standing_in("quant", {"bf16", "kv-int4", "kivi"}, "kivi", "kv-int4")});
+}
+
+BOOST_AUTO_TEST_CASE(those_without_claims_run) {
+  const ScratchFolder scratch;
+  short_form("prefix-cache", {"--with", own_trace(scratch, 24), "--seeds", "1"});
+  Words flags = on_a_tiny_model({"--part", "quality", "cpu"});
+  flags.insert(flags.begin(), "--with");
+  short_form("past-the-wall", flags);
 }
 
 BOOST_AUTO_TEST_CASE(past_the_wall_fills_its_findings) {
