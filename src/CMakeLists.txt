@@ -27,7 +27,7 @@ _serve_add_layer(catalogue FOLDER src/catalogue/ HEADERS engine.hpp study/any_en
 _serve_add_layer(workload FOLDER src/workload/ HEADERS study/workloads.hpp study/traces.hpp LINKS text
                  LIBRARIES ${json} Boost::headers date::date)
 _serve_add_layer(results FOLDER src/results/ HEADERS study/metrics.hpp study/distribution.hpp LINKS backend workload
-                 LIBRARIES ${json})
+                 LIBRARIES ${json} Boost::headers)
 _serve_add_layer(testing FOLDER src/testing/ HEADERS testing/ LINKS catalogue policy_headers COLD)
 
 # What a user links.

@@ -151,7 +151,8 @@ void Executor::end_or_compact(Sequence& sequence) {
   }
 }
 
-std::optional<Ending> Executor::ending_of(const Sequence& sequence) const {
+/// It runs twice for every token, and as a call takes a fifteenth of a simulation.
+[[gnu::always_inline]] inline std::optional<Ending> Executor::ending_of(const Sequence& sequence) const {
   if (sequence.generated == 0) return std::nullopt;
   if (sequence.may_stop) {
     const Submission& submission = *sequence.submission;

@@ -4,6 +4,8 @@
 #include <numeric>
 #include <unordered_map>
 
+#include <boost/sort/pdqsort/pdqsort.hpp>
+
 #include <serve/core/error.hpp>
 #include <serve/core/random.hpp>
 #include <serve/study/distribution.hpp>
@@ -142,7 +144,7 @@ Meter::Meter(const Result& result, const Workload& workload, const MetricOptions
   for (std::size_t step = 1; step < result.step_ends.size(); ++step) {
     gaps.emplace_back(seconds(result.step_ends[step] - result.step_ends[step - 1]), step);
   }
-  std::ranges::sort(gaps, {}, &std::pair<double, std::size_t>::first);
+  boost::sort::pdqsort_branchless(gaps.begin(), gaps.end(), [](auto& a, auto& b) { return a.first < b.first; });
   for (const auto& [gap, step] : gaps) {
     if (gaps_.empty() || gaps_.back() != gap) gaps_.push_back(gap);
     gap_before_[step] = gaps_.size() - 1;

@@ -17,9 +17,11 @@ class EventQueue {
   enum class Kind { copy, completion, arrival, timer };
 
   /// Equals come in the order in which they were posted. An action may post more.
-  void post(Time time, Kind kind, std::function<void()> action) {
-    events_.push_back({time, kind, posted_++, std::move(action)});
-    std::push_heap(events_.begin(), events_.end(), is_later);
+  template <class Action>
+  void post(Time time, Kind kind, Action action) {
+    events_.emplace_back(time, kind, posted_++, std::move(action));
+    // One engine mostly has one event, which would be moved out and back for nothing.
+    if (events_.size() > 1) std::push_heap(events_.begin(), events_.end(), is_later);
   }
 
   /// Takes the earliest event and calls its action. False if there is none.
@@ -34,6 +36,10 @@ class EventQueue {
 
  private:
   struct Event {
+    template <class Action>
+    Event(Time time, Kind kind, std::int64_t number, Action action)
+        : time(time), kind(kind), number(number), action(std::move(action)) {}
+
     Time time;
     Kind kind;
     std::int64_t number;
