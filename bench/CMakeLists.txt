@@ -1,11 +1,11 @@
-# Benchmarks.
-add_executable(bench_kernels kernels/main.cpp kernels/workload.cpp)
+# Benchmarks. Those that no test runs are built only by name.
+add_executable(bench_kernels EXCLUDE_FROM_ALL kernels/main.cpp kernels/workload.cpp)
 target_include_directories(bench_kernels PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(bench_kernels PRIVATE serve CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json)
-add_executable(bench_forms kernels/forms.cpp kernels/workload.cpp)
+add_executable(bench_forms EXCLUDE_FROM_ALL kernels/forms.cpp kernels/workload.cpp)
 target_include_directories(bench_forms PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(bench_forms PRIVATE serve fmt::fmt)
-add_executable(bench_speculation speculation/main.cpp)
+add_executable(bench_speculation EXCLUDE_FROM_ALL speculation/main.cpp)
 target_include_directories(bench_speculation PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(bench_speculation PRIVATE serve::policies CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json)
 add_subdirectory(simulator)

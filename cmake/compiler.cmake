@@ -21,10 +21,12 @@ if(SERVE_WARNINGS_AS_ERRORS)
 endif()
 
 if(SERVE_SANITIZE)
-  if(SERVE_SANITIZE STREQUAL thread)
-    add_compile_options(-O0)  # These tests mostly wait, and take far longer to optimise than to run.
-  else()
-    add_compile_options(-O1)
+  # Instrumented code takes far longer to optimise than most of it runs, and the tests under TSan mostly wait.
+  add_compile_options(-O0)
+  if(NOT SERVE_SANITIZE STREQUAL thread)
+    set(serve_warm_code -O1)
+    # These checks of every element's address take most of a kernel's time, and ASan still sees each access.
+    set(serve_hot_code -O1 -fno-sanitize=null,alignment,pointer-overflow,object-size)
   endif()
   add_compile_options(-g1 -fno-omit-frame-pointer -fsanitize=${SERVE_SANITIZE} -fno-sanitize-recover=all)
   add_compile_definitions(_GLIBCXX_ASSERTIONS)
@@ -34,5 +36,5 @@ if(SERVE_SANITIZE)
 endif()
 
 # For sources that take longer to optimise than they ever run. Tests are not optimised at all, but for a few that compute.
-set(serve_cold_code $<$<OR:$<CONFIG:Release>,$<CONFIG:>>:-O1> $<$<CONFIG:Sanitize>:-O0>)
+set(serve_cold_code $<$<OR:$<CONFIG:Release>,$<CONFIG:>>:-O1>)
 set(serve_test_code -O0 $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)  # g++ takes a unity's sources for headers.

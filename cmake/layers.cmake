@@ -2,13 +2,14 @@
 # and the build checks that. docs/architecture.md has the layers.
 
 # _serve_add_layer(NAME [FOLDER folder] [HEADERS path...] [LINKS layer...] [LIBRARIES target...] [STAGES subfolder...]
-#                  [EXCLUDE regex] [COLD])
+#                  [EXCLUDE regex] [COLD | WARM | HOT])
 #
 # Makes serve_NAME, also called serve::NAME. HEADERS are files or folders below include/serve. A layer can link only
 # those that have been added before it. Each of STAGES may include only from itself and the earlier ones. EXCLUDE leaves
-# sources out of this build. COLD is for code that takes longer to optimise than it ever runs.
+# sources out of this build. COLD is for code that takes longer to optimise than it ever runs. Sanitizers
+# leave all unoptimised but WARM code, and HOT, which is arithmetic.
 function(_serve_add_layer name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "COLD" "FOLDER;EXCLUDE" "HEADERS;LINKS;LIBRARIES;STAGES")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "COLD;WARM;HOT" "FOLDER;EXCLUDE" "HEADERS;LINKS;LIBRARIES;STAGES")
   set(target serve_${name})
   set(own ${arg_HEADERS})
   list(TRANSFORM own PREPEND include/serve/)
@@ -52,9 +53,8 @@ function(_serve_add_layer name)
     add_library(${target} STATIC ${sources})
     target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR})
     target_link_libraries(${target} PUBLIC ${arg_LINKS} PRIVATE fmt::fmt ${arg_LIBRARIES})
-    if(arg_COLD)
-      target_compile_options(${target} PRIVATE ${serve_cold_code})
-    endif()
+    target_compile_options(${target} PRIVATE "$<$<BOOL:${arg_COLD}>:${serve_cold_code}>"
+                           "$<$<BOOL:${arg_WARM}>:${serve_warm_code}>" "$<$<BOOL:${arg_HOT}>:${serve_hot_code}>")
   else()
     add_library(${target} INTERFACE)
     target_link_libraries(${target} INTERFACE ${arg_LINKS})

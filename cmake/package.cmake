@@ -25,7 +25,7 @@ if(TARGET servelab)
 endif()
 install(DIRECTORY include/serve/ policies DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/serve)
 install(DIRECTORY docs examples DESTINATION ${CMAKE_INSTALL_DOCDIR})
-install(FILES README.md CONTRIBUTING.md CITATION.cff LICENSE environment.yml DESTINATION ${CMAKE_INSTALL_DOCDIR})
+install(FILES README.md CHANGELOG.md CONTRIBUTING.md CITATION.cff LICENSE environment.yml DESTINATION ${CMAKE_INSTALL_DOCDIR})
 
 # These keep the checkout's layout: a user's codec is compiled into the kernels, which the scripts find beside them.
 set(data_folder ${CMAKE_INSTALL_DATADIR}/serve)

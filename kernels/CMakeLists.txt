@@ -1,6 +1,6 @@
 # Arithmetic alone: whatever a kernel works on, and the threads that it runs on, come from src/backend.
-_serve_add_layer(kernels FOLDER kernels/*.?pp LINKS headers)
-_serve_add_layer(kernels_cpu FOLDER kernels/cpu/ LINKS kernels LIBRARIES Eigen3::Eigen)
+_serve_add_layer(kernels FOLDER kernels/*.?pp LINKS headers HOT)
+_serve_add_layer(kernels_cpu FOLDER kernels/cpu/ LINKS kernels HOT LIBRARIES Eigen3::Eigen)
 # Each compiles the same headers for another instruction set, so it has to be the first to include them.
 file(GLOB isa_sources cpu/isa/*.cpp)
 set_source_files_properties(${isa_sources} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
@@ -14,10 +14,10 @@ if(NOT Kokkos_FOUND)
 elseif(TARGET trilinos_kokkoscore)
   # Debian ships it as a part of Trilinos, whose targets name an include folder that does not exist.
   get_target_property(kokkos_library trilinos_kokkoscore LOCATION)
-  _serve_add_layer(kernels_reference FOLDER kernels/reference/ LINKS kernels LIBRARIES ${kokkos_library})
+  _serve_add_layer(kernels_reference FOLDER kernels/reference/ LINKS kernels HOT LIBRARIES ${kokkos_library})
   target_include_directories(serve_kernels_reference SYSTEM PRIVATE ${Kokkos_INCLUDE_DIRS})
 else()
-  _serve_add_layer(kernels_reference FOLDER kernels/reference/ LINKS kernels LIBRARIES Kokkos::kokkos)
+  _serve_add_layer(kernels_reference FOLDER kernels/reference/ LINKS kernels HOT LIBRARIES Kokkos::kokkos)
   set(needs_kokkos_package TRUE PARENT_SCOPE)
 endif()
 

@@ -1,12 +1,12 @@
 # The library, from the bottom up.
 set(json nlohmann_json::nlohmann_json)
 
-_serve_add_layer(support FOLDER src/support/ LINKS headers
+_serve_add_layer(support FOLDER src/support/ LINKS headers WARM
                  LIBRARIES ${json} tomlplusplus::tomlplusplus Boost::headers Threads::Threads)
 target_compile_definitions(serve_support PRIVATE SERVE_VERSION="${PROJECT_VERSION}")
 _serve_add_layer(model FOLDER src/model/ LINKS support)
-_serve_add_layer(memory FOLDER src/memory/ HEADERS memory/ LINKS model)
-_serve_add_layer(engine FOLDER src/engine/ HEADERS engine/ LINKS memory kernels_cpu)
+_serve_add_layer(memory FOLDER src/memory/ HEADERS memory/ LINKS model WARM)
+_serve_add_layer(engine FOLDER src/engine/ HEADERS engine/ LINKS memory kernels_cpu WARM)
 _serve_add_layer(sim FOLDER src/sim/ HEADERS sim/ LINKS engine LIBRARIES ${json} tomlplusplus::tomlplusplus Eigen3::Eigen)
 _serve_embed(serve_sim shipped_profiles BASE ../profiles FILES ../profiles/*.toml)
 _serve_add_layer(loader FOLDER src/loader/ LINKS model LIBRARIES ${json} CURL::libcurl OpenSSL::Crypto PkgConfig::pcre2)
@@ -14,14 +14,14 @@ _serve_add_layer(loader FOLDER src/loader/ LINKS model LIBRARIES ${json} CURL::l
 if(NOT serve_has_cuda)
   set(left_out EXCLUDE /src/backend/cuda/)
 endif()
-_serve_add_layer(backend FOLDER src/backend/ HEADERS backend/ LINKS sim loader kernels_reference kernels_cuda ${left_out})
+_serve_add_layer(backend FOLDER src/backend/ HEADERS backend/ LINKS sim loader kernels_reference kernels_cuda HOT ${left_out})
 target_compile_definitions(serve_backend PRIVATE SERVE_HAS_KOKKOS=$<BOOL:${serve_has_kokkos}>
                                                  SERVE_HAS_CUDA=$<BOOL:${serve_has_cuda}>)
 if(serve_has_cuda)
   target_link_libraries(serve_backend PRIVATE CUDA::cudart_static)
 endif()
 
-_serve_add_layer(text FOLDER src/text/ HEADERS text/ LINKS loader LIBRARIES ${json} PkgConfig::pcre2 ICU::uc)
+_serve_add_layer(text FOLDER src/text/ HEADERS text/ LINKS loader WARM LIBRARIES ${json} PkgConfig::pcre2 ICU::uc)
 _serve_add_layer(catalogue FOLDER src/catalogue/ HEADERS engine.hpp study/any_engine.hpp study/catalogue.hpp
                  LINKS backend text)
 _serve_add_layer(workload FOLDER src/workload/ HEADERS study/workloads.hpp study/traces.hpp LINKS text
@@ -40,6 +40,7 @@ _serve_list_policies(shipped_policies.cpp ${PROJECT_BINARY_DIR}/generated/shippe
 add_library(serve_policies STATIC ${PROJECT_BINARY_DIR}/generated/shipped_policies.cpp)
 add_library(serve::policies ALIAS serve_policies)
 set_target_properties(serve_policies PROPERTIES EXPORT_NAME policies)
+target_compile_options(serve_policies PRIVATE ${serve_hot_code})
 target_link_libraries(serve_policies PUBLIC serve serve_policy_headers)
 target_link_libraries(serve_testing PUBLIC serve)
 set_property(GLOBAL APPEND PROPERTY serve_libraries serve serve_policies)

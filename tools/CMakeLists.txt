@@ -3,6 +3,7 @@ set(json nlohmann_json::nlohmann_json)
 
 _serve_add_layer(server FOLDER tools/server/ LINKS catalogue LIBRARIES ${json} Boost::headers OpenSSL::Crypto
                  PkgConfig::prometheus Threads::Threads COLD)
+target_compile_definitions(serve_server PRIVATE BOOST_ASIO_NO_DEPRECATED)
 _serve_add_layer(run FOLDER tools/run/ LINKS catalogue results LIBRARIES ${json} COLD)
 _serve_add_layer(eval FOLDER tools/eval/ LINKS run policy_headers LIBRARIES ${json} COLD)
 _serve_add_layer(study FOLDER tools/study/ STAGES plan run table figures page LINKS eval

@@ -30,7 +30,7 @@ def result_of(command: list[str], file: Path) -> dict[str, float]:
 
 def measure_over_http(servelab: str, backend: str, rate: str, folder: Path) -> tuple[dict[str, float], int]:
     """Also the mean length of the prompts as the server saw them, which for a chat includes the template."""
-    trace = folder / "served.jsonl"
+    trace = folder / f"{backend}-{rate}.jsonl"  # A server adds to a trace that is there.
     command = [servelab, "serve", *ENGINE, "--tokenizer", TOKENIZER, "--port", "0", "--record-trace", str(trace)]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
         try:

@@ -91,7 +91,9 @@ void Driver::execute(const Batch& asked, BatchOutput& output) {
   settle(asked);
   carry_all(asked, Copy::Direction::in);
   restore_states(asked);
-  const Batch& batch = with_mtp_drafts(asked, output.mtp_drafts);
+  output.mtp_drafts.clear();
+  const bool drafts_here = std::ranges::any_of(asked.segments, &Segment::drafts_from_mtp);
+  const Batch& batch = drafts_here ? with_mtp_drafts(asked, output.mtp_drafts) : asked;
   keep_samples(batch, forward(batch), output);
   accept(batch, output.sample_counts);
   if (shape().mtp) catch_up_mtp(batch, output);
@@ -165,8 +167,6 @@ void Driver::check_pages(const Segment& segment) const {
 }
 
 const Batch& Driver::with_mtp_drafts(const Batch& batch, std::vector<Sample>& drafts) {
-  drafts.clear();
-  if (std::ranges::none_of(batch.segments, &Segment::drafts_from_mtp)) return batch;
   filled_.segments = batch.segments;
   // Segments point into these two, so neither may move.
   filled_tokens_.clear();

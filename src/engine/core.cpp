@@ -1,4 +1,4 @@
-// The step loop. A step is planned, launched, and later completes: read Core::step() and the three methods below it.
+// The step loop. A step is planned, launched, and later completes: read Core::launch() and the three methods below it.
 
 #include <chrono>
 #include <cmath>
@@ -54,7 +54,7 @@ struct Core::Parts {
   const Policies policies;
   const Wiring& wiring = policies.wiring;
   const EngineConfig config;
-  Moment moment;
+  Moment moment;  ///< The clock, and the number of the step.
   const std::unique_ptr<Layout> pool;
   const std::shared_ptr<Backend> backend;
   const std::shared_ptr<EventQueue> events;
@@ -84,7 +84,7 @@ struct Core::Parts {
   Duration bookkeeping{};       ///< Of the last step, which came after its time was taken and so counts in this one.
 
   const Plan& plan();
-  void launch(const Plan& plan);
+  void start(const Plan& plan);
   void complete();
   void judge_idling(const Plan& plan);
   void post_copies(std::span<const Time> modelled_ends);
@@ -114,7 +114,8 @@ void Core::launch(StepObserver completed) {
   parts.require_between_steps();
   parts.require_unobserved();
   parts.in_call = true;
-  parts.launch(parts.plan());
+  const Plan& plan = parts.plan();
+  parts.start(plan);
   parts.on_completed = std::move(completed);
   parts.events->post(parts.report.end(), EventQueue::Kind::completion, [&parts] {
     parts.complete();
@@ -126,7 +127,7 @@ void Core::launch(StepObserver completed) {
 /// The scheduler grants tokens through `view`, and each grant takes its memory at once.
 const Plan& Core::Parts::plan() {
   if (const Time wake = std::exchange(asleep_until, never); wake != never) advance_to(wake);
-  while (pool->unpin_one(moment.now)) {
+  while (pool->unpin_one(moment.now)) {  // Ends the pins that have expired.
   }
   clear(report);
   moment.cache_time = {};
@@ -134,13 +135,13 @@ const Plan& Core::Parts::plan() {
   scheduled = !requests.empty();
   began = WallClock::now();
   if (scheduled) policies.schedule(view);
-  const Plan& settled = planner.settled_plan();
+  const Plan& settled = planner.settled_plan();  // Without the grants that were taken back.
   report.scheduler_time = WallClock::now() - began;
   return settled;
 }
 
 /// The back end runs the plan's batch, which gives the step its duration.
-void Core::Parts::launch(const Plan& plan) {
+void Core::Parts::start(const Plan& plan) {
   report.index = moment.step;
   report.start = moment.now;
   report.preempted = plan.preempted;
@@ -150,6 +151,7 @@ void Core::Parts::launch(const Plan& plan) {
   if (plan.rejected) watchdog.progressed();
   compactor.move_tokens();
 
+  // On a device whose steps have a fixed length, idle time passes as empty steps.
   const bool ticks_while_idle = !scheduled && config.info.runtime.fixed_step && !lifecycle.has_outcomes();
   report.ran = !plan.granted.empty() || !plan.preempted.empty() || !copies.empty() || ticks_while_idle;
   if (!report.ran) {
@@ -172,7 +174,7 @@ void Core::Parts::complete() {
     const bool measured = config.has_tensors();
     const auto from = measured ? WallClock::now() : WallClock::time_point{};
     moment.now = report.end();
-    requests.charge_wait(report.obstacle, report.duration);
+    requests.charge_wait(report.obstacle, report.duration);  // For the account of what waiters waited for.
     executor.complete(planner.plan(), report);
     wiring.listeners.send(Stepped{report.batch, report.start, report.duration});
     if (measured) bookkeeping = WallClock::now() - from;

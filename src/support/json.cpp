@@ -145,14 +145,14 @@ void JsonObjects::skip_remark() {
 }
 
 void JsonObjects::read_object() {
-  const std::string_view rest = text_.substr(next_);
+  const char* begin = text_.data() + next_;
+  const char* end = text_.data() + text_.size();
   line_ = next_line_;
   members_.clear();
-  Outline outline(rest.data(), members_);
-  const char* end = rest.data() + rest.size();
+  Outline outline(begin, members_);
   const bool is_valid =
       Json::sax_parse(Cursor{&outline.read}, Cursor{&end}, &outline, Json::input_format_t::json, false);
-  object_ = {rest.data(), outline.read};
+  object_ = {begin, outline.read};
   next_ += object_.size();
   // The letter at fault, which may be a line's end, has been read.
   next_line_ += std::ranges::count(object_.substr(0, object_.size() - 1), '\n');

@@ -11,7 +11,8 @@ inline std::string text_of(const std::filesystem::path& file) { return detail::r
 /// Runs CMake in `project`, with this build's compiler. With an nvcc, PTX shows that codecs compile for a GPU, in a
 /// fraction of the time.
 inline ProgramRun configure(const std::filesystem::path& project, std::vector<std::string> flags = {}) {
-  flags.insert(flags.begin(), {SERVE_CMAKE, "-B", "build", "-DCMAKE_CUDA_ARCHITECTURES=80-virtual"});
+  flags.insert(flags.begin(),
+               {SERVE_CMAKE, "-B", "build", "-DCMAKE_CUDA_ARCHITECTURES=80-virtual", "-DCMAKE_CXX_FLAGS_RELEASE=-O1"});
   return run_program(flags, {.environment = {{"CXX", SERVE_COMPILER}}, .folder = project});
 }
 

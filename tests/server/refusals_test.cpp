@@ -124,6 +124,25 @@ BOOST_AUTO_TEST_CASE(a_client_may_ask_before_it_sends_its_body) {
   BOOST_TEST(client.await("200 OK"));
 }
 
+BOOST_AUTO_TEST_CASE(a_connection_outlasts_a_wrong_route_and_a_stray_empty_line) {
+  const ServerRig rig;
+  HttpClient client(rig.port());
+  BOOST_TEST(client.ask(http_get("/nope")).status == 404);
+  BOOST_TEST(contains(client.ask(http_get("/v1/completions")).head, "Allow: POST"));
+  BOOST_TEST(client.ask(http_post("/v1/completions", R"({"prompt":"Hi","max_tokens":1})") + "\r\n").status == 200);
+  BOOST_TEST(client.ask(http_get("/health")).status == 200);
+}
+
+BOOST_AUTO_TEST_CASE(http_1_0_gets_a_stream_without_chunks) {
+  const ServerRig rig;
+  HttpClient client(rig.port());
+  std::string request = http_post("/v1/completions", R"({"prompt":"Hi","max_tokens":1,"stream":true})");
+  client.send(request.replace(request.find("1.1"), 3, "1.0"));
+  BOOST_TEST(client.await("\r\n\r\ndata: {"));
+  BOOST_TEST(client.await("data: [DONE]"));
+  BOOST_TEST(!client.await("chunked"));  // It waits for the connection to end.
+}
+
 BOOST_AUTO_TEST_CASE(a_key_guards_all_but_the_monitors) {
   const ServerRig rig({.server = {.api_key = "secret"}});
   for (const char* header : {"", "Authorization: Bearer secre\r\n", "Authorization: secret\r\n"}) {

@@ -8,7 +8,6 @@
 
 #include "src/support/words.hpp"
 #include "tools/cli/command.hpp"
-#include "tools/cli/vllm_flags.hpp"
 
 namespace serve::detail {
 namespace {
@@ -88,7 +87,7 @@ bool parse_arguments(const Flags& flags, const std::string& program, const std::
   try {
     app.parse(reversed);
   } catch (const CLI::CallForHelp&) {
-    fmt::print("{}", app.help());
+    fmt::print("{}", replace_all(app.help(), "{false}", "       "));  // CLI11's mark on a --no- form.
     return false;
   } catch (const CLI::ParseError& error) {
     throw InputError(error.what());

@@ -9,7 +9,6 @@
 #include "src/support/files.hpp"
 #include "src/support/json.hpp"
 #include "tools/cli/command.hpp"
-#include "tools/cli/vllm_flags.hpp"
 
 namespace serve::detail {
 namespace {

@@ -4,7 +4,6 @@
 
 #include "src/results/settings.hpp"
 #include "tools/cli/command.hpp"
-#include "tools/cli/vllm_flags.hpp"
 #include "tools/server/server.hpp"
 
 namespace serve::detail {

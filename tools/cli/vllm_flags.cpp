@@ -1,5 +1,3 @@
-#include "tools/cli/vllm_flags.hpp"
-
 #include <ctime>
 #include <filesystem>
 #include <map>
@@ -14,6 +12,7 @@
 
 #include "src/loader/hub/hub.hpp"
 #include "src/support/words.hpp"
+#include "tools/cli/command.hpp"
 
 namespace serve::detail {
 namespace {
@@ -132,9 +131,10 @@ void add_choice(Flags& flags, const std::string& name, const std::map<std::strin
 
 /// It asks for what is done here in any case.
 void add_matter_of_course(Flags& flags, const std::string& name) {
-  add_write_only(flags, {name, "", "always so", Flag::Kind::toggle}, [](const std::string& text) {
-    if (text != "true") throw InputError("it cannot be turned off here");
-  });
+  add_write_only(flags, {name, "", "always on, and accepted for vLLM's scripts", Flag::Kind::toggle},
+                 [](const std::string& text) {
+                   if (text != "true") throw InputError("it cannot be turned off here");
+                 });
 }
 
 void add_part(std::string& names, const std::string& usual, const std::string& part) {

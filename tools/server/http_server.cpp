@@ -120,9 +120,7 @@ class HttpServer::Session : public std::enable_shared_from_this<Session> {
   bool beyond_limit() const { return beyond_limit_; }
 
   void await_request() {
-    exchange_.emplace();
-    exchange_->parser.header_limit(max_header_size);
-    exchange_->parser.body_limit(listener_.options.max_body_size);
+    exchange_.emplace(listener_.options.max_body_size);
     if (input_.size() > 0) return take_input({});
     if (!listener_.acceptor.is_open()) end_if_idle();
     allow_reading_for(patience());
@@ -142,12 +140,19 @@ class HttpServer::Session : public std::enable_shared_from_this<Session> {
 
  private:
   struct Exchange {
+    explicit Exchange(Bytes max_body_size) {
+      parser.header_limit(max_header_size);
+      parser.body_limit(max_body_size);
+    }
+
     http::request_parser<http::string_body> parser;
     Bytes taken = 0;
     bool begun = false;
     const Route* route = nullptr;
     bool keep_open = false;  ///< Only once it has been read whole, or nobody knows where the next one begins.
     HttpReply reply;         ///< A worker's while the session is `busy`.
+    std::string allowed;
+    bool is_chunked = true;  ///< HTTP/1.0 has no chunks, and its streams end with the connection.
     bool wants_body = true;
     bool awaits_route = false;  ///< So nothing else reads the socket.
     bool busy = true;
@@ -221,6 +226,8 @@ class HttpServer::Session : public std::enable_shared_from_this<Session> {
   bool parse() {
     auto& parser = exchange_->parser;
     error_code error;
+    // Some clients end a body with an empty line, which is no part of the next request (RFC 9112, section 2.2).
+    if (exchange_->taken == 0 && first_unread_line() == "\r" && input_.size() > 1) input_.consume(2);
     while (!parser.is_done() && input_.size() > 0 && !error) {
       const std::size_t count = parser.put(input_.data(), error);
       input_.consume(count);
@@ -257,6 +264,7 @@ class HttpServer::Session : public std::enable_shared_from_this<Session> {
     const auto& request = exchange_->parser.get();
     const ServerOptions& options = listener_.options;
     exchange_->wants_body = request.method() != http::verb::head;
+    exchange_->is_chunked = request.version() >= 11;
     const auto is_long = [](const auto& field) {
       return field.name_string().size() + field.value().size() > max_line_size;
     };
@@ -275,8 +283,11 @@ class HttpServer::Session : public std::enable_shared_from_this<Session> {
       throw ApiError(HttpStatus::unauthorized, "send the server's key as 'Authorization: Bearer KEY'", {},
                      "invalid_api_key");
     }
-    if (route == listener_.routes.end())
+    exchange_->keep_open = exchange_->parser.is_done() && exchange_->parser.keep_alive() && !beyond_limit_;
+    if (route == listener_.routes.end()) {
       throw ApiError(HttpStatus::not_found, fmt::format("there is no route {:.100}", path));
+    }
+    exchange_->allowed = route->method == "GET" ? "GET, HEAD" : route->method;
     if (route->method != (request.method() == http::verb::head ? "GET" : std::string(request.method_string()))) {
       throw ApiError(HttpStatus::method_not_allowed, fmt::format("{} takes only {}", route->path, route->method));
     }
@@ -353,12 +364,13 @@ class HttpServer::Session : public std::enable_shared_from_this<Session> {
 
   std::string head(HttpStatus status, const std::string& type, std::optional<std::size_t> length) {
     exchange_->has_head = true;
-    exchange_->keep_open = exchange_->keep_open && listener_.acceptor.is_open();
+    exchange_->keep_open = exchange_->keep_open && listener_.acceptor.is_open() && exchange_->is_chunked;
     http::response<http::empty_body> response(static_cast<http::status>(number(status)), 11);
     response.set(http::field::content_type, type);
     response.keep_alive(exchange_->keep_open);
-    length ? response.content_length(*length) : response.chunked(true);
+    length ? response.content_length(*length) : response.chunked(exchange_->is_chunked);
     if (!length) response.set(http::field::cache_control, "no-cache");
+    if (status == HttpStatus::method_not_allowed) response.set(http::field::allow, exchange_->allowed);
     if (status == HttpStatus::unauthorized) response.set(http::field::www_authenticate, "Bearer");
     if (status == HttpStatus::too_many_requests) response.set(http::field::retry_after, "1");
     return (std::ostringstream() << response.base()).str();
@@ -381,8 +393,10 @@ class HttpServer::Session : public std::enable_shared_from_this<Session> {
     if (part.end == whole && !exchange_->has_head && type != "text/event-stream")
       return send_whole(HttpStatus::ok, type, part.text);
     std::string bytes = exchange_->has_head ? "" : head(HttpStatus::ok, type, std::nullopt);
-    if (!part.text.empty()) bytes += boost::beast::buffers_to_string(http::make_chunk(asio::buffer(part.text)));
-    if (part.end == whole) bytes += boost::beast::buffers_to_string(http::make_chunk_last());
+    if (!exchange_->is_chunked) bytes += part.text;
+    if (exchange_->is_chunked && !part.text.empty())
+      bytes += boost::beast::buffers_to_string(http::make_chunk(asio::buffer(part.text)));
+    if (exchange_->is_chunked && part.end == whole) bytes += boost::beast::buffers_to_string(http::make_chunk_last());
     if (part.end == broken) exchange_->keep_open = false;
     write(std::move(bytes), part.end == not_yet ? &Session::await_more : &Session::end_exchange);
   }
@@ -481,7 +495,7 @@ void HttpServer::Listener::await_signal() {
 }
 
 HttpServer::HttpServer(const ServerOptions& options) : listener_(std::make_unique<Listener>(options)) {}
-HttpServer::~HttpServer() { close(); }
+HttpServer::~HttpServer() { close(); }  // NOLINT(bugprone-exception-escape): only if a thread cannot be joined.
 int HttpServer::port() const { return listener_->port; }
 
 void HttpServer::on_signal(std::function<void()> action) {

@@ -10,13 +10,15 @@
 
 #include <fmt/format.h>
 
-// g++ 12 does not see that the library reads a number only if it has parsed one.
+// For %S the library rounds a number that it may not have read. No format here has that.
 #pragma GCC diagnostic push
 #ifndef __clang__
 #pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
 #endif
 #include <date/date.h>
 #pragma GCC diagnostic pop
+
+#include <charconv>
 
 #include "src/support/words.hpp"
 #include "src/workload/trace/entries.hpp"
@@ -94,11 +96,20 @@ nanoseconds take_fraction(std::string_view& text) {
   return fraction;
 }
 
+/// `format` ends before the seconds, of which the library refuses a leap second's 60.
+std::optional<nanoseconds> take_to_second(std::string_view& text, const char* format) {
+  std::string_view rest = text;
+  const auto minute = take_by<std::chrono::minutes>(rest, {format});
+  unsigned second = 0;
+  const auto [end, error] = std::from_chars(rest.begin(), rest.substr(0, 2).end(), second);
+  if (!minute || error != std::errc{} || second > 60) return std::nullopt;
+  text = {end, rest.end()};
+  return *minute + std::chrono::seconds(second);
+}
+
 std::optional<nanoseconds> take_time(std::string_view& text) {
-  std::optional<nanoseconds> time = take_by<std::chrono::seconds>(text, {"%H:%M:%S", "%H%M%S"});
-  if (const auto minute = time ? std::nullopt : take_by<std::chrono::minutes>(text, {"%H:%M:60"})) {
-    time = *minute + std::chrono::minutes{1};  // A leap second, which the library refuses.
-  }
+  std::optional<nanoseconds> time = take_to_second(text, "%H:%M:");
+  if (!time) time = take_to_second(text, "%H%M");
   if (time && (take_word(text, ".") || take_word(text, ","))) *time += take_fraction(text);
   if (!time) time = take_by<std::chrono::minutes>(text, {"%H:%M"});
   take_word(text, "\u202f");
