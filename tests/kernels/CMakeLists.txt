@@ -3,7 +3,7 @@ find_package(Kokkos QUIET)
 target_compile_definitions(test_kernels PRIVATE SERVE_HAS_REFERENCE=$<BOOL:${Kokkos_FOUND}>)
 
 # It needs nothing but the pool's own source, so that the preset `tsan` builds it in seconds.
-add_executable(test_thread_pool thread_pool/thread_pool_test.cpp ${PROJECT_SOURCE_DIR}/src/support/thread_pool.cpp)
+add_executable(test_thread_pool ${PROJECT_SOURCE_DIR}/src/support/thread_pool.cpp thread_pool/thread_pool_test.cpp)
 target_include_directories(test_thread_pool PRIVATE ${PROJECT_SOURCE_DIR})
 target_compile_definitions(test_thread_pool PRIVATE BOOST_TEST_DYN_LINK BOOST_TEST_MODULE=thread_pool)
 target_link_libraries(test_thread_pool PRIVATE serve_headers Boost::unit_test_framework Threads::Threads)

@@ -93,6 +93,7 @@ std::vector<TokenId> token_ids(const nlohmann::json& list, std::string_view key)
 /// To standard output, with no buffering.
 void print_at_once(const std::string& text);
 
+/// The flags of `vllm serve` and `vllm bench serve` that are other words for ours. A result records ours.
 class VllmFlags {
  public:
   void declare_engine(Flags& flags);

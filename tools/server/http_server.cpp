@@ -120,7 +120,7 @@ class HttpServer::Session : public std::enable_shared_from_this<Session> {
   bool beyond_limit() const { return beyond_limit_; }
 
   void await_request() {
-    exchange_.emplace(listener_.options.max_body_size);
+    exchange_ = std::make_unique<Exchange>(listener_.options.max_body_size);
     if (input_.size() > 0) return take_input({});
     if (!listener_.acceptor.is_open()) end_if_idle();
     allow_reading_for(patience());
@@ -440,7 +440,7 @@ class HttpServer::Session : public std::enable_shared_from_this<Session> {
   asio::steady_timer timer_{listener_.io};
   boost::beast::flat_buffer input_;
   std::string output_;
-  std::optional<Exchange> exchange_;
+  std::unique_ptr<Exchange> exchange_;
   bool watching_ = false;
 };
 

@@ -9,7 +9,9 @@
 int main() try {
   using namespace serve;
   const EngineOptions options{.device = "unit"};
-  Engine<Sarathi, None, Bf16> engine(*sim_factory(options), built_in_model("qwen3.5-4b").value(), options);
+  const std::optional<Model> model = built_in_model("qwen3.5-4b");
+  if (!model) return 1;
+  Engine<Sarathi, None, Bf16> engine(*sim_factory(options), *model, options);
   Workload workload;
   workload.add({.prompt = Prompt::made_up(1, 100), .max_tokens = 3, .ignore_eos = true});
   return engine.run(workload).requests.at(0).end == at_second(3) ? 0 : 1;
