@@ -7,7 +7,6 @@
 #include <map>
 
 #include <fmt/chrono.h>
-#include <nlohmann/json.hpp>
 
 #include <serve/core/version.hpp>
 #include <serve/sim/profile.hpp>

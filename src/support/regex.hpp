@@ -6,6 +6,8 @@
 #include <string>
 
 #define PCRE2_CODE_UNIT_WIDTH 8
+#include <cstdint>
+
 #include <pcre2.h>
 
 #include <serve/core/error.hpp>

@@ -1,6 +1,7 @@
 #include "src/text/unicode.hpp"
 
 #include <algorithm>
+#include <cstdint>
 #include <vector>
 
 #include <fmt/format.h>

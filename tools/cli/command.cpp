@@ -10,7 +10,6 @@
 #include <filesystem>
 #include <iterator>
 #include <set>
-#include <string>
 #include <utility>
 
 #include <fmt/format.h>
@@ -18,7 +17,6 @@
 
 #include <serve/backend/backends.hpp>
 #include <serve/core/error.hpp>
-#include <serve/core/types.hpp>
 #include <serve/text/chat.hpp>
 
 #include "src/loader/hub/hub.hpp"

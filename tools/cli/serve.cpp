@@ -4,6 +4,7 @@
 
 #include "src/results/settings.hpp"
 #include "tools/cli/command.hpp"
+#include "tools/run/bench.hpp"
 #include "tools/server/server.hpp"
 
 namespace serve::detail {

@@ -19,6 +19,7 @@
 #include "src/support/machine.hpp"
 #include "src/support/words.hpp"
 #include "tools/eval/eval.hpp"
+#include "tools/run/bench.hpp"
 #include "tools/study/plan/setting.hpp"
 #include "tools/study/run/children.hpp"
 #include "tools/study/run/run_file.hpp"
