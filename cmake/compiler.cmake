@@ -35,6 +35,6 @@ if(SERVE_SANITIZE)
   add_link_options(-fsanitize=${SERVE_SANITIZE})
 endif()
 
-# For sources that take longer to optimise than they ever run. Tests are not optimised at all, but for a few that compute.
+# For sources that take longer to optimise than they ever run. Tests are not optimised at all.
 set(serve_cold_code $<$<OR:$<CONFIG:Release>,$<CONFIG:>>:-O1>)
 set(serve_test_code -O0 $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)  # g++ takes a unity's sources for headers.

@@ -248,8 +248,8 @@ class HttpServer::Session : public std::enable_shared_from_this<Session> {
     refuse_header(error.message());
   }
 
-  std::string first_unread_line() const {
-    const std::string text = boost::beast::buffers_to_string(input_.data());
+  std::string_view first_unread_line() const {
+    const std::string_view text(static_cast<const char*>(input_.data().data()), input_.size());
     return text.substr(0, text.find('\n'));
   }
 
