@@ -8,7 +8,7 @@ _serve_add_layer(model FOLDER src/model/ LINKS support)
 _serve_add_layer(memory FOLDER src/memory/ HEADERS memory/ LINKS model WARM)
 _serve_add_layer(engine FOLDER src/engine/ HEADERS engine/ LINKS memory kernels_cpu WARM)
 _serve_add_layer(sim FOLDER src/sim/ HEADERS sim/ LINKS engine LIBRARIES ${json} tomlplusplus::tomlplusplus Eigen3::Eigen)
-_serve_embed(serve_sim shipped_profiles BASE ../profiles FILES ../profiles/*.toml)
+_serve_embed(serve_sim shipped_profiles BASE ../profiles FILES ../profiles/*.toml ../profiles/runtimes/*.toml)
 _serve_add_layer(loader FOLDER src/loader/ LINKS model LIBRARIES ${json} CURL::libcurl OpenSSL::Crypto PkgConfig::pcre2)
 
 if(NOT serve_has_cuda)

@@ -10,7 +10,9 @@ _serve_add_layer(study FOLDER tools/study/ STAGES plan run table figures page LI
                  LIBRARIES ${json} tomlplusplus::tomlplusplus Boost::headers COLD)
 _serve_embed(serve_study shipped_studies BASE ../bench/studies FILES ../bench/studies/*/*.toml ../bench/studies/*/*.csv)
 
-_serve_add_layer(program FOLDER tools/cli/ HEADERS study/program.hpp LINKS server study EXCLUDE "/main\\.cpp$"
+_serve_add_layer(calibrate FOLDER tools/calibrate/ LINKS study LIBRARIES ${json} Threads::Threads WARM)
+
+_serve_add_layer(program FOLDER tools/cli/ HEADERS study/program.hpp LINKS server calibrate EXCLUDE "/main\\.cpp$"
                  LIBRARIES ${json} CLI11::CLI11 COLD)
 target_link_libraries(serve_program PUBLIC serve)
 _serve_embed(serve_program starter_files BASE ../examples FILES ../examples/starter/* ../examples/policies/*/*.hpp)

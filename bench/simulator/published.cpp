@@ -58,7 +58,7 @@ void compare_run(const DeviceProfile& profile, const std::string& part, const st
   }
   if (row.has("max_num_seqs")) {
     options.max_num_seqs = row.whole("max_num_seqs");
-    run += fmt::format(", {} seats", options.max_num_seqs);
+    run += fmt::format(", {} running", row.whole("max_num_seqs"));
   }
   if (row.has("pool_blocks")) {
     options.num_blocks = row.whole("pool_blocks");

@@ -11,6 +11,7 @@ struct Fp8 {
   struct Weights {
     static constexpr int rows = 1;
     static constexpr int cols = 128;
+    static constexpr CodecCost cost{.native = NativeFormat::fp8};
     struct Block {
       Float8E8M0 scale;
       Float8E4M3 codes[cols];

@@ -11,6 +11,7 @@ struct Mxfp4 {
   struct Weights {
     static constexpr int rows = 1;
     static constexpr int cols = group_size;
+    static constexpr CodecCost cost{.native = NativeFormat::fp4};
     struct Block {
       Float8E8M0 scale;
       std::uint8_t nibbles[cols / 2];

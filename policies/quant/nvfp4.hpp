@@ -14,6 +14,7 @@ struct Nvfp4 {
     static constexpr int rows = 1;
     static constexpr int cols = group_size;  // Two of the format's groups, which make one packed group.
     static constexpr int half = cols / 2;
+    static constexpr CodecCost cost{.native = NativeFormat::fp4};
     struct Block {
       Float8E4M3 scales[2];
       std::uint8_t nibbles[cols / 2];

@@ -59,8 +59,10 @@ class RealFactory final : public BackendFactory {
   BackendTraits traits() const override { return traits_; }
 
   std::shared_ptr<const DeviceProfile> profile() const override {
-    return is_described() ? chosen_profile(options_, usual_profile())
-                          : std::make_shared<const DeviceProfile>(DeviceProfile{.name = "none"});
+    if (is_described()) return chosen_profile(options_, usual_profile());
+    DeviceProfile none;
+    none.name = "none";
+    return std::make_shared<const DeviceProfile>(std::move(none));
   }
 
   PoolRoom pool_room(const ModelShape& shape, const CodecTable& codecs, const PoolExtent& largest_step) const override {
@@ -73,7 +75,8 @@ class RealFactory final : public BackendFactory {
               .weights = weights,
               .holder = gpu_name()};
     }
-    const double usable = (1 + utilization_beyond_usual(options_)) * static_cast<double>(usable_memory());
+    const double share = options_.gpu_memory_utilization.value_or(Hardware::usable_share) / Hardware::usable_share;
+    const double usable = share * static_cast<double>(usable_memory());
     const Bytes most = static_cast<Bytes>(usable) - (loaded != nullptr ? 0 : weights);
     return {.most = most, .by_default = within_address_limit(most), .weights = weights, .holder = "this machine"};
   }
@@ -125,11 +128,15 @@ Bytes gpu_pool_room(const ModelShape&, const CodecTable&, const PoolExtent&, std
 
 std::string profile_of_gpu(std::string_view name) {
   // Whole names, since the PCIe, 40 GB and laptop cards of these families have other rates.
-  constexpr std::array<std::pair<std::string_view, const char*>, 5> known{{{"NVIDIA A10G", "a10g"},
-                                                                           {"NVIDIA A100-SXM4-80GB", "a100"},
-                                                                           {"NVIDIA H100 80GB HBM3", "h100"},
-                                                                           {"NVIDIA H200", "h200"},
-                                                                           {"NVIDIA GeForce RTX 4090", "rtx4090"}}};
+  constexpr std::array<std::pair<std::string_view, const char*>, 8> known{
+      {{"NVIDIA A10G", "a10g"},
+       {"NVIDIA B200", "b200"},
+       {"NVIDIA L40S", "l40s"},
+       {"NVIDIA RTX PRO 6000 Blackwell Server Edition", "rtxpro6000"},
+       {"NVIDIA A100-SXM4-80GB", "a100"},
+       {"NVIDIA H100 80GB HBM3", "h100"},
+       {"NVIDIA H200", "h200"},
+       {"NVIDIA GeForce RTX 4090", "rtx4090"}}};
   for (const auto& [gpu, profile] : known) {
     if (name == gpu) return profile;
   }

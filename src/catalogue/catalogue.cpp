@@ -54,6 +54,10 @@ std::unique_ptr<Backend> make_backend(const Model& model, const CodecTable& code
   return detail::load_backend(model, codecs, complete);
 }
 
+std::string detail::scheduler_name(const PolicyNames& names, const EngineOptions& options) {
+  return names.scheduler.empty() ? backend_factory(options)->runtime().scheduler : names.scheduler;
+}
+
 AnyScheduler Catalogue::scheduler(const std::string& name) const { return assemble(schedulers_, "scheduler", {name}); }
 AnyCache Catalogue::cache(const std::string& names) const {
   return assemble(caches_, "cache", detail::split(names, '+'));
@@ -76,7 +80,7 @@ EngineMaker detail::with_drafter(EngineMaker make_engine, const Catalogue& polic
 }
 
 detail::WiredPolicies::WiredPolicies(const Catalogue& policies, const PolicyNames& names)
-    : scheduler(policies.scheduler(names.scheduler)),
+    : scheduler(policies.scheduler(names.scheduler.empty() ? SimulatedRuntime{}.scheduler : names.scheduler)),
       cache(names.cache.empty() ? AnyCache() : policies.cache(names.cache)),
       quant(policies.quant(names.quant)),
       drafter(policies.drafter(names.drafter)) {
@@ -97,8 +101,8 @@ EngineMaker Catalogue::maker(const PolicyNames& names) const {
   const auto make_engine = [this, names, is_open](const Model& model, const EngineOptions& options) {
     const std::string cache_names =
         is_open ? with_eviction(default_cache(model.shape, options), names.cache) : names.cache;
-    return make_any_engine<Engine<AnyScheduler, AnyCache, AnyQuant>>(model, options, scheduler(names.scheduler),
-                                                                     cache(cache_names), quant(names.quant));
+    return make_any_engine<Engine<AnyScheduler, AnyCache, AnyQuant>>(
+        model, options, scheduler(detail::scheduler_name(names, options)), cache(cache_names), quant(names.quant));
   };
   return detail::with_drafter(make_engine, *this, names.drafter);
 }

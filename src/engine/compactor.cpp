@@ -16,7 +16,9 @@ bool Compactor::reserve(Sequence& running) {
   const Tokens room = plan.room(running.first_compaction, running.computed, running.computed);
   if (!pool_.can_rehouse(running, room)) return false;
   const auto kept_since = [&](Tokens position) { return running.computed - plan.mean_dropped(position); };
-  moved_tokens_ += kept_since(running.holding.compacted_at) + kept_since(running.computed);
+  const Tokens before = kept_since(running.holding.compacted_at);
+  moved_tokens_ += std::llround(plan.signals().cost.moved * static_cast<double>(before + kept_since(running.computed)));
+  scoring_operations_ += plan.scoring_operations(before, running.computed - running.holding.compacted_at);
   const Bytes available = pool_.available();
   if (config_.has_tensors()) moves_.push_back({&running, running.holding.pages});
   pool_.rehouse(running, room);

@@ -58,8 +58,11 @@ class Compactor {
 
   /// Sets a segment's tables and its watch, for a sequence that may be compacted on a back end with tensors.
   void describe(Sequence& sequence, bool admitted, Segment& segment) const;
-  /// Those that have been read or written since the last call, which the next step pays for.
-  Tokens take_moved_tokens() { return std::exchange(moved_tokens_, 0); }
+  /// The work since the last call, which the next step pays for.
+  void hand_work_to(StepLoad& load) {
+    load.compacted_tokens = std::exchange(moved_tokens_, 0);
+    load.scoring_operations = std::exchange(scoring_operations_, 0);
+  }
   void hand_record_to(StepReport& report) {
     report.thinnings = std::exchange(compactions_, 0);
     report.freed_by_thinning = std::exchange(freed_, 0);
@@ -81,6 +84,7 @@ class Compactor {
   Backend* backend_;
   std::vector<Move> moves_;
   Tokens moved_tokens_ = 0;
+  double scoring_operations_ = 0;
   std::int64_t compactions_ = 0;
   Bytes freed_ = 0;
 };

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
 
 #include <fmt/format.h>
 
@@ -51,7 +50,12 @@ void check_options(const EngineOptions& options, const Model& model) {
     throw InputError(model.name + " has no attention layer, which is not supported");
 }
 
-void check_cache_parts(const Wiring& wiring, const CodecTable& codecs, const std::string& quant) {
+void check_cache_parts(const Wiring& wiring, const ModelShape& shape, const CodecTable& codecs,
+                       const std::string& quant) {
+  if (!wiring.retentions.empty() && (sliding_window(shape) || shape.attention().kv_heads == 0)) {
+    throw InputError(fmt::format("{} cannot drop tokens from a model with {}", wiring.retentions[0].policy,
+                                 sliding_window(shape) ? "a sliding window" : "latent attention"));
+  }
   if (wiring.retentions.size() > 1) {
     throw InputError(
         fmt::format("the cache has two retention policies, {} and {}; keep one, or wrap one in the other as "
@@ -79,8 +83,8 @@ void resolve_limits(EngineConfig& config, const EngineOptions& options) {
   info.max_model_len =
       options.max_model_len.value_or(std::min(positions, info.runtime.max_model_len.value_or(positions)));
   config.truncates = options.max_model_len.has_value();
-  info.max_num_seqs = options.max_num_seqs;
-  info.max_num_batched_tokens = options.max_num_batched_tokens;
+  info.max_num_seqs = options.max_num_seqs.value_or(info.runtime.max_num_seqs);
+  info.max_num_batched_tokens = options.max_num_batched_tokens.value_or(info.runtime.max_num_batched_tokens);
   info.enable_chunked_prefill = options.enable_chunked_prefill;
   info.seed = options.seed;
 }
@@ -134,7 +138,15 @@ void resolve_speculation(EngineConfig& config, const Wiring& wiring, const Engin
 }
 
 void check_simulator_flags(const EngineConfig& config, const EngineOptions& options) {
-  if (options.weight_memory && config.has_tensors()) throw InputError("--weight-memory works only on the sim back end");
+  for (const auto& [flag, is_given] : {std::pair{"weight-memory", options.weight_memory.has_value()},
+                                       {"runtime", !options.runtime.empty()},
+                                       {"quantization", !options.quantization.empty()},
+                                       {"tensor-parallel-size", options.tensor_parallel_size != 1},
+                                       {"enable-expert-parallel", options.enable_expert_parallel},
+                                       {"max-cudagraph-capture-size", options.max_cudagraph_capture_size.has_value()},
+                                       {"async-scheduling", options.async_scheduling.value_or(false)}}) {
+    if (is_given && config.has_tensors()) throw InputError(fmt::format("--{} works only on the sim back end", flag));
+  }
   if (!options.replay_steps.empty() && (config.has_tensors() || options.loaded_backend)) {
     throw InputError("--replay-steps works only on the sim back end");
   }
@@ -150,17 +162,21 @@ EngineConfig configure(const Model& model, const EngineOptions& options, const B
                       .info = describe_policies(model, policies),
                       .reuses_prefixes = !wiring.evictions.empty()};
   policies.choose_codecs(config.codecs);
-  config.info.stored_formats = stored_formats(model.shape, config.codecs);
   check_options(options, model);
-  require_runnable_layers(model.shape, options.backend);
-  check_cache_parts(wiring, config.codecs, policies.quant);
+  check_simulator_flags(config, options);
+  if (config.has_tensors()) require_runnable_layers(model.shape, options.backend);
+  check_cache_parts(wiring, model.shape, config.codecs, policies.quant);
+  if (!options.quantization.empty()) config.model = with_quantization(model, options.quantization);
+  config.info.stored_formats = stored_formats(config.model.shape, config.codecs);
+  config.info.parallelism = options.parallelism();
+  config.info.has_experts = model.shape.has_experts();
+  config.no_load.window = sliding_window(model.shape).value_or(0);
 
   config.info.profile = factory.profile();
   config.info.runtime = factory.runtime();
   config.info.replayed_steps = options.replay_steps;
   resolve_limits(config, options);
   resolve_speculation(config, wiring, options, factory);
-  check_simulator_flags(config, options);
   size_pool(config, options, factory, wiring);
   if (!options.checks_only) config.step_time = factory.step_time(config.model.shape, config.codecs);
   return config;
@@ -178,133 +194,6 @@ std::shared_ptr<Backend> load_backend(const EngineConfig& config, const BackendF
         fmt::format("the back end '{}' cannot drop tokens, as {} needs", backend->info().name, config.info.cache));
   }
   return backend;
-}
-
-namespace {
-
-constexpr Tokens default_block_size = 16;
-constexpr Bytes largest_pool = Bytes{1} << 56;
-
-/// vLLM enlarges its blocks until one attention layer's page holds one recurrent layer's state, in which the
-/// convolution's window has room for the draft tokens too.
-Tokens vllm_block_size(ModelShape shape, const CodecTable& codecs, Tokens draft_tokens) {
-  const Tokens least = fitting_block_size(codecs, default_block_size);
-  if (!shape.hybrid()) return least;
-  for (Layer& layer : shape.layers) {
-    if (auto* net = std::get_if<DeltaNetShape>(&layer.mixer)) net->conv_taps += static_cast<int>(draft_tokens);
-  }
-  const Footprint sizes = footprint(shape, codecs, least);
-  const Bytes layer_state = (sizes.slot - sizes.kv_window) / shape.recurrent_layers();
-  return ceil_div(layer_state, sizes.page / shape.attention_layers()) * least;
-}
-
-/// The largest step, with the rest left empty.
-PoolExtent step_extent(const EngineInfo& info) {
-  const bool budget_binds = info.max_num_batched_tokens / info.max_model_len < info.max_num_seqs;
-  const Tokens tokens = budget_binds ? info.max_num_batched_tokens : info.max_num_seqs * info.max_model_len;
-  const std::int64_t sequences = std::min(info.max_num_seqs, tokens);
-  return {.block_size = info.block_size,
-          .step_tokens = tokens,
-          .step_sequences = sequences,
-          .step_drafts = std::min(sequences * info.draft_tokens, tokens)};
-}
-
-/// Under the shipped scheme whose weights are in `Group`s.
-template <class Group>
-bool would_fit(const EngineConfig& config, const BackendFactory& factory) {
-  CodecTable codecs;
-  codecs.set_weights(AnyCodec::packed<Group>());
-  codecs.set_weights(Role::delta_rates, Bf16Codec{});
-  const ModelShape& shape = config.model.shape;
-  const Footprint sizes = footprint(shape, codecs, default_block_size);
-  return factory.pool_room(shape, codecs, step_extent(config.info)).most >= sizes.slot + sizes.page;
-}
-
-[[noreturn]] void refuse_model(const EngineConfig& config, const BackendFactory& factory, const PoolRoom& room) {
-  const Footprint& sizes = config.info.footprint;
-  std::string advice = "no --quant would fit, so choose a smaller model";
-  if (would_fit<Int4Group>(config, factory)) advice = "--quant int4 would fit";
-  if (would_fit<Int8Group>(config, factory)) advice = "--quant int8 would fit";
-  throw InputError(fmt::format("{} in {} does not fit in memory: it needs {}, and {} has room for {}; {}",
-                               config.model.name, config.info.quant,
-                               format_size(room.weights + sizes.slot + sizes.page), room.holder,
-                               format_size(std::max<Bytes>(0, room.weights + room.most)), advice));
-}
-
-Bytes pool_budget(const EngineConfig& config, const EngineOptions& options, const BackendFactory& factory) {
-  const PoolRoom room = factory.pool_room(config.model.shape, config.codecs, step_extent(config.info));
-  const Bytes page = config.info.footprint.page;
-  if (room.most < config.info.footprint.slot + page) refuse_model(config, factory, room);
-  if (!options.cache_memory && !options.num_blocks) return room.by_default;
-
-  const Bytes asked = options.num_blocks ? std::min(*options.num_blocks, largest_pool / page) * page
-                                         : std::min(*options.cache_memory, largest_pool);
-  if (asked <= room.most || room.may_exceed) return asked;
-  throw InputError(fmt::format("a pool of {} does not fit in memory: {} has room for {} beside the weights{}",
-                               format_size(asked), room.holder, format_size(room.most),
-                               config.has_tensors() ? "" : "; to imagine a larger one, raise usable_gib in a profile"));
-}
-
-/// The sizes in whole blocks.
-PoolSizes vllm_sizes(const EngineConfig& config, PoolSizes sizes) {
-  const EngineInfo& info = config.info;
-  const ModelShape& shape = config.model.shape;
-  const auto blocks_for = [&](Bytes bytes) { return ceil_div(bytes, sizes.page); };
-  // A block serves a group of as many layers as have attention, so a state takes one for each recurrent group. If
-  // --block-size has made them too small for that it takes more, except on paper, where only the counts mean anything.
-  const std::int64_t groups = ceil_div(shape.recurrent_layers(), shape.attention_layers());
-  const std::int64_t by_size = info.runtime.fixed_step ? 0 : blocks_for(sizes.slot - info.footprint.kv_window);
-  const std::int64_t state_blocks = std::max(groups, by_size);
-  // vLLM rolls back by keeping a state for each draft token.
-  sizes.slot = ((1 + info.draft_tokens) * state_blocks + blocks_for(info.footprint.kv_window)) * sizes.page;
-  sizes.saved_state = blocks_for(sizes.saved_state) * sizes.page;
-  return sizes;
-}
-
-}  // namespace
-
-void size_pool(EngineConfig& config, const EngineOptions& options, const BackendFactory& factory,
-               const Wiring& wiring) {
-  const ModelShape& shape = config.model.shape;
-  const CodecTable& codecs = config.codecs;
-  EngineInfo& info = config.info;
-  // It goes by the device and the flags alone, so that no policy in a sweep brings an allocator of its own.
-  info.pool_layout = options.pool_layout.value_or(info.runtime.pool_layout);
-  const bool as_vllm = info.pool_layout == PoolLayout::vllm;
-  if (as_vllm && config.has_tensors()) throw InputError("--pool-layout vllm: it runs only on the sim back end");
-  info.block_size = options.block_size.value_or(as_vllm ? vllm_block_size(shape, codecs, info.draft_tokens)
-                                                        : fitting_block_size(codecs, default_block_size));
-  check_block_size(codecs, info.block_size);
-  info.footprint = footprint(shape, codecs, info.block_size);
-  if (!wiring.retentions.empty())
-    config.retention = RetentionPlan(wiring.retentions.front(), shape, codecs, info.block_size);
-  info.cache_memory = pool_budget(config, options, factory);
-}
-
-std::unique_ptr<Layout> make_layout(const EngineConfig& config, const Wiring& wiring, Moment& moment) {
-  const EngineInfo& info = config.info;
-  const PoolSizes sizes{info.block_size, info.cache_memory, info.footprint.page, info.footprint.slot,
-                        info.footprint.saved_state};
-  std::unique_ptr<Layout> layout = info.pool_layout == PoolLayout::native
-                                       ? make_native_layout(sizes, wiring, moment)
-                                       : make_vllm_layout(vllm_sizes(config, sizes), wiring, moment);
-  if (layout->most_pages() > 0) return layout;
-  throw InputError(fmt::format("a pool of {} cannot hold one request: a page takes {} and a recurrent state {}",
-                               format_size(info.cache_memory), format_size(layout->page()),
-                               format_size(layout->slot())));
-}
-
-PoolExtent pool_extent(const EngineConfig& config) {
-  const EngineInfo& info = config.info;
-  const auto how_many = [&](Bytes size) {
-    return size == 0 ? 0 : std::min<std::int64_t>(info.cache_memory / size, std::numeric_limits<std::int32_t>::max());
-  };
-  PoolExtent extent = step_extent(info);
-  extent.budget = info.cache_memory;
-  extent.pages = how_many(info.footprint.page);
-  extent.slots = std::min(how_many(info.footprint.slot), info.max_num_seqs);
-  extent.saved_states = config.reuses_prefixes ? how_many(info.footprint.saved_state) : 0;
-  return extent;
 }
 
 }  // namespace serve::detail

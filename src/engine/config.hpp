@@ -18,8 +18,15 @@ struct EngineConfig {
   BackendFactory::DraftModel draft_model;
   bool reuses_prefixes = false;
   bool truncates = false;  ///< Whether an output may end at the model length, as it does once the user has set that.
+  StepLoad no_load;        ///< Of an empty step. It knows the model's sliding window.
+  /// All that a slot holds is sliding windows. A prefill passes through every one of those, so it need not stop to
+  /// save.
+  bool saves_within_grants = false;
 
   bool has_tensors() const { return !traits.simulated; }
+  bool caches_states_in_place() const {
+    return info.pool_layout == PoolLayout::vllm_0_36 && reuses_prefixes && model.shape.hybrid();
+  }
 };
 
 /// Throws InputError for whatever can be refused without the weights. The policies have their settings by now.

@@ -32,8 +32,12 @@ void clear(StepReport& report) {
             .ended = std::move(report.ended)};
 }
 
-Policies with_settings(Policies policies, const EngineOptions& options) {
+Policies with_settings(Policies policies, const EngineOptions& options, const SimulatedRuntime& runtime) {
   options.drafter.wire_erased(policies.wiring);
+  for (const Parameter& parameter : policies.wiring.parameters.all()) {
+    const std::string start = parameter.key() + "=";
+    if (runtime.setting.starts_with(start)) parameter.set(runtime.setting.substr(start.size()));
+  }
   for (const auto& [key, value] : options.settings) {
     policies.wiring.parameters.set(key, value);
   }
@@ -45,7 +49,7 @@ Policies with_settings(Policies policies, const EngineOptions& options) {
 /// Each part is given those above it that it needs, and nothing else.
 struct Core::Parts {
   Parts(const Model& model, const EngineOptions& options, const BackendFactory& factory, Policies given)
-      : policies(with_settings(std::move(given), options)),
+      : policies(with_settings(std::move(given), options, factory.runtime())),
         config(configure(model, options, factory, policies)),
         pool(make_layout(config, wiring, moment)),
         backend(options.checks_only ? nullptr : load_backend(config, factory, wiring)),
@@ -64,7 +68,8 @@ struct Core::Parts {
   Compactor compactor{config, moment, wiring.retentions, *pool, backend.get()};
   Planner planner{config, moment, wiring, requests, *pool, lifecycle, speculation, compactor};
   Watchdog watchdog;
-  Executor executor{config, wiring.listeners, *pool, backend.get(), lifecycle, speculation, compactor, watchdog};
+  Executor executor{config,    moment,      wiring.listeners, *pool,   backend.get(),
+                    lifecycle, speculation, compactor,        watchdog};
 
   // What users and policies are shown. Each stays at its address.
   EngineInfo info = config.info;
@@ -170,10 +175,12 @@ void Core::Parts::start(const Plan& plan) {
 
 /// The clock moves on, tokens are appended, and the requests that are done leave.
 void Core::Parts::complete() {
+  ++moment.plans;
+  moment.now = report.end();
+  executor.hear_of_previous_step();
   if (report.ran) {
     const bool measured = config.has_tensors();
     const auto from = measured ? WallClock::now() : WallClock::time_point{};
-    moment.now = report.end();
     requests.charge_wait(report.obstacle, report.duration);  // For the account of what waiters waited for.
     executor.complete(planner.plan(), report);
     wiring.listeners.send(Stepped{report.batch, report.start, report.duration});
@@ -193,8 +200,9 @@ void Core::Parts::complete() {
 }
 
 /// A step in which the scheduler granted and preempted nothing is lawful if it sleeps, if it rejected a request, or
-/// if there is a pin to end, which may be what it is waiting for.
+/// if there is a pin to end or an ending to hear of, which may be what it is waiting for.
 void Core::Parts::judge_idling(const Plan& plan) {
+  if (executor.has_unheard_endings()) return;
   if (plan.wake != never) {
     asleep_until = plan.wake;
   } else if (!plan.rejected && !pool->unpin_one(never)) {
@@ -284,7 +292,7 @@ bool Core::cancel(RequestId id) {
   Parts& parts = *parts_;
   parts.require_between_steps();
   Sequence* sequence = parts.requests.find(id);
-  if (sequence == nullptr) return false;
+  if (sequence == nullptr || sequence->unheard_ending) return false;
   sequence->pin_until = {};
   parts.in_call = true;
   parts.lifecycle.end(*sequence, Ending::cancelled);

@@ -29,11 +29,12 @@ const BatchOutput& Executor::launch(const Plan& plan, std::span<const Copy> copi
   batch_.start = report.start;
   batch_.copies.assign(copies.begin(), copies.end());
   batch_.load = plan.load;
-  batch_.load.compacted_tokens = compactor_.take_moved_tokens();
+  compactor_.hand_work_to(batch_.load);
+  pool_.planned();
   batch_.segments.resize(plan.granted.size());
   for (std::size_t i = 0; i < plan.granted.size(); ++i) {
     prefetch_ahead(plan.granted, i);
-    save_state_if_due(*plan.granted[i], report);
+    if (!config_.saves_within_grants) save_state_if_due(*plan.granted[i], report);
     describe(*plan.granted[i], batch_.segments[i], report);
   }
   report.load = batch_.load;
@@ -55,6 +56,14 @@ void Executor::save_state_if_due(Sequence& sequence, StepReport& report) {
     ++batch_.load.state_copies;
   } else {
     ++report.checkpoints_skipped;
+  }
+}
+
+void Executor::save_passed_windows(Sequence& sequence, StepReport& report) {
+  for (; !sequence.checkpoints.empty() && sequence.checkpoints.back() <= sequence.computed;
+       sequence.checkpoints.pop_back()) {
+    ++(pool_.save_windows(sequence, sequence.checkpoints.back()) ? report.checkpoints_saved
+                                                                 : report.checkpoints_skipped);
   }
 }
 
@@ -105,14 +114,27 @@ void Executor::describe_tokens(const Sequence& sequence, Segment& segment) const
   segment.next_token = end < sequence.known() ? sequence.text[end] : 0;
 }
 
+void Executor::hear_of_previous_step() {
+  for (Sequence* sequence : unheard_) {
+    if (sequence->stage == Stage::resident) pool_.settle(*sequence);
+    if (sequence->stage == Stage::ended || !sequence->unheard_ending) continue;
+    lifecycle_.retire(*sequence, *sequence->unheard_ending);
+    watchdog_.progressed();
+  }
+  unheard_.clear();
+  has_unheard_endings_ = false;
+}
+
 void Executor::complete(const Plan& plan, StepReport& report) {
   std::span<Sample> samples = output_.samples;
   for (std::size_t i = 0; i < plan.granted.size(); ++i) {
     prefetch_ahead(plan.granted, i);
     prefetch_text(plan.granted, i);
     const int sampled = output_.sample_counts[i];
-    advance(*plan.granted[i], samples.first(sampled), batch_.segments[i].drafts, report);
-    end_or_compact(*plan.granted[i]);
+    if (Sequence& sequence = *plan.granted[i]; sequence.stage != Stage::ended) {
+      advance(sequence, samples.first(sampled), batch_.segments[i].drafts, report);
+      end_or_compact(sequence);
+    }
     samples = samples.subspan(sampled);
   }
 }
@@ -130,6 +152,8 @@ void Executor::advance(Sequence& sequence, std::span<Sample> samples, Tokens dra
       std::min(std::exchange(sequence.granted, 0), sequence.uncomputed() - (samples.empty() ? 0 : 1));
   count_computed(sequence, computed);
   pool_.commit(sequence);
+  if (config_.saves_within_grants) save_passed_windows(sequence, report);
+  if (is_async_) sequence.in_flight = {moment_.plans, computed, !samples.empty()};
   if (sequence.retained) sequence.retained->signals.take_in(sequence.computed);
   listeners_.send(Advanced{sequence, computed, sequence.generated - generated_before, report.duration, drafts});
 }
@@ -143,7 +167,14 @@ void Executor::count_computed(Sequence& sequence, Tokens count) {
 }
 
 void Executor::end_or_compact(Sequence& sequence) {
-  if (const std::optional<Ending> ending = ending_of(sequence)) {
+  const std::optional<Ending> ending = ending_of(sequence);
+  if (is_async_ && (ending || sequence.computed == sequence.holding.room)) unheard_.push_back(&sequence);
+  if (ending && is_async_) {
+    lifecycle_.file_outcome(sequence, *ending);
+    sequence.unheard_ending = ending;
+    sequence.checkpoints.clear();
+    has_unheard_endings_ = true;
+  } else if (ending) {
     lifecycle_.end(sequence, *ending);
   } else if (!lifecycle_.refuse_if_outgrown(sequence) && compactor_.is_due(sequence)) {
     // If there is no room for it now, its next grant has to find some.

@@ -42,9 +42,11 @@ class Watchdog {
 
 class Executor {
  public:
-  Executor(const EngineConfig& config, const Listeners& listeners, Layout& pool, Backend* backend, Lifecycle& lifecycle,
-           Speculation& speculation, Compactor& compactor, Watchdog& watchdog)
+  Executor(const EngineConfig& config, const Moment& moment, const Listeners& listeners, Layout& pool, Backend* backend,
+           Lifecycle& lifecycle, Speculation& speculation, Compactor& compactor, Watchdog& watchdog)
       : config_(config),
+        is_async_(config.info.runtime.async_scheduling),
+        moment_(moment),
         listeners_(listeners),
         pool_(pool),
         backend_(backend),
@@ -57,8 +59,13 @@ class Executor {
   const BatchOutput& launch(const Plan& plan, std::span<const Copy> copies, StepReport& report);
   /// `report` has the step's duration, and gets its tokens.
   void complete(const Plan& plan, StepReport& report);
+  /// An asynchronous scheduler gets a step's tokens only once it has planned the next. It then frees those that have
+  /// ended, and can cache the pages that the tokens have filled.
+  void hear_of_previous_step();
+  bool has_unheard_endings() const { return has_unheard_endings_; }
 
  private:
+  void save_passed_windows(Sequence& sequence, StepReport& report);
   void save_state_if_due(Sequence& sequence, StepReport& report);
   void describe(Sequence& sequence, Segment& segment, StepReport& report);
   void describe_tokens(const Sequence& sequence, Segment& segment) const;
@@ -70,6 +77,8 @@ class Executor {
   std::optional<Ending> ending_of(const Sequence& sequence) const;
 
   const EngineConfig& config_;
+  bool is_async_;
+  const Moment& moment_;
   const Listeners& listeners_;
   Layout& pool_;
   Backend* backend_;
@@ -79,6 +88,8 @@ class Executor {
   Watchdog& watchdog_;
   Batch batch_;
   BatchOutput output_;
+  std::vector<Sequence*> unheard_;  ///< Those of the last batch that ended or filled a page.
+  bool has_unheard_endings_ = false;
 };
 
 }  // namespace serve::detail

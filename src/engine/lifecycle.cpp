@@ -131,7 +131,8 @@ RequestId Lifecycle::arrive(std::shared_ptr<const Submission> submission, Time a
   sequence.waits[Obstacle::step_running] = moment_.now - arrival;
   sequence.submission = std::move(submission);
   sequence.first_compaction = config_.retention.first_compaction(sequence.prompt_length, sequence.limit);
-  sequence.longest_hit = config_.retention.longest_hit(sequence.first_compaction);
+  sequence.shares_pages = !config_.retention.wraps(sequence.prompt_length + sequence.limit - 1);
+  sequence.longest_hit = sequence.shares_pages ? config_.retention.longest_hit(sequence.first_compaction) : 0;
 
   if (std::string reason = reason_to_refuse(*sequence.submission); !reason.empty()) {
     end(sequence, Ending::refused, std::move(reason));
@@ -153,13 +154,12 @@ void Lifecycle::spell_out(Sequence& sequence) const {
 }
 
 Outcome& Lifecycle::end(Sequence& sequence, Ending ending, std::string reason) {
-  const bool policies_know = sequence.stage != Stage::ended;  // One that is refused on arrival never waited.
-  const Bytes cache_bytes = bytes_held_by(sequence);
-  if (sequence.stage == Stage::resident) {
-    if (sequence.pin_until > moment_.now) pool_.pin(sequence, sequence.pin_until);
-    pool_.release(sequence);
-  }
-  requests_.retire(sequence);
+  Outcome& outcome = file_outcome(sequence, ending, std::move(reason));
+  retire(sequence, ending);
+  return outcome;
+}
+
+Outcome& Lifecycle::file_outcome(const Sequence& sequence, Ending ending, std::string reason) {
   const Submission& submission = *sequence.submission;
   const Tokens wanted = submission.output_length.value_or(submission.max_tokens);
   outcomes_.push_back({.id = sequence.id,
@@ -173,10 +173,21 @@ Outcome& Lifecycle::end(Sequence& sequence, Ending ending, std::string reason) {
                        .generated = sequence.generated,
                        .prefix_hit_tokens = sequence.prefix_hit_tokens,
                        .recomputed_tokens = sequence.recomputed_tokens,
-                       .cache_bytes = cache_bytes,
+                       .cache_bytes = bytes_held_by(sequence),
                        .digest = sequence.digest,
-                       .waits = sequence.waits,
+                       .waits = requests_.waits_of(sequence),
                        .truncated = ending == Ending::length && sequence.generated < wanted});
+  return outcomes_.back();
+}
+
+void Lifecycle::retire(Sequence& sequence, Ending ending) {
+  const bool policies_know = sequence.stage != Stage::ended;  // One that is refused on arrival never waited.
+  if (sequence.stage == Stage::resident) {
+    sequence.completed = ending == Ending::length || ending == Ending::stop;
+    if (sequence.pin_until > moment_.now) pool_.pin(sequence, sequence.pin_until);
+    pool_.release(sequence);
+  }
+  requests_.retire(sequence);
   if (policies_know) listeners_.send(Finished{sequence, ending});
 
   // The record rests for a while before it is used again; its buffers need not.
@@ -184,7 +195,6 @@ Outcome& Lifecycle::end(Sequence& sequence, Ending ending, std::string reason) {
   sequence.retained.reset();
   sequence.text = std::vector<TokenId>();
   sequence.forced = std::vector<TokenId>();
-  return outcomes_.back();
 }
 
 bool Lifecycle::refuse_if_outgrown(Sequence& sequence) {

@@ -33,6 +33,9 @@ class Lifecycle {
   bool refuse_if_outgrown(Sequence& sequence);
   /// Frees whatever a sequence holds, tells the policies and files its outcome.
   Outcome& end(Sequence& sequence, Ending ending, std::string reason = {});
+  // Its two halves, which asynchronous scheduling takes a step apart.
+  Outcome& file_outcome(const Sequence& sequence, Ending ending, std::string reason = {});
+  void retire(Sequence& sequence, Ending ending);
 
   Bytes bytes_held_by(const Sequence& sequence) const;
   /// Whether a request has an ending that no report has carried yet.

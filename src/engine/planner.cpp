@@ -15,13 +15,14 @@ void Planner::begin() {
   plan_ = {.granted = std::move(plan_.granted),
            .changed = std::move(plan_.changed),
            .preempted = std::move(plan_.preempted),
-           .number = plan_.number + 1};
+           .number = plan_.number + 1,
+           .load = config_.no_load};
 }
 
 const Plan& Planner::settled_plan() {
   if (plan_.grants == std::ssize(plan_.granted)) return plan_;
   std::erase(plan_.granted, nullptr);
-  plan_.load = {};
+  plan_.load = config_.no_load;
   for (std::size_t place = 0; place < plan_.granted.size(); ++place) {
     plan_.granted[place]->grant = place;
     count_in_load(*plan_.granted[place]);
@@ -82,7 +83,7 @@ Bytes Planner::need(Sequence& sequence, Tokens total) const {
   const Tokens whole = holding.compacted_at > 0 ? 0 : config_.retention.room(first, 0, std::min(total, first));
   const bool waits = sequence.stage == Stage::waiting;
   const Bytes before = waits ? pool_.need(sequence, probe(sequence), whole) : pages_beyond(whole, holding.room);
-  if (total <= first) return before;
+  if (total <= first) return before + (total > sequence.known() ? pool_.spare_states() : 0);
   // From its first compaction on it shares nothing, and others may go on holding the pages that it shared.
   const Tokens compacted = config_.retention.peak_room(first, std::max(first, holding.compacted_at), total);
   const Tokens own = holding.room - holding.shared_pages * block_size;
@@ -105,6 +106,7 @@ Work Planner::work(Sequence& sequence, Tokens at_most) const {
 
 Tokens Planner::allowed_drafts(Sequence& sequence) const {
   if (config_.info.draft_tokens == 0 || sequence.stage != Stage::resident || !sequence.decoding()) return 0;
+  if (sequence.unheard_ending) return 0;
   Tokens limit = sequence.draft.limited_in == plan_.number ? sequence.draft.limit : plan_.draft_limit;
   // Nobody knows beforehand where a draft will end, so it must not reach a place at which the state is to be saved.
   if (!sequence.checkpoints.empty()) limit = std::min(limit, sequence.checkpoints.back() - sequence.known() - 1);
@@ -113,6 +115,10 @@ Tokens Planner::allowed_drafts(Sequence& sequence) const {
 
 Grant Planner::run(Sequence& sequence, Tokens at_most) {
   if (sequence.granted > 0) break_rule(fmt::format("gave request {} a second grant in one step", number(sequence.id)));
+  // One that has ended short of its limit is run once more in vain, as nobody can know that yet.
+  if (sequence.unheard_ending && (sequence.generated == sequence.limit || sequence.stage == Stage::waiting)) {
+    return {.ends = true};
+  }
   plan_.changed.push_back(&sequence);
   if (sequence.stage == Stage::resident) return extend(sequence, at_most);
   const Grant admission = admit(sequence, at_most);
@@ -131,6 +137,7 @@ void Planner::preempt(Sequence& sequence) {
   requests_.enqueue(sequence);
   ++sequence.preemptions;
   plan_.preempted.push_back(sequence.id);
+  sequence.in_flight = {};
   const Tokens lost = std::exchange(sequence.computed, 0);
   listeners_.send(Preempted{sequence, lost});
 }
@@ -139,6 +146,7 @@ void Planner::reject(Sequence& sequence, std::string reason) {
   plan_.changed.push_back(&sequence);
   take_back_grant(sequence);
   plan_.rejected = true;
+  if (sequence.unheard_ending) return lifecycle_.retire(sequence, *sequence.unheard_ending);
   lifecycle_.end(sequence, Ending::refused, std::move(reason)).rejected = true;
 }
 
@@ -221,7 +229,7 @@ void Planner::place_checkpoints(Sequence& waiting, const Match& match) const {
   std::vector<Tokens>& positions = waiting.checkpoints;
   positions.clear();
   Placement placement(waiting, match, waiting.text, config_.info.block_size, positions);
-  if (placements_.empty()) {
+  if (placements_.empty() && !pool_.places_checkpoints()) {
     placement.save_at(waiting.prompt_length - 1);  // As `prompt-end` does: a hit has to leave one token to compute.
     placement.save_at(match.known_path);           // As `branch-point` does.
   }
@@ -235,9 +243,11 @@ void Planner::place_checkpoints(Sequence& waiting, const Match& match) const {
 
 /// A state can be saved, and a sequence compacted, only at the end of a grant.
 Tokens Planner::cut_grant(const Sequence& sequence, Tokens start, Tokens count) const {
-  const Tokens checkpoint = sequence.checkpoints.empty() ? all_tokens : sequence.checkpoints.back();
+  const bool stops = !sequence.checkpoints.empty() && !config_.saves_within_grants;
+  const Tokens checkpoint = stops ? sequence.checkpoints.back() : all_tokens;
   const Tokens compaction = config_.retention.next_compaction(sequence.first_compaction, sequence.holding.compacted_at);
-  return std::min(count, std::min(checkpoint, compaction) - start);
+  count = std::min(count, std::min(checkpoint, compaction) - start);
+  return count > 1 ? pool_.cut(sequence, start, count) : count;
 }
 
 Tokens Planner::room_at(const Sequence& sequence, Tokens total) const {

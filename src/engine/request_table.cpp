@@ -129,6 +129,14 @@ void RequestTable::change_stage(Sequence& sequence, Stage stage) {
   sequence.handle.stamp = ++stamp_;
 }
 
+Waits RequestTable::waits_of(const Sequence& sequence) const {
+  Waits waits = sequence.waits;
+  for (int kind = 0; kind < Waits::kinds && sequence.stage == Stage::waiting; ++kind) {
+    waits.parts[kind] += queue_waits_.parts[kind];
+  }
+  return waits;
+}
+
 void RequestTable::add_queue_waits(Sequence& sequence, double sign) const {
   for (int kind = 0; kind < Waits::kinds; ++kind) {
     sequence.waits.parts[kind] += sign * queue_waits_.parts[kind];

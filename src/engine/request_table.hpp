@@ -60,6 +60,8 @@ class RequestTable {
 
   /// Charges `time` to everybody who is waiting.
   void charge_wait(Obstacle obstacle, Duration time) { queue_waits_[obstacle] += time; }
+  /// So far, whether or not it is waiting now.
+  Waits waits_of(const Sequence& sequence) const;
 
  private:
   /// An ended record rests behind this many others before it is used again, so that a policy that kept a reference to

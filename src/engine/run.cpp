@@ -54,6 +54,8 @@ class Client {
     return index;
   }
 
+  Tokens prompt_length(std::int64_t index) const { return workload_->arrivals[index].request.prompt.size(); }
+
   void ended(std::int64_t index, Time time) {
     if (workload_->max_concurrency > 0) freed_.push_back(time);
     const auto [first, last] = followers_.equal_range(index);
@@ -78,15 +80,15 @@ class Client {
 };
 
 /// When the scheduler gets to see each request. A server's front end is one event loop, which interleaves the requests
-/// that it has. So those that are sent at the same instant come out together, when the work on all of them is done.
+/// that it has. So with `request_intake`, those that are sent at the same instant come out together, when the work on
+/// all of them is done. Without it, each comes out when its own work is done.
 class FrontEnd {
  public:
-  explicit FrontEnd(const SimulatedRuntime& runtime)
-      : latency_(runtime.request_latency), each_(runtime.request_intake) {}
+  explicit FrontEnd(const SimulatedRuntime& runtime) : runtime_(runtime) {}
 
   /// No request comes out before this; `never` if the next one waits for another to end.
   Time next_arrival(const Client& client) const {
-    return burst_.empty() ? std::max(done_, client.next_send() + latency_) : done_;
+    return burst_.empty() ? std::max(done_, client.next_send() + runtime_.request_latency) : done_;
   }
 
   /// Starts on the next requests, which makes next_arrival exact. No earlier one may still be sent.
@@ -94,10 +96,12 @@ class FrontEnd {
     if (!burst_.empty() || client.next_send() == never) return;
     const Time start = next_arrival(client);
     sent_ = client.next_send();
-    while (client.next_send() == sent_) {
+    Duration work{};
+    while (client.next_send() == sent_ && (burst_.empty() || runtime_.request_intake > Duration{})) {
       burst_.push_back(client.send());
+      work += runtime_.request_work + runtime_.prompt_token_work * client.prompt_length(burst_.back());
     }
-    done_ = start + each_ * std::ssize(burst_);
+    done_ = start + runtime_.request_intake * std::ssize(burst_) + work;
   }
 
   /// Calls `arrive(index, time sent)` for each request that comes out by `horizon`.
@@ -113,8 +117,7 @@ class FrontEnd {
   }
 
  private:
-  Duration latency_;
-  Duration each_;
+  const SimulatedRuntime& runtime_;
   std::vector<std::int64_t> burst_;
   Time sent_;
   Time done_;
@@ -155,6 +158,9 @@ struct Run::Parts {
   Recorder recorder{core.info(), core.measurements(), unfinished, core.now()};
   std::int64_t empty_steps = 0;
 
+  /// An asynchronous engine has one more plan to make after its last token.
+  bool is_done() const { return unfinished == 0 && !(runtime.async_scheduling && core.busy()); }
+
   void launch() {
     core.launch([this](const StepReport& report) { on_completion(report); });
   }
@@ -166,7 +172,9 @@ struct Run::Parts {
     }
     recorder.record(report);
     if (observer) core.show(observer, report);
-    if (unfinished == 0) return;
+    if (is_done()) return;
+    // If this step held only a wasted token, the next was still planned during it.
+    if (runtime.async_scheduling && report.ran && !core.busy()) submit_until(report.start);
     if (!core.busy()) return await_arrival();
     if (core.asleep_until() != never) return sleep();
     // A runtime that planned the next step while this one ran has seen only what had come by this one's start.
@@ -228,11 +236,11 @@ Run::Run(Core& core, const Workload& workload, const StepObserver& observer) {
 
 // If a run ends in an exception, nothing may go on pointing into its workload.
 Run::~Run() {
-  if (parts_->unfinished > 0) parts_->core.abandon();
+  if (!parts_->is_done()) parts_->core.abandon();
 }
 
 Result Run::finish() {
-  while (parts_->unfinished > 0 && parts_->core.events().run_next()) {
+  while (!parts_->is_done() && parts_->core.events().run_next()) {
   }
   Result result = parts_->recorder.finish();
   result.engine.oracle = parts_->core.info().oracle;

@@ -31,6 +31,8 @@ struct Sequence : Occupant {
   bool spelled_out = false;   ///< Until then `text` and `forced` are empty.
   bool admitted = false;      ///< In this step.
   bool is_penalised = false;  ///< For repetition, or for stopping early.
+  /// Under asynchronous scheduling: its client has the last token, and the scheduler will hear of that a plan later.
+  std::optional<Ending> unheard_ending;
   std::uint64_t seed = 0;
   std::vector<TokenId> forced;
   std::vector<Tokens> checkpoints;  ///< Still to come, the nearest last.

@@ -64,7 +64,7 @@ Memory Step::need_alone(const Request& request, Tokens total) const {
   const Tokens first_compaction = planner_->own(request, "need_alone").first_compaction;
   const Tokens room =
       planner_->config_.retention.peak_room(first_compaction, 0, std::clamp<Tokens>(total, 0, max_model_len()));
-  return slot() + Memory{ceil_div(room, block_size()) * page().bytes};
+  return slot() + Memory{planner_->pool_.spare_states() + ceil_div(room, block_size()) * page().bytes};
 }
 
 Memory Step::held_by(const Request& request) const {
@@ -104,7 +104,7 @@ Duration Step::estimate(std::span<const Work> extra) const {
 }
 
 Duration Step::estimate_alone(const Work& work) const {
-  StepLoad load;
+  StepLoad load = planner_->config_.no_load;
   load.add(work);
   return planner_->estimate(load);
 }

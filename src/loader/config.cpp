@@ -15,25 +15,49 @@ constexpr int widest_layer = 1 << 20;
 constexpr int largest_vocabulary = 1 << 24;
 constexpr int most_positions = 1 << 30;
 constexpr int most_conv_taps = 16;
+constexpr int most_experts = 1 << 14;
 
-Family read_family(const Fields& config) {
-  const std::string type = config.text("model_type");
-  if (type == "qwen3_5" || type == "qwen3_5_text") return Family::qwen3_5;
-  if (type == "llama" || type == "mistral") return Family::llama;
-  if (type == "qwen2") return Family::qwen2;
-  if (type == "qwen3") return Family::qwen3;
+/// A `model_type`.
+struct Architecture {
+  std::string_view type;
+  Family family;
+  const char* experts_key = nullptr;  ///< Where a mixture has the number of its experts.
+  bool like_mistral = false;
+};
+
+constexpr Architecture architectures[] = {{"qwen3_5", Family::qwen3_5},
+                                          {"qwen3_5_text", Family::qwen3_5},
+                                          {"llama", Family::llama},
+                                          {"mistral", Family::llama, nullptr, true},
+                                          {"qwen2", Family::qwen2},
+                                          {"qwen3", Family::qwen3},
+                                          {"qwen3_moe", Family::qwen3, "num_experts"},
+                                          {"qwen3_5_moe", Family::qwen3_5, "num_experts"},
+                                          {"qwen3_5_moe_text", Family::qwen3_5, "num_experts"},
+                                          {"mixtral", Family::llama, "num_local_experts", true},
+                                          {"gpt_oss", Family::gpt_oss, "num_local_experts"},
+                                          {"minimax_m2", Family::minimax, "num_local_experts"},
+                                          {"deepseek_v2", Family::deepseek, "n_routed_experts"},
+                                          {"deepseek_v3", Family::deepseek, "n_routed_experts"},
+                                          {"kimi_k2", Family::deepseek, "n_routed_experts"}};
+
+const Architecture& read_architecture(const Fields& config) {
+  const auto* found = std::ranges::find(architectures, config.text("model_type"), &Architecture::type);
+  if (found != std::end(architectures)) return *found;
   config.refuse("model_type",
-                "unsupported architecture; the supported ones are qwen3_5, llama, mistral, qwen2 and qwen3");
+                "unsupported architecture; the supported ones are qwen3_5, llama, mistral, qwen2 and qwen3, and on sim "
+                "qwen3_moe, qwen3_5_moe, mixtral, gpt_oss, minimax_m2, deepseek_v2, deepseek_v3 and kimi_k2");
 }
 
-void refuse_unsupported(const Fields& config) {
+void refuse_unsupported(const Fields& config, const Architecture& architecture) {
   const std::string activation = config.text("hidden_act", "silu");
   if (activation != "silu" && activation != "swish") config.refuse("hidden_act", "the only activation is silu");
-  if (config.flag("use_sliding_window", false)) config.refuse("use_sliding_window", "sliding windows are unsupported");
+  if (config.flag("use_sliding_window", false)) config.refuse("use_sliding_window", "it is unsupported");
   if (!config.flag("attn_output_gate", true)) config.refuse("attn_output_gate", "Qwen3.5 needs its attention gate");
   if (!config.flag("is_causal", true)) config.refuse("is_causal", "attention is always causal");
   for (const char* key : {"attention_chunk_size", "per_layer_config", "kv_sharing_modes", "num_experts",
                           "num_local_experts", "attn_logit_softcapping", "final_logit_softcapping"}) {
+    if (architecture.experts_key != nullptr && std::string_view(key).ends_with("experts")) continue;
     const Json* value = config.find(key);
     if (value != nullptr && !value->empty() && *value != 0) config.refuse(key, "it is unsupported");
   }
@@ -41,40 +65,45 @@ void refuse_unsupported(const Fields& config) {
 }
 
 /// Mistral has a window unless its config says null. One that spans the model's length never slides.
-void refuse_sliding_window(const Fields& config, bool is_mistral, Tokens max_positions) {
-  constexpr int mistrals_window = 4096;
-  const bool is_unstated = is_mistral && !config.all().contains("sliding_window");
-  const auto window = config.size("sliding_window", most_positions, is_unstated ? mistrals_window : most_positions);
-  if (window < max_positions) {
-    config.refuse(
-        "sliding_window",
-        fmt::format("sliding windows are unsupported, and this one has {0} tokens; set max_position_embeddings to {0}",
-                    window));
-  }
+std::optional<Tokens> read_window(const Fields& config, const Architecture& architecture, Tokens max_positions) {
+  if (architecture.family != Family::llama && architecture.family != Family::gpt_oss) return std::nullopt;
+  int usual = most_positions;
+  if (architecture.type == "mistral" && !config.all().contains("sliding_window")) usual = 4096;
+  if (architecture.family == Family::gpt_oss) usual = 128;
+  const Tokens window = config.size("sliding_window", most_positions, usual);
+  return window < max_positions ? std::optional(window) : std::nullopt;
 }
 
-/// For each layer, whether it attends.
+/// For each layer, whether it is of the family's full kind. The other kind is recurrent in Qwen3.5, and slides in
+/// gpt-oss.
 std::vector<bool> read_layer_types(const Fields& config, Family family) {
-  const bool hybrid = family == Family::qwen3_5;
   const int count = config.size("num_hidden_layers", most_layers);
-  const int interval = hybrid ? config.size("full_attention_interval", most_layers, 4) : 1;
+  int interval = 1;
+  Json other = "full_attention";
+  if (family == Family::qwen3_5) {
+    interval = config.size("full_attention_interval", most_layers, 4);
+    other = "linear_attention";
+  } else if (family == Family::gpt_oss) {
+    interval = 2;
+    other = "sliding_attention";
+  }
   const Json* types = config.find("layer_types");
   if (types != nullptr && (!types->is_array() || std::ssize(*types) != count)) {
     config.refuse("layer_types", fmt::format("expected a list of {} layers, as num_hidden_layers says", count));
   }
-  std::vector<bool> attends;
+  std::vector<bool> is_full;
   for (int layer = 0; layer < count; ++layer) {
-    const Json regular = (layer + 1) % interval == 0 ? "full_attention" : "linear_attention";
+    const Json regular = (layer + 1) % interval == 0 ? Json("full_attention") : other;
     const Json& type = types == nullptr ? regular : (*types)[layer];
-    if (type != "full_attention" && (type != "linear_attention" || !hybrid)) {
+    if (type != "full_attention" && type != other) {
       config.refuse("layer_types", fmt::format("layer {} has the unsupported type {}", layer, excerpt(type)));
     }
-    attends.push_back(type == "full_attention");
+    is_full.push_back(type == "full_attention");
   }
-  if (std::ranges::count(attends, true) == 0) {
+  if (std::ranges::count(is_full, true) == 0) {
     config.refuse("layer_types", "a model needs at least one full_attention layer");
   }
-  return attends;
+  return is_full;
 }
 
 RopeScaling read_llama3_scaling(const Fields& rope, Tokens max_positions) {
@@ -130,15 +159,18 @@ AttentionShape read_attention(const Fields& config, Family family, bool is_mistr
   std::optional<int> usual_size;
   if (family == Family::qwen3_5) {
     usual_size = 256;
-  } else if (family == Family::qwen3) {
+  } else if (family == Family::qwen3 || family == Family::minimax) {
     usual_size = 128;
+  } else if (family == Family::gpt_oss) {
+    usual_size = 64;
   } else if (hidden % attention.query_heads == 0 && hidden / attention.query_heads <= largest_head) {
     usual_size = hidden / attention.query_heads;
   }
   attention.head_size = config.size("head_dim", largest_head, usual_size);
   attention.gated = family == Family::qwen3_5;
   attention.qk_norm = family == Family::qwen3_5 || family == Family::qwen3;
-  attention.output_bias = family != Family::qwen2 && !is_mistral && config.flag("attention_bias", false);
+  attention.output_bias =
+      family != Family::qwen2 && !is_mistral && config.flag("attention_bias", family == Family::gpt_oss);
   attention.qkv_bias = family == Family::qwen2 || attention.output_bias;
   return attention;
 }
@@ -158,33 +190,89 @@ DeltaNetShape read_delta_net(const Fields& config) {
   return net;
 }
 
+/// 0 if it is absent, or 0.
+int size_or_none(const Fields& config, const std::string& key, int most) {
+  const Json* value = config.find(key);
+  return value == nullptr || *value == 0 ? 0 : config.size(key, most);
+}
+
+LatentAttentionShape read_latent_attention(const Fields& config) {
+  return {.heads = config.size("num_attention_heads", most_heads),
+          .query_rank = size_or_none(config, "q_lora_rank", widest_layer),
+          .kv_rank = config.size("kv_lora_rank", widest_layer),
+          .key_size = config.size("qk_nope_head_dim", largest_head),
+          .rotary_size = config.size("qk_rope_head_dim", largest_head),
+          .value_size = config.size("v_head_dim", largest_head)};
+}
+
+std::vector<Mixer> read_mixers(const Fields& config, const Architecture& architecture, const ModelShape& shape) {
+  const std::vector<bool> is_full = read_layer_types(config, shape.family);
+  std::vector<Mixer> mixers;
+  if (shape.family == Family::deepseek) {
+    mixers.assign(is_full.size(), read_latent_attention(config));
+    return mixers;
+  }
+  AttentionShape attention = read_attention(config, shape.family, architecture.like_mistral, shape.hidden);
+  // No kernel runs a mixture, and how its heads rotate changes no cost.
+  if (architecture.experts_key == nullptr) read_rope(config, shape, attention);
+  const std::optional<Tokens> window = read_window(config, architecture, shape.max_positions);
+  for (const bool full : is_full) {
+    attention.window = full && shape.family == Family::gpt_oss ? std::nullopt : window;
+    mixers.push_back(!full && shape.family == Family::qwen3_5 ? Mixer(read_delta_net(config)) : Mixer(attention));
+  }
+  return mixers;
+}
+
+ExpertsShape read_experts(const Fields& config, const Architecture& architecture) {
+  // Since transformers 5, Qwen's mixtures are saved with the other spelling.
+  const char* key = config.find(architecture.experts_key) != nullptr || config.find("num_local_experts") == nullptr
+                        ? architecture.experts_key
+                        : "num_local_experts";
+  ExpertsShape mixture{.experts = config.size(key, most_experts), .bias = architecture.family == Family::gpt_oss};
+  mixture.active = config.size("num_experts_per_tok", mixture.experts);
+  const bool has_own_size = config.find("moe_intermediate_size") != nullptr;
+  mixture.intermediate = config.size(has_own_size ? "moe_intermediate_size" : "intermediate_size", widest_layer);
+  mixture.shared_intermediate = size_or_none(config, "shared_expert_intermediate_size", widest_layer) +
+                                size_or_none(config, "shared_intermediate_size", widest_layer) +
+                                size_or_none(config, "n_shared_experts", most_heads) * mixture.intermediate;
+  if (std::int64_t{mixture.experts} * mixture.intermediate > largest_vocabulary) {
+    config.refuse(key, fmt::format("the experts together may be {} wide", largest_vocabulary));
+  }
+  return mixture;
+}
+
+FeedForward read_feed_forward(const Fields& config, const Architecture& architecture, int layer) {
+  const Json* listed = config.find("mlp_only_layers");
+  const bool is_dense = architecture.experts_key == nullptr ||
+                        layer < size_or_none(config, "first_k_dense_replace", most_layers) ||
+                        (layer + 1) % config.size("decoder_sparse_step", most_layers, 1) != 0 ||
+                        (listed != nullptr && std::ranges::count(*listed, Json(layer)) > 0);
+  if (!is_dense) return read_experts(config, architecture);
+  return MlpShape{config.size("intermediate_size", widest_layer),
+                  architecture.type == "llama" && config.flag("mlp_bias", false)};
+}
+
 }  // namespace
 
 ModelShape read_shape(const std::filesystem::path& config_file) {
   const Json json = read_object(config_file);
   const Fields top(json, config_file.string() + ": ");
-  ModelShape shape;
-  shape.family = read_family(top);
+  const Architecture& architecture = read_architecture(top);
+  ModelShape shape{.family = architecture.family};
   const bool nested = shape.family == Family::qwen3_5 && top.find("text_config") != nullptr;
   const Fields config = nested ? top.object("text_config") : top;
-  refuse_unsupported(top);
-  refuse_unsupported(config);
-  read_quantization(config_file);  // For its refusals, which should come before any download.
+  refuse_unsupported(top, architecture);
+  refuse_unsupported(config, architecture);
+  // For its refusals, which should come before any download.
+  if (architecture.experts_key == nullptr) read_quantization(config_file);
 
   shape.hidden = config.size("hidden_size", widest_layer);
-  MlpShape mlp{config.size("intermediate_size", widest_layer)};
   shape.vocabulary = config.size("vocab_size", largest_vocabulary);
-  const bool is_mistral = top.text("model_type") == "mistral";
-  const int llamas_positions = is_mistral ? 131072 : 2048;
+  const int llamas_positions = architecture.like_mistral ? 131072 : 2048;
   const int usual_positions = shape.family == Family::llama ? llamas_positions : 32768;
   shape.max_positions = config.size("max_position_embeddings", most_positions, usual_positions);
-  if (shape.family == Family::llama) refuse_sliding_window(config, is_mistral, shape.max_positions);
-  const std::vector<bool> attends = read_layer_types(config, shape.family);
-  AttentionShape attention = read_attention(config, shape.family, is_mistral, shape.hidden);
-  read_rope(config, shape, attention);
-  mlp.bias = shape.family == Family::llama && !is_mistral && config.flag("mlp_bias", false);
-  for (const bool layer_attends : attends) {
-    shape.layers.push_back({layer_attends ? Mixer(attention) : Mixer(read_delta_net(config)), mlp});
+  for (const Mixer& mixer : read_mixers(config, architecture, shape)) {
+    shape.layers.push_back({mixer, read_feed_forward(config, architecture, static_cast<int>(shape.layers.size()))});
   }
   const double epsilon = config.positive("rms_norm_eps", 1e-6);
   if (epsilon >= 1) config.refuse("rms_norm_eps", "it must be below 1");

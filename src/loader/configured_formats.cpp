@@ -3,10 +3,12 @@
 
 #include <fmt/format.h>
 
+#include <serve/model/model.hpp>
 #include <serve/model/tensors.hpp>
 
 #include "src/loader/model_files.hpp"
 #include "src/support/regex.hpp"
+#include "src/support/words.hpp"
 
 namespace serve::detail {
 namespace {
@@ -48,7 +50,9 @@ struct Grid {
 class ModuleName {
  public:
   explicit ModuleName(const std::string& tensor) {
-    const std::string module = tensor.substr(0, tensor.rfind('.'));
+    std::string module = tensor.substr(0, tensor.rfind('.'));
+    // Lists that leave out the router call it `gate`, and do not mean the experts' own gates.
+    if (module.ends_with("experts.gate_proj")) module.replace(module.rfind("gate"), 4, "up");
     names_ = {module, "model." + module, "model.language_model." + module};
   }
 
@@ -165,7 +169,20 @@ StoredFormat format_of(const Grid& grid, const TensorSpec& matrix) {
   std::string name = fmt::format("{} {}{}", grid.method, grid.codes == Codes::integer ? "int" : "fp", grid.bits);
   if (groups > 1 && grid.height == 1) name += fmt::format("-g{}", grid.width);
   if (groups > 1 && grid.reorders_inputs) name += " act-order";
-  return {.name = name + " by its config", .codes = grid.codes, .bytes = bytes, .form = form_of(grid, groups == 1)};
+  return {.name = name + " by its config",
+          .codes = grid.codes,
+          .bytes = bytes,
+          .form = form_of(grid, groups == 1),
+          .block_scales = grid.codes == Codes::fp8 && groups > 1};
+}
+
+/// The name among published_formats() of a method that only `sim` takes; empty for any other.
+std::string simulated_format(const Fields& fields, const std::string& method) {
+  if (method == "mxfp4") return method;
+  if (!method.starts_with("modelopt")) return {};
+  const std::string algorithm = lower_case(fields.text("quant_algo"));
+  if (algorithm != "fp8" && algorithm != "nvfp4") fields.refuse("quant_algo", "the supported ones are FP8 and NVFP4");
+  return algorithm;
 }
 
 }  // namespace
@@ -174,6 +191,11 @@ std::map<std::string, StoredFormat> configured_formats(const std::filesystem::pa
                                                        const ModelShape& shape) {
   std::map<std::string, StoredFormat> formats;
   visit_quantization(config_file, [&](const Fields& fields, const std::string& method) {
+    if (const std::string format = simulated_format(fields, method); !format.empty()) {
+      formats = with_quantization(synthetic_model({}, shape), format).shape.stored;
+      return;
+    }
+    read_quantization(config_file);  // It checks what the grids take for granted.
     for (const TensorSpec& tensor : tensors_of(shape)) {
       if (!tensor.role || tensor.name == "embed_tokens.weight") continue;
       const ModuleName module(tensor.name);

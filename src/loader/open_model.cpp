@@ -15,12 +15,21 @@ namespace {
 
 namespace fs = std::filesystem;
 
+Model shape_alone(const std::string& name, const fs::path& config) {
+  ModelShape shape = detail::read_shape(config);
+  shape.stored = detail::configured_formats(config, shape);
+  return synthetic_model(name, std::move(shape));
+}
+
+bool has_kernels(const fs::path& config) { return detail::simulated_only(detail::read_shape(config)).empty(); }
+
 Model open_folder(const std::string& name, const fs::path& folder) {
   std::error_code error;
   if (!fs::exists(folder / "config.json", error)) {
     constexpr const char* absent = "no config.json; a model is that and its safetensors (GGUF is not supported)";
     throw InputError(fmt::format("{}: {}", folder.string(), error ? error.message() : absent));
   }
+  if (!has_kernels(folder / "config.json")) return shape_alone(name, folder / "config.json");
   Model model{.name = name, .shape = detail::read_shape(folder / "config.json"), .folder = folder};
   model.checkpoint = detail::open_checkpoint(folder, model.shape);
   detail::TokenLimits limits = detail::read_token_limits(folder, model.shape.vocabulary);
@@ -45,10 +54,13 @@ fs::path fetch_config(const std::string& id, const Progress& progress) {
   }
 }
 
-fs::path download(const std::string& id, const Progress& progress) {
-  // Whatever the config rules out is refused before gigabytes of weights are fetched.
-  if (!detail::cached_model(id)) detail::read_shape(fetch_config(id, progress));
-  return detail::fetch_model(id, progress);
+Model download(const std::string& id, const Progress& progress) {
+  // Whatever the config rules out is known before gigabytes of weights are fetched.
+  if (!detail::cached_model(id)) {
+    const fs::path config = fetch_config(id, progress);
+    if (!has_kernels(config)) return shape_alone(id, config);
+  }
+  return open_folder(id, detail::fetch_model(id, progress));
 }
 
 }  // namespace
@@ -62,7 +74,7 @@ Model open_model(const std::string& name, const Progress& progress) {
     const bool gguf = detail::lower_case(name).ends_with(".gguf");
     throw InputError(fmt::format("{}: {}", name, gguf ? "GGUF is not supported" : "a file; name the model's folder"));
   }
-  if (detail::is_hub_id(name)) return open_folder(name, download(name, progress));
+  if (detail::is_hub_id(name)) return download(name, progress);
   if (name.find('/') == std::string::npos) throw InputError(detail::unknown_name("model", name, built_in_models()));
   throw InputError(
       fmt::format("{}: {}", name, status.type() == fs::file_type::not_found ? "no such folder" : error.message()));
@@ -77,10 +89,8 @@ Model open_model_shape(const std::string& name, const Progress& progress) {
     return open_model(name);  // It says what is wrong.
   }
   const fs::path config = is_local ? local : fetch_config(name, progress);
-  if (is_local && detail::read_quantization(config).present && has_safetensors(name)) return open_model(name, progress);
-  ModelShape shape = detail::read_shape(config);
-  shape.stored = detail::configured_formats(config, shape);
-  return synthetic_model(name, std::move(shape));
+  const bool tensors_tell = is_local && has_kernels(config) && detail::read_quantization(config).present;
+  return tensors_tell && has_safetensors(name) ? open_model(name, progress) : shape_alone(name, config);
 }
 
 }  // namespace serve

@@ -94,6 +94,24 @@ bool NativeLayout::reserve_checkpoint(Occupant& resident) {
   return true;
 }
 
+bool NativeLayout::save_windows(Occupant& resident, Tokens position) {
+  PrefixNode* node = node_ending_at(resident, position);
+  if (node == nullptr || (!node->has_state && sizes_.saved_state > available())) return false;
+  if (node->has_state) return true;
+  make_room(sizes_.saved_state);
+  tree_.attach_state(*node, pool_.saved_states.take());
+  return true;
+}
+
+PrefixNode* NativeLayout::node_ending_at(const Occupant& resident, Tokens position) {
+  PrefixNode* node = resident.holding.tip;
+  if (node->end() < position) return nullptr;
+  while (node->start >= position) {
+    node = node->above;
+  }
+  return &tree_.cut_at(*node, position);
+}
+
 std::optional<SavedStateId> NativeLayout::state_to_restore(const Occupant& resident) const {
   const PrefixNode* node = resident.holding.resume;
   return node == nullptr ? std::nullopt : std::optional(node->state);
@@ -108,7 +126,8 @@ void NativeLayout::commit(Occupant& resident) {
 
 void NativeLayout::publish(Occupant& resident, Tokens tokens) {
   const Holding& holding = resident.holding;
-  if (holding.compacted_at > 0 || tokens < (holding.shared_pages + 1) * sizes_.block_size) return;
+  if (tokens < (holding.shared_pages + 1) * sizes_.block_size) return;
+  if (holding.compacted_at > 0 || !resident.shares_pages) return;
   tree_.publish(resident, tokens / sizes_.block_size * sizes_.block_size);
 }
 

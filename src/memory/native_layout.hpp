@@ -29,6 +29,7 @@ class NativeLayout final : public Layout {
   bool can_rehouse(const Occupant& resident, Tokens total) const override;
   void rehouse(Occupant& resident, Tokens total) override;
   bool reserve_checkpoint(Occupant& resident) override;
+  bool save_windows(Occupant& resident, Tokens position) override;
   std::optional<SavedStateId> state_to_restore(const Occupant& resident) const override;
   void commit(Occupant& resident) override;
   void release(Occupant& resident) override;
@@ -49,6 +50,8 @@ class NativeLayout final : public Layout {
   void publish(Occupant& resident, Tokens tokens);
   /// After a step: the resident is done with the state that it resumed from, and hands over the one that it saved.
   void settle_states(Holding& holding);
+  /// The node of a resident's path that ends at `position`; null if it has not published so much.
+  PrefixNode* node_ending_at(const Occupant& resident, Tokens position);
   /// Where a pin on the resident's work would end; null if nothing of it is reusable.
   PrefixNode* node_to_pin(const Occupant& resident) const;
   void pin_node(PrefixNode& node, Time until, std::function<void()> on_end);

@@ -1,6 +1,7 @@
 #include "src/memory/retention_plan.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 
 #include <fmt/format.h>
@@ -49,6 +50,23 @@ void RetentionPlan::check() const {
           "a layer's budget is negative");
   require(signals_.recent_queries >= 0 && signals_.recent_queries <= most_recent_queries,
           fmt::format("it may ask for 0 to {} recent queries", most_recent_queries));
+  const auto is_amount = [](double amount) { return amount >= 0 && std::isfinite(amount); };
+  require((signals_.cost.scoring == RetentionCost::by_rule || is_amount(signals_.cost.scoring)) &&
+              is_amount(signals_.cost.moved),
+          "its costs must be finite, and 0 or more");
+}
+
+/// A pass over each key; a product with each recent query; a quadratic form for each query head's moments; and for
+/// attention's sums, the scores of the new queries again, which fused kernels never write out.
+double RetentionPlan::scoring_operations(Tokens held, Tokens fresh) const {
+  const double size = attention_.head_size;
+  const double group = static_cast<double>(attention_.query_heads) / attention_.kv_heads;
+  const double later_queries = static_cast<double>(fresh) * (1 - static_cast<double>(fresh) / (2.0 * held));
+  const double queries = static_cast<double>(signals_.recent_queries) + (signals_.query_moments ? size : 0) +
+                         (signals_.attention_sums ? later_queries : 0);
+  const double each =
+      signals_.cost.scoring == RetentionCost::by_rule ? 2 * size * (1 + group * queries) : signals_.cost.scoring;
+  return static_cast<double>(held) * layer_heads() * each;
 }
 
 Tokens RetentionPlan::first_compaction(Tokens prompt_length, Tokens limit) const {

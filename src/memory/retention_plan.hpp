@@ -2,6 +2,7 @@
 // When a sequence is compacted, and how much of the pool it takes in between. It needs no tensors, so it is the same on
 // every back end. Room is counted in tokens, as a layout takes it; signals are charged as further whole pages.
 
+#include <algorithm>
 #include <string>
 #include <vector>
 
@@ -18,6 +19,15 @@ class RetentionPlan {
   RetentionPlan() = default;
   /// Throws PolicyError for a budget or signals that make no sense.
   RetentionPlan(const Wiring::Retention& policy, const ModelShape& shape, const CodecTable& codecs, Tokens block_size);
+  /// For a model whose every layer slides: a sequence's pages are a ring with room for `most` tokens.
+  static RetentionPlan sliding(Tokens most) {
+    RetentionPlan plan;
+    plan.ring_ = most;
+    return plan;
+  }
+
+  /// Whether a sequence of this length writes over its own pages, and so cannot share them.
+  bool wraps(Tokens total) const { return total > ring_; }
 
   /// all_tokens if the request reaches its output limit before one is due.
   Tokens first_compaction(Tokens prompt_length, Tokens limit) const;
@@ -29,17 +39,20 @@ class RetentionPlan {
 
   /// For a sequence that has `total` tokens, with no compaction since `compacted_at`.
   Tokens room(Tokens first, Tokens compacted_at, Tokens total) const {
-    return first == all_tokens ? total
+    return first == all_tokens ? std::min(total, ring_)
                                : block_size_ * (kv_pages(compacted_at, total) + signal_pages(compacted_at, total));
   }
   /// The most on the way to `total` tokens, with the compactions that are due.
   Tokens peak_room(Tokens first, Tokens compacted_at, Tokens total) const {
-    return first == all_tokens ? total : peak_when_compacted(first, compacted_at, total);
+    return first == all_tokens ? std::min(total, ring_) : peak_when_compacted(first, compacted_at, total);
   }
   /// Over all KV heads, if each keeps its whole budget.
   Tokens mean_dropped(Tokens compacted_at) const {
     return compacted_at == 0 ? 0 : compacted_at - kept(compacted_at) / layers_;
   }
+
+  /// Of a compaction at which the average KV head holds `held` tokens, `fresh` of them new since the last.
+  double scoring_operations(Tokens held, Tokens fresh) const;
 
   const std::string& policy() const { return policy_; }
   const Budget& budget() const { return budget_; }
@@ -65,6 +78,7 @@ class RetentionPlan {
   Budget budget_{.tokens = all_tokens};
   Signals signals_;
   AttentionShape attention_;
+  Tokens ring_ = all_tokens;
   int layers_ = 1;
   int hidden_ = 0;
   Tokens block_size_ = 1;

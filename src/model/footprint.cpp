@@ -147,6 +147,7 @@ Footprint footprint(const ModelShape& shape, const CodecTable& codecs, Tokens bl
     sizes.lowered_weights += codec.lowered().bytes(tensor.dims[0], width);
   }
   const AnyCodec saved_codec = codecs.saved_state().value_or(codecs.state());
+  const bool pages_slide = all_layers_slide(shape);
   for (const CacheGroup& group : cache_groups(shape)) {
     for (const int layer : group.layers) {
       if (const auto* state = std::get_if<StateShape>(&group.keeps)) {
@@ -154,13 +155,18 @@ Footprint footprint(const ModelShape& shape, const CodecTable& codecs, Tokens bl
         sizes.saved_state += state_bytes(*state, saved_codec, codecs.conv_window());
       } else {
         const auto& cache = std::get<KvCacheShape>(group.keeps);
-        sizes.page += page_bytes(cache, codecs, layer, block_size);
+        const Bytes page = page_bytes(cache, codecs, layer, block_size);
+        if (cache.window && !pages_slide) {
+          sizes.sliding += page * detail::pages_of_window(*cache.window, block_size);
+        } else {
+          sizes.page += page;
+        }
         sizes.kv_window += window_bytes(cache, codecs.kv_window());
       }
     }
   }
-  sizes.slot += sizes.kv_window;
-  sizes.saved_state += sizes.kv_window;
+  sizes.slot += sizes.kv_window + sizes.sliding;
+  sizes.saved_state += sizes.kv_window + sizes.sliding;
   return sizes;
 }
 

@@ -46,9 +46,14 @@ std::vector<LayerTensor> AttentionShape::weights(int hidden) const {
 
 std::vector<LayerTensor> LatentAttentionShape::weights(int hidden) const {
   TensorList list;
-  list.linear("self_attn.q_a_proj", Role::attention_query, query_rank, hidden);
-  list.plain("self_attn.q_a_layernorm.weight", {query_rank});
-  list.linear("self_attn.q_b_proj", Role::attention_query, heads * (key_size + rotary_size), query_rank);
+  const int query_width = heads * (key_size + rotary_size);
+  if (query_rank == 0) {
+    list.linear("self_attn.q_proj", Role::attention_query, query_width, hidden);
+  } else {
+    list.linear("self_attn.q_a_proj", Role::attention_query, query_rank, hidden);
+    list.plain("self_attn.q_a_layernorm.weight", {query_rank});
+    list.linear("self_attn.q_b_proj", Role::attention_query, query_width, query_rank);
+  }
   list.linear("self_attn.kv_a_proj_with_mqa", Role::attention_key, kv_rank + rotary_size, hidden);
   list.plain("self_attn.kv_a_layernorm.weight", {kv_rank});
   list.linear("self_attn.kv_b_proj", Role::attention_value, heads * (key_size + value_size), kv_rank);
@@ -83,6 +88,7 @@ std::vector<LayerTensor> ExpertsShape::weights(int hidden) const {
   for (LayerTensor& routed : list.tensors) {
     routed.share = static_cast<double>(active) / experts;
   }
+  if (bias) list.plain("mlp.experts.bias", {experts, 2 * intermediate + hidden});
   list.plain("mlp.gate.weight", {experts, hidden});
   if (shared_intermediate > 0) list.swiglu("mlp.shared_experts.", hidden, shared_intermediate);
   return list.tensors;
@@ -113,6 +119,7 @@ ModelWork work_of(const ModelShape& shape) {
   for (const Layer& layer : shape.layers) {
     work.per_pair += layer.work().per_pair;
     work.per_update += layer.work().per_update;
+    work.per_prefill_pair += layer.work().per_prefill_pair;
   }
   for (const detail::TensorSpec& tensor : detail::tensors_of(shape)) {
     const bool in_layers = tensor.role && tensor.role != Role::embedding && tensor.role != Role::head;
@@ -121,20 +128,41 @@ ModelWork work_of(const ModelShape& shape) {
   return work;
 }
 
+std::optional<Tokens> sliding_window(const ModelShape& shape) {
+  std::optional<Tokens> common;
+  for (const Layer& layer : shape.layers) {
+    const auto* attention = std::get_if<AttentionShape>(&layer.mixer);
+    if (attention == nullptr || !attention->window) continue;
+    if (common && common != attention->window) throw InputError("sliding windows of several sizes are not supported");
+    common = attention->window;
+  }
+  return common;
+}
+
+bool all_layers_slide(const ModelShape& shape) {
+  return std::ranges::all_of(shape.layers, [](const Layer& layer) {
+    const auto* attention = std::get_if<AttentionShape>(&layer.mixer);
+    return attention != nullptr && attention->window;
+  });
+}
+
 namespace detail {
 
-void require_runnable_layers(const ModelShape& shape, std::string_view backend) {
-  const auto refuse_if = [&](bool holds, std::string_view what) {
-    if (holds) throw InputError(fmt::format("the back end '{}' cannot run {}", backend, what));
-  };
+std::string_view simulated_only(const ModelShape& shape) {
   for (const Layer& layer : shape.layers) {
-    refuse_if(std::holds_alternative<LatentAttentionShape>(layer.mixer), "latent attention");
-    refuse_if(std::holds_alternative<ExpertsShape>(layer.feed_forward), "a mixture of experts");
+    if (std::holds_alternative<LatentAttentionShape>(layer.mixer)) return "latent attention";
+    if (std::holds_alternative<ExpertsShape>(layer.feed_forward)) return "a mixture of experts";
     const auto* attention = std::get_if<AttentionShape>(&layer.mixer);
-    refuse_if(attention != nullptr && attention->window, "a sliding window");
+    if (attention != nullptr && attention->window) return "a sliding window";
     const Layer usual{layer.is_recurrent() ? Mixer(shape.delta_net()) : Mixer(shape.attention()), shape.mlp()};
-    refuse_if(layer != usual, "layers of one kind in several sizes");
+    if (layer != usual) return "layers of one kind in several sizes";
   }
+  return {};
+}
+
+void require_runnable_layers(const ModelShape& shape, std::string_view backend) {
+  const std::string_view what = simulated_only(shape);
+  if (!what.empty()) throw InputError(fmt::format("the back end '{}' cannot run {}; only sim can", backend, what));
 }
 
 std::int64_t TensorSpec::elements() const {

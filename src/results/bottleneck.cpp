@@ -103,9 +103,14 @@ std::string where_time_went(const Result& result) {
                        names[part - parts.begin()]);
   };
   if (totals.causes.total() > Duration{} && !result.engine.backend.has_tensors) {
-    constexpr std::array<const char*, cause_count> causes{
-        "streaming the weights", "matrix arithmetic",    "reading keys and values",     "attention's arithmetic",
-        "recurrent states",      "fixed and host costs", "the modelled engine's quirks"};
+    constexpr std::array<const char*, cause_count> causes{"streaming the weights",
+                                                          "matrix arithmetic",
+                                                          "reading keys and values",
+                                                          "attention's arithmetic",
+                                                          "recurrent states",
+                                                          "fixed and host costs",
+                                                          "the modelled engine's quirks",
+                                                          "communication between the GPUs"};
     return largest(totals.causes.parts, totals.causes.total(), causes);
   }
   const std::array kinds{totals.decode_time, totals.prefill_time, totals.mixed_time};

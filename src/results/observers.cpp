@@ -42,6 +42,11 @@ std::string load_object(const StepLoad& load) {
                              load.mtp_guesses, load.mtp_rounds);
   }
   if (load.compacted_tokens > 0) occasional += fmt::format(R"(,"compacted_tokens":{})", load.compacted_tokens);
+  if (load.scoring_operations > 0) occasional += fmt::format(R"(,"scoring_operations":{})", load.scoring_operations);
+  if (load.window > 0) {
+    occasional += fmt::format(R"(,"window_context":{},"window_decode_pairs":{},"window_prefill_pairs":{})",
+                              load.window_context, load.window_decode_pairs, load.window_prefill_pairs);
+  }
   return fmt::format(R"({{"decodes":{},"prefills":{},"prefill_tokens":{},"decode_context":{},"prefill_context":{},)"
                      R"("prefill_pairs":{},"logit_rows":{},"state_copies":{}{}}})",
                      load.decodes, load.prefills, load.prefill_tokens, load.decode_context, load.prefill_context,

@@ -9,7 +9,7 @@
 #include <fmt/chrono.h>
 
 #include <serve/core/version.hpp>
-#include <serve/sim/profile.hpp>
+#include <serve/sim/accuracy.hpp>
 
 #include "src/loader/checksum.hpp"
 #include "src/results/meter.hpp"
@@ -32,7 +32,8 @@ Object model_json(const EngineInfo& engine) {
           {"resident_bits", 8.0 * engine.backend.resident_weights / sizes.parameters},
           {"weight_bytes", sizes.weights},
           {"kv_bytes_per_token", static_cast<double>(sizes.page) / engine.block_size},
-          {"state_bytes", sizes.slot}};
+          {"state_bytes", sizes.slot},
+          {"has_experts", engine.has_experts}};
 }
 
 Object backend_json(const BackendInfo& backend) {
@@ -50,7 +51,8 @@ Object limits_json(const EngineInfo& engine) {
           {"max_num_batched_tokens", engine.max_num_batched_tokens},
           {"max_model_len", engine.max_model_len},
           {"enable_chunked_prefill", engine.enable_chunked_prefill},
-          {"pool_layout", engine.pool_layout == PoolLayout::vllm ? "vllm" : "native"},
+          {"pool_layout", pool_layout_names()[number(engine.pool_layout)]},
+          {"async_scheduling", engine.runtime.async_scheduling},
           {"block_size", engine.block_size},
           {"num_blocks", engine.cache_memory / engine.footprint.page},
           {"cache_memory", engine.cache_memory}};
@@ -64,8 +66,18 @@ Object profile_json(const DeviceProfile& profile) {
   return {{"name", profile.name}, {"calibrated", profile.calibrated}, {"values", values}};
 }
 
+Object accuracy_json(const EngineInfo& engine) {
+  const Accuracy accuracy = accuracy_of(engine);
+  const auto or_null = [](std::optional<double> error) { return error ? Object(*error) : Object(); };
+  return {{"summary", accuracy.summary},
+          {"runs", accuracy.nearest.runs},
+          {"throughput_error", or_null(accuracy.nearest.throughput)},
+          {"ttft_error", or_null(accuracy.nearest.ttft)},
+          {"tpot_error", or_null(accuracy.nearest.tpot)}};
+}
+
 Object settings_json(BenchSettings settings, const EngineInfo& engine) {
-  if (settings.engine.policies.cache.empty()) settings.engine.policies.cache = engine.cache;
+  fill_in_defaults(settings.engine, engine);
   Flags flags;
   add_bench_flags(flags, settings);
   return flags_json(flags);
@@ -110,6 +122,7 @@ Object engine_provenance(const EngineInfo& engine) {
 Object provenance_json(const BenchSettings& settings, const EngineInfo& engine) {
   Object json = engine_provenance(engine);
   json["profile"] = profile_json(*engine.profile);
+  if (!engine.backend.has_tensors) json["accuracy"] = accuracy_json(engine);
   json["trace_sha256"] = trace_digest(settings.workload);
   json["settings"] = settings_json(settings, engine);
   return json;

@@ -40,14 +40,14 @@ void allow_suffix(Flag& flag) {
 }
 
 void add_layout(Flags& flags, std::optional<PoolLayout>& layout) {
-  static const Texts names{"native", "vllm"};
+  static const Texts& names = pool_layout_names();
   const auto set = [&layout](const std::string& text) {
     const auto name = std::ranges::find(names, canonical_name(text));
     if (name == names.end()) throw InputError(unknown_name("layout", text, names));
     layout = static_cast<PoolLayout>(name - names.begin());
   };
   const auto get = [&layout] { return layout ? Texts{names[number(*layout)]} : Texts{}; };
-  flags.add({"pool-layout", "NAME", "native, or on sim vllm", Flag::Kind::value, set, get});
+  flags.add({"pool-layout", "NAME", "native, or on sim vllm or vllm-0.36", Flag::Kind::value, set, get});
 }
 
 void add_goodput(Flags& flags, Slo& slo) {
@@ -101,6 +101,27 @@ Flag& add_numbers(Flags& flags, std::string name, std::vector<double>& numbers, 
   return flags.add({std::move(name), std::move(placeholder), std::move(help), Flag::Kind::value, set, get});
 }
 
+void add_simulated_engine(Flags& flags, EngineOptions& options) {
+  flags.begin_group("On sim", {on_backend(options, &BackendTraits::simulated)});
+  flags.add("runtime", options.runtime, "NAME|FILE", "the engine on --device: vllm, sglang, trtllm, or a profile's");
+  flags.add("tensor-parallel-size", options.tensor_parallel_size, {1, 1024}, "GPUs of one node that share each matrix");
+  flags.toggle("enable-expert-parallel", options.enable_expert_parallel, "deal whole experts out to those GPUs");
+  flags.add("quantization", options.quantization, "NAME",
+            fmt::format("the model's published checkpoint in {}", fmt::join(published_formats(), ", ")));
+  flags.add("max-cudagraph-capture-size", options.max_cudagraph_capture_size, {0, 1e9},
+            "the most tokens of a step with prefill that runs as CUDA graphs");
+  add_size(flags, "weight-memory", options.weight_memory, "the loaded size of a published checkpoint");
+  std::optional<bool>& async = options.async_scheduling;
+  const auto set = [&async](const std::string& text) {
+    async = parse_truth(text);
+    if (!async) throw InputError(fmt::format("'{}' is neither true nor false", text));
+  };
+  const auto get = [&async] { return async ? Texts{*async ? "true" : "false"} : Texts{}; };
+  flags.begin_group("On sim");  // The engine refuses it elsewhere, and its opposite is so on every back end.
+  flags.add({"async-scheduling", "", "plan a step while the last one runs; by default as the runtime does",
+             Flag::Kind::toggle, set, get});
+}
+
 void add_speculation(Flags& flags, EngineSettings& settings) {
   EngineOptions& options = settings.options;
   flags.begin_group("Speculation");
@@ -136,7 +157,8 @@ void add_engine_flags(Flags& flags, EngineSettings& settings) {
   EngineOptions& options = settings.options;
   flags.begin_group("Engine");
   flags.add("model", settings.model, "NAME", "a folder, a hub id or a built-in shape");
-  flags.add("scheduler", settings.policies.scheduler, "NAME", "see `list`");
+  flags.add("scheduler", settings.policies.scheduler, "NAME",
+            "see `list`. By default vllm-v1, or the simulated runtime's");
   flags.add("cache", settings.policies.cache, "NAME",
             "see `list`; join parts with +. By default lru, if the device's engine has it");
   flags.add("quant", settings.policies.quant, "NAME", "see `list`; join parts with +");
@@ -151,15 +173,13 @@ void add_engine_flags(Flags& flags, EngineSettings& settings) {
       .only_if(or_in_a_replay(options, on_backend(options, &BackendTraits::has_graphs)));
   flags.toggle("batch-invariant", options.batch_invariant, "on cuda, make the text independent of the batch; slower")
       .only_if(or_in_a_replay(options, on_backend(options, &BackendTraits::has_graphs)));
-  flags.add("device", options.device, "NAME|FILE", "a device profile; a10g-vllm on sim");
-  add_size(flags, "weight-memory", options.weight_memory, "on sim, the loaded size of a published checkpoint")
-      .only_if(on_backend(options, &BackendTraits::simulated));
+  flags.add("device", options.device, "NAME|FILE", "GPU, GPU-RUNTIME or a profile; a10g-vllm on sim");
   flags.add("seed", options.seed, {}, "of the workload, synthetic weights and sampling");
 
   flags.begin_group("Batch and pool");
-  flags.add("max-num-seqs", options.max_num_seqs, {1, most_tokens}, "the most residents");
+  flags.add("max-num-seqs", options.max_num_seqs, {1, most_tokens}, "the most running requests; 256, or the runtime's");
   allow_suffix(flags.add("max-num-batched-tokens", options.max_num_batched_tokens, {1, most_tokens},
-                         "the token budget of a step"));
+                         "the token budget of a step; 2048, or the runtime's"));
   allow_suffix(flags.add("max-model-len", options.max_model_len, {2}, "the most tokens of a prompt and its output"));
   flags.toggle("enable-chunked-prefill", options.enable_chunked_prefill, "cut a prompt to the token budget");
   add_size(flags, "cache-memory", options.cache_memory, "the pool's size; by default what there is room for");
@@ -168,7 +188,16 @@ void add_engine_flags(Flags& flags, EngineSettings& settings) {
   flags.add("num-blocks", options.num_blocks, {1}, "the pool's size in pages").aliases = {"num-gpu-blocks-override"};
   flags.add("block-size", options.block_size, {1}, "tokens in a page; 16 unless the vllm layout needs more");
   add_layout(flags, options.pool_layout);
+  add_simulated_engine(flags, options);
   add_speculation(flags, settings);
+}
+
+void fill_in_defaults(EngineSettings& settings, const EngineInfo& engine) {
+  if (settings.policies.scheduler.empty()) settings.policies.scheduler = engine.scheduler;
+  if (settings.policies.cache.empty()) settings.policies.cache = engine.cache;
+  EngineOptions& options = settings.options;
+  options.max_num_seqs = options.max_num_seqs.value_or(engine.runtime.max_num_seqs);
+  options.max_num_batched_tokens = options.max_num_batched_tokens.value_or(engine.runtime.max_num_batched_tokens);
 }
 
 void add_bench_flags(Flags& flags, BenchSettings& settings) {

@@ -33,6 +33,9 @@ inline constexpr const char* unread_length_hints =
     "--length-hints needs a policy that reads them, such as sjf; one of your own in the namespace serve has to say "
     "`static constexpr bool needs_length_hints = true`";
 
+/// Writes out those that depend on the runtime, so that a record of the settings means the same under any.
+void fill_in_defaults(EngineSettings& settings, const EngineInfo& engine);
+
 // The settings must outlive the flags.
 Flag& add_size(Flags& flags, std::string name, std::optional<Bytes>& size, std::string help);
 void add_engine_flags(Flags& flags, EngineSettings& settings);

@@ -10,6 +10,7 @@
 #include <fmt/ranges.h>
 #include <nlohmann/json.hpp>
 
+#include <serve/sim/accuracy.hpp>
 #include <serve/study/metrics.hpp>
 
 #include "src/support/words.hpp"
@@ -77,8 +78,13 @@ std::string describe_engine(const EngineInfo& engine) {
                           backend.threads == 1 ? "" : "s", backend.instruction_set,
                           backend.instruction_set.empty() ? "" : ", ", backend.activations);
   }
+  if (const Parallelism& spread = engine.parallelism; spread.gpus > 1) {
+    device += fmt::format(" on {} GPUs, tensor{} parallel; the pool is one GPU's", spread.gpus,
+                          spread.experts ? " and expert" : "");
+  }
   text += line("Back end", device);
   if (!notes.empty()) text += line("Note", fmt::format("{}", fmt::join(notes, "; ")));
+  if (!backend.has_tensors) text += line("Accuracy", accuracy_of(engine).summary);
   return text;
 }
 

@@ -28,6 +28,10 @@ inline std::vector<std::string> caveats(const EngineInfo& engine) {
     notes.emplace_back(engine.simulates_drafts ? "acceptance of guesses as given" : "no guesses");
   }
   if (!engine.stored_formats.empty()) notes.push_back("weights as published: " + engine.stored_formats);
+  const bool orders_pages_only = engine.pool_layout == PoolLayout::vllm_0_36 && engine.footprint.recurrent() > 0;
+  if (orders_pages_only && !engine.cache.starts_with("lru") && !engine.cache.starts_with("none")) {
+    notes.emplace_back("states give way in vLLM's order, whatever the cache policy");
+  }
   if (engine.oracle) notes.emplace_back("an oracle saw the future");
   return notes;
 }

@@ -56,7 +56,11 @@ TimedStep read_step(const Json& line) {
            .verifications = if_any("verifications"),
            .mtp_guesses = if_any("mtp_guesses"),
            .mtp_rounds = if_any("mtp_rounds", most_draft_tokens),
-           .compacted_tokens = if_any("compacted_tokens")},
+           .compacted_tokens = if_any("compacted_tokens"),
+           .scoring_operations = static_cast<double>(if_any("scoring_operations", 1e18)),
+           .window_context = if_any("window_context"),
+           .window_decode_pairs = if_any("window_decode_pairs"),
+           .window_prefill_pairs = if_any("window_prefill_pairs")},
           duration};
 }
 
@@ -105,13 +109,13 @@ StepLog read_step_log(const std::filesystem::path& path) {
 
 namespace {
 
-using detail::Knob;
+namespace knob = detail::knob;
 using Steps = std::vector<TimedStep>;
 
 constexpr std::size_t max_steps_of_a_kind = 500;
-constexpr Knob time_knobs[] = {Knob::weights,   Knob::kv,          Knob::state,        Knob::products,
-                               Knob::attention, Knob::recurrence,  Knob::fixed,        Knob::sequence,
-                               Knob::logit,     Knob::mixed_state, Knob::prefill_layer};
+constexpr detail::Knob time_knobs[] = {knob::weights,   knob::kv,          knob::state,         knob::products,
+                                       knob::attention, knob::recurrence,  knob::fixed,         knob::sequence,
+                                       knob::logit,     knob::mixed_state, knob::prefill_layer, knob::codec};
 
 /// One step in each four is held out, at a random place so that no rhythm of the steps can line up with it.
 std::pair<Steps, Steps> split(std::span<const TimedStep> steps) {
@@ -159,20 +163,11 @@ double quantile(std::vector<double> values, double share) {
 }
 
 PredictionError error_on(const CostModel& costs, const Steps& steps) {
-  std::vector<double> sizes;
-  Duration predicted_sum{};
-  Duration measured_sum{};
+  std::vector<std::pair<Duration, Duration>> times;
   for (const TimedStep& step : steps) {
-    const Duration predicted = costs.cost(step.load).total();
-    sizes.push_back(std::abs(predicted / step.duration - 1));
-    predicted_sum += predicted;
-    measured_sum += step.duration;
+    times.emplace_back(costs.cost(step.load).total(), step.duration);
   }
-  return {.steps = std::ssize(steps),
-          .median = quantile(sizes, 0.5),
-          .mean = std::reduce(sizes.begin(), sizes.end()) / std::ssize(sizes),
-          .p90 = quantile(sizes, 0.9),
-          .of_sum = predicted_sum / measured_sum - 1};
+  return prediction_error(times);
 }
 
 /// The mean size of the errors, in which a stalled step counts for no more than a badly predicted one.
@@ -183,20 +178,36 @@ double misfit(const std::vector<double>& errors) {
 }
 
 /// The fit begins at the right overall speed, and so takes only proportions from the starting profile.
-detail::ProfileFit plan_fit(const DeviceProfile& start, const ModelShape& shape, const CodecTable& codecs,
-                            const Steps& sample) {
-  detail::ProfileFit fit{.start = start, .freedoms = {{Knob::overlap, 2}}};
-  fit.errors = [&](const DeviceProfile& profile) { return log_errors(CostModel(profile, shape, codecs), sample); };
+detail::ProfileFit plan_fit(const DeviceProfile& start, const ModelDemand& demand, const Steps& sample) {
+  detail::ProfileFit fit{.start = start, .freedoms = {{knob::overlap, 2}}};
+  fit.errors = [&](const DeviceProfile& profile) { return log_errors(CostModel(profile, demand), sample); };
   const double slowness = std::exp(-quantile(fit.errors(start), 0.5));
-  for (const Knob knob : time_knobs) {
-    detail::turn(knob, slowness, fit.start);
-    fit.freedoms.push_back({knob, 1});
+  for (const detail::Knob turn : time_knobs) {
+    turn(fit.start, slowness);
+    fit.freedoms.push_back({turn, 1});
   }
-  fit.start.bandwidth.activations /= slowness;
+  knob::activations(fit.start, slowness);
+  fit.start.validated.clear();
   return fit;
 }
 
 }  // namespace
+
+PredictionError prediction_error(std::span<const std::pair<Duration, Duration>> times) {
+  std::vector<double> sizes;
+  Duration predicted_sum{};
+  Duration measured_sum{};
+  for (const auto& [predicted, measured] : times) {
+    sizes.push_back(std::abs(predicted / measured - 1));
+    predicted_sum += predicted;
+    measured_sum += measured;
+  }
+  return {.steps = std::ssize(times),
+          .median = quantile(sizes, 0.5),
+          .mean = std::reduce(sizes.begin(), sizes.end()) / std::ssize(sizes),
+          .p90 = quantile(sizes, 0.9),
+          .of_sum = predicted_sum / measured_sum - 1};
+}
 
 Calibration calibrate(const DeviceProfile& start, const ModelShape& shape, const CodecTable& codecs,
                       std::span<const TimedStep> steps) {
@@ -209,7 +220,8 @@ Calibration calibrate(const DeviceProfile& start, const ModelShape& shape, const
                                  fitted.size() + held_out.size()));
   }
   const Steps sample = even_sample(fitted);
-  detail::ProfileFit fit = plan_fit(with_derived_rates(start), shape, codecs, sample);
+  const ModelDemand demand = ModelDemand::of(shape, codecs);
+  detail::ProfileFit fit = plan_fit(with_derived_rates(start), demand, sample);
 
   // The tile is a whole number, so each size gets a fit of its own. A larger one must earn its place.
   constexpr double required_gain = 0.97;
@@ -224,7 +236,7 @@ Calibration calibrate(const DeviceProfile& start, const ModelShape& shape, const
       least_error = error;
     }
   }
-  const CostModel costs(best, shape, codecs);
+  const CostModel costs(best, demand);
   return {best, error_on(costs, fitted), error_on(costs, held_out)};
 }
 

@@ -3,183 +3,151 @@
 #include <fmt/format.h>
 
 #include <serve/core/error.hpp>
-#include <serve/model/footprint.hpp>
-#include <serve/model/tensors.hpp>
 #include <serve/sim/cost_model.hpp>
-
-#include "src/support/words.hpp"
 
 namespace serve {
 namespace {
 
 constexpr double half_bytes = 2;
 
-double rate_of(Form form, const DeviceProfile::Arithmetic& rates) {
-  switch (form) {
-    case Form::fp32:
-      return rates.fp32;
-    case Form::bf16:
-    case Form::fp16:
-      return rates.bf16;
-    case Form::int8:
-      return rates.int8;
-    case Form::int4:
-    case Form::affine4:
-    case Form::table4:
-    case Form::split_table4:
-      return rates.int4;
-    default:
-      return rates.generic;
-  }
-}
+}  // namespace
 
-/// Sums over a group of tensors.
-struct Tensors {
-  double bytes = 0;
-  double row_seconds = 0;  ///< Of multiplying one row by them all.
-  double row_values = 0;   ///< The inputs and outputs of that.
-};
+CostModel::CostModel(const DeviceProfile& stated, const ModelShape& shape, const CodecTable& codecs,
+                     std::optional<Bytes> weight_memory)
+    : CostModel(with_derived_rates(stated),
+                ModelDemand::of(shape, codecs, {}, weight_memory, stated.workspace.vision_weights)) {}
 
-/// The weights, by when they are read.
-struct Weights {
-  Tensors layers;     ///< In every step.
-  Tensors head;       ///< In a step that samples.
-  Tensors embedding;  ///< A row a token, which counts as never.
-  Tensors mtp;        ///< That part of `layers` is read again for each draft token but the first.
-};
-
-Weights weigh(const ModelShape& shape, const CodecTable& codecs, const DeviceProfile::Arithmetic& rates) {
-  Weights weights;
-  for (const detail::TensorSpec& tensor : detail::tensors_of(shape)) {
-    if (!tensor.role) {
-      weights.layers.bytes += static_cast<double>(tensor.elements() * sizeof(float));
-      continue;
-    }
-    const Form form = detail::codec_of(tensor, codecs).lowered().form();
-    // A stored matrix counts at its size in the files, and so not at the rate of the fp32 that it may be widened to.
-    const bool widened =
-        form == Form::fp32 && tensor.stored && tensor.stored->quantized() && detail::stays_as_stored(tensor, codecs);
-    Tensors& outer = tensor.role == Role::head ? weights.head : weights.embedding;
-    Tensors& group = tensor.role == Role::head || tensor.role == Role::embedding ? outer : weights.layers;
-    const auto add_to = [&](Tensors& sums) {
-      sums.bytes += detail::nominal_bytes(tensor, codecs);
-      sums.row_seconds += 2.0 * tensor.elements() / rate_of(widened ? Form::generic : form, rates);
-      sums.row_values += tensor.dims[0] + tensor.dims[1];
-    };
-    add_to(group);
-    if (tensor.layer == shape.own_layers()) add_to(weights.mtp);
-  }
-  return weights;
-}
-
-/// For `--weight-memory`: all the weights take `size`, of which the layers get what bf16 embeddings and `vision` leave.
-Weights weigh_checkpoint(const ModelShape& shape, CodecTable codecs, const DeviceProfile::Arithmetic& rates, Bytes size,
-                         double vision) {
-  codecs.set_weights(Role::embedding, Bf16Codec{});
-  codecs.set_weights(Role::head, Bf16Codec{});
-  Weights weights = weigh(shape, codecs, rates);
-  const auto outside_layers = static_cast<Bytes>(weights.head.bytes + weights.embedding.bytes + vision);
-  if (size <= outside_layers) {
-    throw InputError(fmt::format("--weight-memory: {} leaves nothing for the layers; the model's other parts take {}",
-                                 detail::format_size(size), detail::format_size(outside_layers)));
-  }
-  weights.layers.bytes = size - outside_layers;
-  return weights;
-}
-
-/// Throws InputError if the profile has nothing to derive its rates from.
-DeviceProfile with_all_rates(const DeviceProfile& stated) {
-  DeviceProfile profile = with_derived_rates(stated);
+CostModel::CostModel(const DeviceProfile& profile, const ModelDemand& demand)
+    : fixed_step_(profile.fixed_step),
+      hides_planning_(profile.async_scheduling),
+      expert_skew_(profile.expert_skew),
+      mixture_(demand.experts),
+      dense_(profile, demand.dense),
+      head_(profile, demand.head),
+      mtp_(profile, demand.mtp),
+      experts_(profile, demand.experts),
+      full_(profile, demand.full),
+      sliding_(profile, demand.sliding),
+      state_(profile, demand.state),
+      all_reduce_(profile, demand.gpus),
+      all_reduces_(demand.gpus == 1 ? 0 : 2 * demand.layers + 1),  // After each half of a layer, and the embedding.
+      row_bytes_(half_bytes * demand.hidden),
+      logit_bytes_(half_bytes * demand.vocabulary) {
   const auto require = [&](double rate, const char* key) {
     if (rate != DeviceProfile::unstated) return;
     throw InputError(fmt::format("the profile {} needs {}, or that work would take no time", profile.name, key));
   };
   require(profile.bandwidth.weights, "bandwidth.weights_gb_per_s");
   require(profile.arithmetic.bf16, "arithmetic.bf16_tops");
-  return profile;
-}
 
-}  // namespace
+  const Hardware::Bandwidth& bandwidth = profile.bandwidth;
+  norms_across_gpus_ = demand.norms_across_gpus * (all_reduce_.of(0) + Duration{profile.kernels.pointwise});
+  activation_row_ = Duration{profile.slowdown.activations * demand.row_values * half_bytes / bandwidth.activations};
+  compacted_token_ = Duration{demand.full.bytes / bandwidth.compaction};
+  scoring_operation_ = Duration{1 / profile.arithmetic.scoring};
+  kv_window_ = Duration{demand.kv_window_bytes / bandwidth.kv};
+  state_copy_ = Duration{demand.copy_bytes / bandwidth.state};
 
-CostModel::CostModel(const DeviceProfile& stated, const ModelShape& shape, const CodecTable& codecs,
-                     std::optional<Bytes> weight_memory)
-    : fixed_step_(stated.fixed_step), tile_rows_(stated.arithmetic.tile_rows), overlap_(stated.arithmetic.overlap) {
-  detail::require_runnable_layers(shape, "sim");
-  const DeviceProfile profile = with_all_rates(stated);
-  const DeviceProfile::Memory& memory = profile.memory;
-  const DeviceProfile::Bandwidth& bandwidth = profile.bandwidth;
-  const DeviceProfile::Arithmetic& rates = profile.arithmetic;
-
-  const bool multimodal = shape.family == Family::qwen3_5;
-  const double vision = multimodal ? memory.vision_weights : 0;
-  const Weights weights =
-      weight_memory ? weigh_checkpoint(shape, codecs, rates, *weight_memory, vision) : weigh(shape, codecs, rates);
-  const double workspace =
-      memory.workspace + memory.workspace_per_hidden * shape.hidden + (multimodal ? memory.vision_workspace : 0);
-  resident_weights_ = static_cast<Bytes>(weights.layers.bytes + weights.head.bytes + weights.embedding.bytes + vision);
-  cache_memory_ = static_cast<Bytes>(memory.usable - workspace) - resident_weights_;
-
-  layers_ = {Duration{weights.layers.bytes / bandwidth.weights}, Duration{weights.layers.row_seconds}};
-  head_ = {Duration{weights.head.bytes / bandwidth.weights}, Duration{weights.head.row_seconds}};
-  mtp_ = {Duration{weights.mtp.bytes / bandwidth.weights}, Duration{weights.mtp.row_seconds}};
-  activation_row_ = Duration{weights.layers.row_values * half_bytes / bandwidth.activations};
-
-  const Tokens page_tokens = fitting_block_size(codecs, 1);
-  const Footprint sizes = footprint(shape, codecs, page_tokens);
-  const ModelWork work = work_of(shape);
-  context_token_ = Duration{static_cast<double>(sizes.page) / page_tokens / bandwidth.kv};
-  compacted_token_ = Duration{profile.host.compaction * sizes.page / page_tokens};
-  pair_ = Duration{work.per_pair / rates.attention};
-
-  const Bytes recurrent = sizes.slot - sizes.kv_window;  // Read and written, where a window is only read.
-  state_visit_ = Duration{2 * recurrent / bandwidth.state + sizes.kv_window / bandwidth.kv};
-  state_copy_ = Duration{(sizes.slot + sizes.saved_state) / bandwidth.state};
-  state_update_ = Duration{work.per_update / rates.recurrence};
-
-  const auto layers = static_cast<double>(shape.layers.size());
-  empty_step_ = Duration{profile.host.step};
-  step_ = Duration{profile.host.step + profile.host.layer * layers};
-  mtp_round_ = Duration{profile.host.layer};
-  sequence_ = Duration{profile.host.sequence};
-  logit_row_ = Duration{profile.host.logit * shape.vocabulary};
-  prefill_step_ = Duration{profile.quirks.prefill_layer * layers};
-  mixed_decode_ = Duration{profile.quirks.mixed_state * recurrent};
-}
-
-void CostModel::add_product(const Product& product, Tokens rows, StepCost& cost) const {
-  if (rows == 0) return;
-  const Duration multiply = product.row * (ceil_div(rows, tile_rows_) * tile_rows_);
-  const Duration hidden = overlap_ * std::min(product.stream, multiply);
-  // The longer of the two is what holds the step up, so it is charged in full.
-  const bool streaming_binds = product.stream >= multiply;
-  cost[Cause::weights] += streaming_binds ? product.stream : product.stream - hidden;
-  cost[Cause::arithmetic] += streaming_binds ? multiply - hidden : multiply;
+  const Runtime::Host& host = profile.host;
+  const double layer = host.layer + profile.slowdown.launches * profile.kernels.pointwise;
+  empty_step_ = Duration{host.step + host.planning};
+  step_ = Duration{host.step + layer * demand.layers};
+  mtp_round_ = Duration{layer};
+  sequence_ = Duration{host.sequence};
+  logit_row_ = Duration{(host.logit + host.logit_bytes / bandwidth.weights) * demand.vocabulary};
+  planning_ = Duration{host.planning};
+  planning_sequence_ = Duration{host.planning_sequence};
+  eager_step_ = Duration{host.eager_layer * demand.layers + host.eager_experts * demand.experts.layers +
+                         host.eager_all_reduce * all_reduces_};
+  graph_tokens_ = static_cast<Tokens>(host.graph_tokens);
+  piecewise_step_ = Duration{host.piecewise_layer * demand.layers};
+  prefill_step_ =
+      Duration{profile.quirks.prefill_layer * demand.layers + profile.quirks.prefill_experts * demand.experts.layers};
+  mixed_decode_ = Duration{profile.quirks.mixed_state * demand.state.bytes};
 }
 
 StepCost CostModel::cost(const StepLoad& load) const {
   StepCost cost;
-  const std::int64_t sequences = load.decodes + load.prefills;
-  if (fixed_step_ || sequences == 0) {
+  if (fixed_step_ || load.decodes + load.prefills == 0) {
     cost[Cause::host] = fixed_step_.value_or(empty_step_);
     return cost;
   }
-  add_product(layers_, load.tokens(), cost);
-  add_product(head_, load.logit_rows, cost);
-  cost[Cause::arithmetic] += activation_row_ * load.tokens();
-  cost[Cause::kv] =
-      context_token_ * (load.decode_context + load.prefill_context) + compacted_token_ * load.compacted_tokens;
-  cost[Cause::attention] = pair_ * (load.decode_context + load.prefill_pairs);
-  // A decode's one update is hidden behind the state's trip through memory.
-  // A sequence that verifies draft tokens makes a second trip, to take in those that were right.
-  cost[Cause::state] = state_visit_ * (sequences + load.verifications) + state_copy_ * load.state_copies +
-                       state_update_ * load.prefill_tokens;
-  cost[Cause::host] = step_ + sequence_ * sequences + logit_row_ * load.logit_rows + mtp_round_ * load.mtp_rounds;
+  const Tokens tokens = load.tokens();
+  dense_.add(tokens, cost);
+  head_.add(load.logit_rows, cost);
+  if (mixture_.layers > 0) experts_.add(ExpertUse::expected(mixture_, tokens, expert_skew_), cost);
+  cost[Cause::arithmetic] += activation_row_ * tokens;
   for (Tokens round = 0; round < load.mtp_rounds; ++round) {
-    add_product(head_, ceil_div(load.mtp_guesses, load.mtp_rounds), cost);
-    if (round > 0) add_product(mtp_, ceil_div(load.mtp_guesses, load.mtp_rounds), cost);
+    head_.add(ceil_div(load.mtp_guesses, load.mtp_rounds), cost);
+    if (round > 0) mtp_.add(ceil_div(load.mtp_guesses, load.mtp_rounds), cost);
   }
-  if (load.prefills > 0) cost[Cause::quirks] = prefill_step_ + mixed_decode_ * load.decodes;
+  add_mixers(load, cost);
+  if (all_reduces_ > 0) {
+    cost[Cause::collectives] =
+        norms_across_gpus_ + all_reduces_ * all_reduce_.of(row_bytes_ * static_cast<double>(tokens));
+    // Gathering the logits is half of an all-reduce.
+    if (load.logit_rows > 0)
+      cost[Cause::collectives] += all_reduce_.of(logit_bytes_ * static_cast<double>(load.logit_rows) / 2);
+  }
+  add_host(load, cost);
   return cost;
+}
+
+void CostModel::add_mixers(const StepLoad& load, StepCost& cost) const {
+  full_.add({load.decode_context + load.prefill_context, load.decode_context, load.prefill_pairs, load.decodes,
+             load.prefill_tokens},
+            cost);
+  if (load.window_context > 0) {
+    sliding_.add(
+        {load.window_context, load.window_decode_pairs, load.window_prefill_pairs, load.decodes, load.prefill_tokens},
+        cost);
+  }
+  cost[Cause::kv] += compacted_token_ * load.compacted_tokens;
+  cost[Cause::attention] += scoring_operation_ * load.scoring_operations;
+  // A sequence that verifies draft tokens makes a second trip, to take in those that were right.
+  const std::int64_t visits = load.decodes + load.prefills + load.verifications;
+  state_.add(visits, load.prefill_tokens, cost);
+  cost[Cause::state] += kv_window_ * visits + state_copy_ * load.state_copies;
+}
+
+/// Where the host works beside the device, it is charged only for the time by which it is the slower.
+void CostModel::add_host(const StepLoad& load, StepCost& cost) const {
+  const std::int64_t sequences = load.decodes + load.prefills;
+  cost[Cause::host] += step_ + sequence_ * sequences + logit_row_ * load.logit_rows + mtp_round_ * load.mtp_rounds;
+  if (load.prefills > 0) cost[Cause::quirks] = prefill_step_ + mixed_decode_ * load.decodes;
+  const Duration planning = planning_ + planning_sequence_ * sequences;
+  const Duration launching = load.tokens() <= graph_tokens_ ? piecewise_step_ : eager_step_;
+  const Duration beside = (load.has_prompts() ? launching : Duration{}) + (hides_planning_ ? planning : Duration{});
+  if (beside > Duration{}) cost[Cause::host] += std::max(Duration{}, beside - cost.total());
+  if (!hides_planning_) cost[Cause::host] += planning;
+}
+
+Bytes resident_weights(const DeviceProfile& profile, const ModelDemand& demand) {
+  const double padding = demand.experts.matrices.bytes * (expert_padding(profile, demand.experts) - 1);
+  return static_cast<Bytes>(demand.weight_bytes() + padding +
+                            (demand.multimodal ? profile.workspace.vision_weights : 0));
+}
+
+Bytes pool_memory(const DeviceProfile& profile, const ModelDemand& demand, const LargestStep& step,
+                  std::optional<double> utilization) {
+  const Runtime::Workspace& rules = profile.workspace;
+  // A sliding layer keeps a whole chunk's keys and values until the step has ended.
+  const double per_token = rules.per_token + rules.per_activation * demand.widest_values + demand.sliding.bytes;
+  const double workspace = rules.fixed + rules.per_hidden * demand.hidden + (demand.multimodal ? rules.vision : 0) +
+                           per_token * static_cast<double>(step.tokens) +
+                           rules.per_logit * demand.vocabulary * static_cast<double>(step.sequences) +
+                           (demand.gpus > 1 ? rules.collectives : 0);
+  const double for_drafts = step.has_drafts ? rules.speculation : 0;
+  const Bytes weights = resident_weights(profile, demand);
+  const double share = utilization.value_or(profile.share);
+  if (profile.share_of == Runtime::Share::free_memory) {
+    const double free = profile.total_memory() - workspace - for_drafts - static_cast<double>(weights);
+    return static_cast<Bytes>(free > 0 ? share * free : free);
+  }
+  const double beyond_usable = (share / Hardware::usable_share - 1) * profile.usable_memory;
+  const bool spares_workspace = profile.share_of == Runtime::Share::weights_and_pool && utilization;
+  return static_cast<Bytes>(profile.usable_memory - (spares_workspace ? rules.fixed : workspace)) - weights -
+         static_cast<Bytes>(for_drafts - beyond_usable);
 }
 
 }  // namespace serve

@@ -1,7 +1,7 @@
-// The file format of device profiles. One table of keys serves reading, writing and listing.
+// Device profiles: their files, their names, and the rates that they may leave out.
 
+#include <algorithm>
 #include <filesystem>
-#include <functional>
 #include <initializer_list>
 
 #include <fmt/format.h>
@@ -9,200 +9,108 @@
 #include <serve/core/error.hpp>
 #include <serve/sim/profile.hpp>
 
+#include "src/sim/profile_keys.hpp"
 #include "src/support/files.hpp"
 #include "src/support/format_versions.hpp"
-#include "src/support/toml.hpp"
 #include "src/support/words.hpp"
 
 namespace serve {
 namespace {
 
-using detail::Bounds;
+using detail::ProfileKey;
 
 constexpr Bytes max_file_size = 1 << 20;
-
-/// A setting, bound to one profile's member.
-struct Key {
-  std::string section;  ///< Empty at the top of the file.
-  std::string name;
-  std::string comment;
-  std::function<void(const toml::node&, const std::string& path)> read;
-  std::function<std::optional<std::string>()> value;  ///< Empty if unset.
-  bool quoted = false;
-
-  std::string path() const { return section.empty() ? name : section + "." + name; }
-};
-
-/// A file's unit in the profile's, and the values that a file may give.
-struct Unit {
-  double size = 1;
-  Bounds bounds;
-};
-
-constexpr Bounds any_rate{.low = 1e-9};
-constexpr Bounds any_amount{.high = 1e9};
-constexpr Unit gib{0x1p30, any_amount};
-constexpr Unit kib{0x1p10, any_amount};
-constexpr Unit gb_per_s{1e9, any_rate};
-constexpr Unit tops{1e12, any_rate};
-constexpr Unit ms{1e-3, any_amount};
-constexpr Unit us{1e-6, any_amount};
-constexpr Unit ps{1e-12, any_amount};
-
-std::string spell(double value) { return fmt::format("{:.9g}", value); }
-
-class Keys {
- public:
-  explicit Keys(DeviceProfile& profile) {
-    text("name", profile.name);
-    text("description", profile.description);
-    truth("calibrated", profile.calibrated, "fitted to measurements");
-    engine(profile);
-    memory(profile.memory);
-    bandwidth(profile.bandwidth);
-    arithmetic(profile.arithmetic);
-    overheads(profile.host, profile.quirks);
-  }
-
-  const std::vector<Key>& all() const { return keys_; }
-
-  /// What may stand in a section. At the top, that includes the sections.
-  std::vector<std::string> names_in(const std::string& section) const {
-    std::vector<std::string> names;
-    if (section.empty()) names.emplace_back("version");
-    for (const Key& key : keys_) {
-      if (key.section == section) {
-        names.push_back(key.name);
-      } else if (section.empty() && names.back() != key.section) {
-        names.push_back(key.section);
-      }
-    }
-    return names;
-  }
-
- private:
-  void engine(DeviceProfile& profile) {
-    section_ = "engine";
-    truth("vllm_layout", profile.vllm_layout, "the pool is counted as vLLM counts it");
-    whole("max_model_len", profile.max_model_len, "unless --max-model-len is given");
-    add(
-        "fixed_step_ms", "every step takes exactly this long",
-        [&profile](const toml::node& node, const std::string& path) {
-          profile.fixed_step = Duration{detail::toml_real(node, path, {1e-6, 1e9}) / 1000};
-        },
-        [&profile] { return profile.fixed_step ? spell(seconds(*profile.fixed_step) * 1000) : Value{}; });
-    truth("plans_ahead", profile.plans_ahead, "an arrival is seen one step late");
-    duration("request_latency_ms", profile.request_latency, ms, "from the client to the scheduler");
-    duration("request_intake_ms", profile.request_intake, ms, "the front end's work on each request of a burst");
-  }
-
-  void memory(DeviceProfile::Memory& memory) {
-    section_ = "memory";
-    real("usable_gib", memory.usable, gib, "for weights, workspaces and the pool");
-    real("workspace_gib", memory.workspace, gib, "");
-    real("workspace_per_hidden_kib", memory.workspace_per_hidden, kib, "for each unit of the hidden size");
-    real("vision_weights_gib", memory.vision_weights, gib, "if the engine loads a multimodal model's vision tower");
-    real("vision_workspace_gib", memory.vision_workspace, gib, "");
-    real("speculation_workspace_gib", memory.speculation_workspace, gib, "if there is a drafter");
-  }
-
-  void bandwidth(DeviceProfile::Bandwidth& bandwidth) {
-    section_ = "bandwidth";
-    real("weights_gb_per_s", bandwidth.weights, gb_per_s, "");
-    real("kv_gb_per_s", bandwidth.kv, gb_per_s, "");
-    real("state_gb_per_s", bandwidth.state, gb_per_s, "a state is read and written once a step");
-    real("activations_gb_per_s", bandwidth.activations, gb_per_s, "each matrix's inputs and outputs, at 2 bytes");
-  }
-
-  void arithmetic(DeviceProfile::Arithmetic& arithmetic) {
-    section_ = "arithmetic";
-    real("fp32_tops", arithmetic.fp32, tops, "matrix products by the weights' form, in 10^12 operations a second");
-    real("bf16_tops", arithmetic.bf16, tops, "");
-    real("int8_tops", arithmetic.int8, tops, "");
-    real("int4_tops", arithmetic.int4, tops, "");
-    real("generic_tops", arithmetic.generic, tops, "a codec that has no packed form");
-    real("attention_tops", arithmetic.attention, tops, "query-key pairs");
-    real("recurrence_tops", arithmetic.recurrence, tops, "DeltaNet's update");
-    real("overlap", arithmetic.overlap, {1, {0, 1}}, "of streaming and multiplying; 1 is the plain roofline");
-    whole("tile_rows", arithmetic.tile_rows, "rows are padded to a multiple of this");
-  }
-
-  void overheads(DeviceProfile::Host& host, DeviceProfile::Quirks& quirks) {
-    section_ = "host";
-    real("step_us", host.step, us, "");
-    real("layer_us", host.layer, us, "for each layer");
-    real("sequence_us", host.sequence, us, "for each sequence in the step");
-    real("logit_ps", host.logit, ps, "for each logit that is sampled from");
-    real("compaction_ps", host.compaction, ps, "for each byte that token retention reads or writes");
-    section_ = "quirks";
-    real("prefill_layer_us", quirks.prefill_layer, us, "for each layer of a step that holds prefill");
-    real("mixed_state_ps", quirks.mixed_state, ps, "for each state byte of a sequence that decodes in such a step");
-  }
-
-  using Value = std::optional<std::string>;
-
-  Key& add(const char* name, const char* comment, decltype(Key::read) read, decltype(Key::value) value) {
-    return keys_.emplace_back(Key{section_, name, comment, std::move(read), std::move(value)});
-  }
-
-  void text(const char* name, std::string& member) {
-    const auto read = [&member](auto& node, auto& path) { member = detail::toml_string(node, path); };
-    add(name, "", read, [&member] { return member; }).quoted = true;
-  }
-
-  void truth(const char* name, bool& member, const char* comment) {
-    const auto read = [&member](auto& node, auto& path) { member = detail::toml_truth(node, path); };
-    add(name, comment, read, [&member] { return member ? "true" : "false"; });
-  }
-
-  template <class Whole>
-  void whole(const char* name, Whole& member, const char* comment) {
-    const auto read = [&member](auto& node, auto& path) { member = detail::toml_whole(node, path, {1, 1e9}); };
-    add(name, comment, read, [&member] {
-      const std::optional<std::int64_t> value = member;
-      return value ? std::to_string(*value) : Value{};
-    });
-  }
-
-  void real(const char* name, double& member, Unit unit, const char* comment) {
-    const auto read = [&member, unit](auto& node, auto& path) {
-      member = detail::toml_real(node, path, unit.bounds) * unit.size;
-    };
-    add(name, comment, read, [&member, unit] {
-      const bool is_unstated = unit.bounds.low > 0 && member == DeviceProfile::unstated;
-      return is_unstated ? Value{} : spell(member / unit.size);
-    });
-  }
-
-  void duration(const char* name, Duration& member, Unit unit, const char* comment) {
-    const auto read = [&member, unit](auto& node, auto& path) {
-      member = Duration{detail::toml_real(node, path, unit.bounds) * unit.size};
-    };
-    add(name, comment, read, [&member, unit] { return spell(seconds(member) / unit.size); });
-  }
-
-  std::string section_;
-  std::vector<Key> keys_;
-};
+constexpr std::string_view runtimes_folder = "runtimes/";
 
 std::string stem_of(std::string_view file) { return std::filesystem::path(file).stem().string(); }
 
+/// Version 1 had two keys that have been replaced, and it charged nothing for codecs, unpacking and scoring.
+void migrate_from_version_1(DeviceProfile& profile, std::vector<ProfileKey>& keys) {
+  Hardware::Arithmetic& rates = profile.arithmetic;
+  rates.scoring = rates.codec = rates.unpacking = profile.bandwidth.compaction = Hardware::unlimited;
+  keys.push_back({"engine", "vllm_layout", "", [&profile](const toml::node& node, const std::string& path) {
+                    profile.pool_layout = detail::toml_truth(node, path) ? PoolLayout::vllm : PoolLayout::native;
+                  }});
+  keys.push_back({"host", "compaction_ps", "", [&profile](const toml::node& node, const std::string& path) {
+                    const double picoseconds = detail::toml_real(node, path, {.high = 1e9});
+                    profile.bandwidth.compaction = picoseconds > 0 ? 1e12 / picoseconds : Hardware::unlimited;
+                  }});
+}
+
+/// What may stand in a section. At the top, that includes the sections.
+std::vector<std::string> names_in(const std::vector<ProfileKey>& keys, const std::string& section) {
+  std::vector<std::string> names;
+  if (section.empty()) names.emplace_back("version");
+  for (const ProfileKey& key : keys) {
+    if (key.section == section) {
+      names.push_back(key.name);
+    } else if (section.empty() && std::ranges::count(names, key.section) == 0) {
+      names.push_back(key.section);
+    }
+  }
+  return names;
+}
+
+void check_limits(const Runtime::Limits& limits, const toml::table& top) {
+  const std::size_t steps = limits.from.size();
+  if (limits.max_num_seqs.size() == steps && limits.max_num_batched_tokens.size() == steps &&
+      std::ranges::is_sorted(limits.from)) {
+    return;
+  }
+  detail::fail_at(top, "engine.limits_from_gib must rise, and be as long as max_num_seqs and max_num_batched_tokens");
+}
+
+std::vector<std::string> shipped_names(bool of_runtimes) {
+  std::vector<std::string> names;
+  for (const detail::EmbeddedFile& file : detail::shipped_profiles()) {
+    if (file.name.starts_with(runtimes_folder) == of_runtimes) names.push_back(stem_of(file.name));
+  }
+  return names;
+}
+
+std::optional<DeviceProfile> shipped(const std::string& name, ProfilePart part) {
+  const std::string path = fmt::format("{}{}.toml", part == ProfilePart::runtime ? runtimes_folder : "", name);
+  const auto files = detail::shipped_profiles();
+  const auto file = std::ranges::find(files, path, &detail::EmbeddedFile::name);
+  return file == files.end() ? std::nullopt : std::optional(parse_profile(file->text, path, part));
+}
+
+/// One that is fitted as a whole, as `a10g-vllm` is, goes before the pair of that name.
+std::optional<DeviceProfile> shipped_or_paired(const std::string& name) {
+  if (std::optional<DeviceProfile> whole = shipped(name, ProfilePart::whole)) return whole;
+  const std::size_t dash = name.rfind('-');
+  if (dash == std::string::npos) return std::nullopt;
+  const auto hardware = shipped(name.substr(0, dash), ProfilePart::whole);
+  const auto runtime = shipped(name.substr(dash + 1), ProfilePart::runtime);
+  return hardware && runtime ? std::optional(with_runtime(*hardware, *runtime)) : std::nullopt;
+}
+
+bool may_be_file(const std::string& name) {
+  std::error_code ignored;
+  return name.find_first_of("/.") != std::string::npos || std::filesystem::exists(name, ignored);
+}
+
 }  // namespace
 
-DeviceProfile parse_profile(std::string_view text, const std::string& file) {
+DeviceProfile parse_profile(std::string_view text, const std::string& file, ProfilePart part) {
   const toml::table top = detail::parse_toml(text, file);
   detail::check_version(top, detail::profile_version);
-  DeviceProfile profile{.name = stem_of(file)};
-  const Keys keys(profile);
-  detail::check_keys(top, keys.names_in(""));
-  for (const Key& key : keys.all()) {
+  DeviceProfile profile;
+  profile.name = stem_of(file);
+  std::vector<ProfileKey> keys = detail::profile_keys(profile);
+  if (top["version"].value_or(0) == 1) migrate_from_version_1(profile, keys);
+  detail::check_keys(top, names_in(keys, ""));
+  std::string checked;
+  for (const ProfileKey& key : keys) {
     const toml::node* section = key.section.empty() ? &top : top.get(key.section);
     if (section == nullptr) continue;
     const toml::table& table = detail::toml_table(*section, key.section);
-    detail::check_keys(table, keys.names_in(key.section));
+    if (std::exchange(checked, key.section) != key.section) detail::check_keys(table, names_in(keys, key.section));
     if (const toml::node* node = table.get(key.name)) key.read(*node, key.path());
   }
-  if (profile.memory.usable == 0) detail::fail_at(top, "memory.usable_gib is missing");
+  check_limits(profile.limits, top);
+  if (part == ProfilePart::runtime) return profile;
+  if (profile.usable_memory == 0) detail::fail_at(top, "memory.usable_gib is missing");
   profile = with_derived_rates(profile);
   const bool streams = profile.bandwidth.weights > 0 && profile.bandwidth.weights < DeviceProfile::unlimited;
   if (!profile.fixed_step && !streams && profile.host.step == 0) {
@@ -211,35 +119,59 @@ DeviceProfile parse_profile(std::string_view text, const std::string& file) {
   return profile;
 }
 
+DeviceProfile with_runtime(DeviceProfile hardware, const DeviceProfile& runtime) {
+  if (hardware.fixed_step || runtime.fixed_step) {
+    throw InputError(fmt::format("{} gives every step one time, so it goes with no other profile",
+                                 hardware.fixed_step ? hardware.name : runtime.name));
+  }
+  static_cast<Runtime&>(hardware) = runtime;
+  hardware.description = fmt::format("{}, under {}", hardware.description, runtime.name);
+  hardware.name += "-" + runtime.name;
+  hardware.calibrated = hardware.calibrated && runtime.calibrated;
+  return hardware;
+}
+
 DeviceProfile load_profile(const std::string& name_or_path) {
-  for (const detail::EmbeddedFile& file : detail::shipped_profiles()) {
-    if (stem_of(file.name) == detail::canonical_name(name_or_path)) {
-      return parse_profile(file.text, std::string{file.name});
+  if (std::optional<DeviceProfile> profile = shipped_or_paired(detail::canonical_name(name_or_path))) return *profile;
+  if (may_be_file(name_or_path)) return parse_profile(detail::read_text(name_or_path, max_file_size), name_or_path);
+  std::vector<std::string> known = profile_names();
+  const std::string before_dash = name_or_path.substr(0, name_or_path.rfind('-'));
+  for (const std::string& hardware : profile_names()) {
+    if (before_dash == name_or_path || !detail::is_near_any(before_dash, {hardware})) continue;
+    for (const std::string& runtime : runtime_names()) {
+      known.push_back(fmt::format("{}-{}", hardware, runtime));
     }
   }
-  std::error_code ignored;
-  if (name_or_path.find_first_of("/.") == std::string::npos && !std::filesystem::exists(name_or_path, ignored)) {
-    throw InputError(detail::unknown_name("device", name_or_path, profile_names()));
-  }
-  return parse_profile(detail::read_text(name_or_path, max_file_size), name_or_path);
+  throw InputError(detail::unknown_name("device", name_or_path, known));
 }
 
-std::vector<std::string> profile_names() {
-  std::vector<std::string> names;
-  for (const detail::EmbeddedFile& file : detail::shipped_profiles()) {
-    names.push_back(stem_of(file.name));
-  }
-  return names;
+DeviceProfile load_runtime(const std::string& name_or_path) {
+  const std::string name = detail::canonical_name(name_or_path);
+  if (std::optional<DeviceProfile> runtime = shipped(name, ProfilePart::runtime)) return *runtime;
+  if (std::optional<DeviceProfile> profile = shipped_or_paired(name)) return *profile;
+  if (!may_be_file(name_or_path)) throw InputError(detail::unknown_name("runtime", name_or_path, runtime_names()));
+  return parse_profile(detail::read_text(name_or_path, max_file_size), name_or_path, ProfilePart::runtime);
 }
 
-std::string to_toml(const DeviceProfile& profile) {
+std::vector<std::string> profile_names() { return shipped_names(false); }
+std::vector<std::string> runtime_names() { return shipped_names(true); }
+
+bool is_shipped_profile(const std::string& name) {
+  const std::string wanted = detail::canonical_name(name);
+  return shipped(wanted, ProfilePart::runtime) || shipped_or_paired(wanted);
+}
+
+std::string to_toml(const DeviceProfile& profile, ProfilePart part) {
   DeviceProfile copy = profile;
-  const Keys keys(copy);
+  DeviceProfile blank;
+  const std::vector<ProfileKey> keys = detail::profile_keys(copy);
+  const std::vector<ProfileKey> defaults = detail::profile_keys(blank);
   std::string text = fmt::format("version = {}\n", detail::profile_version);
   std::string section;
-  for (const Key& key : keys.all()) {
+  for (std::size_t i = 0; i < keys.size(); ++i) {
+    const ProfileKey& key = keys[i];
     const std::optional<std::string> value = key.value();
-    if (!value) continue;
+    if (!value || value == defaults[i].value() || (key.of_hardware && part == ProfilePart::runtime)) continue;
     if (key.section != section) text += fmt::format("\n[{}]\n", key.section);
     section = key.section;
     const std::string line = fmt::format("{} = {}", key.name, key.quoted ? detail::toml_quoted(*value) : *value);
@@ -250,29 +182,34 @@ std::string to_toml(const DeviceProfile& profile) {
 
 std::vector<std::pair<std::string, std::string>> settings_of(const DeviceProfile& profile) {
   DeviceProfile copy = profile;
-  const Keys keys(copy);
-  std::vector<std::pair<std::string, std::string>> settings;
-  for (const Key& key : keys.all()) {
+  std::vector<std::pair<std::string, std::string>> settings{{"version", std::to_string(detail::profile_version)}};
+  for (const ProfileKey& key : detail::profile_keys(copy)) {
     if (const std::optional<std::string> value = key.value()) settings.emplace_back(key.path(), *value);
   }
   return settings;
 }
 
 DeviceProfile profile_from(const std::vector<std::pair<std::string, std::string>>& settings, const std::string& place) {
-  std::string text = fmt::format("version = {}\n", detail::profile_version);
-  for (const auto& [key, value] : settings) {
-    text += fmt::format("{} = {}\n", key, key == "name" || key == "description" ? detail::toml_quoted(value) : value);
+  DeviceProfile blank;
+  const std::vector<ProfileKey> keys = detail::profile_keys(blank);
+  const bool has_version =
+      std::ranges::any_of(settings, [](const auto& setting) { return setting.first == "version"; });
+  std::string text = has_version ? "" : "version = 1\n";
+  for (const auto& [path, value] : settings) {
+    const auto key = std::ranges::find(keys, path, &ProfileKey::path);
+    text += fmt::format("{} = {}\n", path, key != keys.end() && key->quoted ? detail::toml_quoted(value) : value);
   }
   return parse_profile(text, place);
 }
 
 namespace {
 
-// Beside the rate of 16-bit products, as the profiles made from data sheets have them: kernels reach 70% of the peak
-// in products, 50% in attention and 6% in DeltaNet's recurrence.
+// Beside the rate of 16-bit products. On GPUs of the last five years kernels reach about 70% of the peak in products,
+// 50% in attention and 6% in DeltaNet's recurrence, and the scalar units issue about a twentieth as many operations.
 constexpr double fp32_share = 0.5;
 constexpr double attention_share = 50.0 / 70;
 constexpr double recurrence_share = 6.0 / 70;
+constexpr double scalar_share = 1.0 / 20;
 
 /// The first that is stated, or `unstated`.
 double first_stated(std::initializer_list<double> rates) {
@@ -298,6 +235,7 @@ DeviceProfile with_derived_rates(DeviceProfile profile) {
   for (double* rate : {&bandwidth.weights, &bandwidth.kv, &bandwidth.state, &bandwidth.activations}) {
     derive(*rate, memory);
   }
+  derive(bandwidth.compaction, bandwidth.kv);
 
   // Quantized weights are taken to be multiplied in 16 bits.
   const double products = first_stated({rates.bf16, rates.generic, rates.int8, rates.int4, rates.fp32 / fp32_share});
@@ -307,6 +245,13 @@ DeviceProfile with_derived_rates(DeviceProfile profile) {
   derive(rates.fp32, products * fp32_share);
   derive(rates.attention, products * attention_share);
   derive(rates.recurrence, products * recurrence_share);
+  derive(rates.scoring, rates.attention);
+  derive(rates.codec, products * scalar_share);
+  derive(rates.unpacking, rates.codec);
+
+  // These are the same work as another that is stated, so nothing is assumed.
+  bandwidth.experts = first_stated({bandwidth.experts, bandwidth.weights});
+  rates.fp8_block = first_stated({rates.fp8_block, rates.fp8});
   return profile;
 }
 

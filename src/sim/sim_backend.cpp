@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <functional>
-#include <map>
 #include <utility>
 #include <vector>
 
@@ -18,119 +17,7 @@
 #include <serve/sim/cost_model.hpp>
 #include <serve/sim/sim.hpp>
 
-#include "src/support/format_versions.hpp"
-#include "src/support/json.hpp"
-
-namespace serve::detail {
-namespace {
-
-// Stands in for the drafter where there is no text to draft from: it says how many draft tokens there are, and how many
-// are right.
-
-class SimulatedDrafter {
- public:
-  /// Throws InputError for rates that cannot be, or a file that has none.
-  explicit SimulatedDrafter(const EngineOptions& options);
-
-  /// Whether it was given rates or a record.
-  bool is_informed() const { return replays_ || !right_.empty(); }
-  /// It depends on its arguments alone, so schedulers that are compared meet the same luck.
-  DraftOffer draft(RequestId request, std::uint64_t seed, Tokens position) const;
-
- private:
-  void replay(const std::vector<Drafted>& drafts);
-  void take_rates(const EngineOptions& options);
-
-  std::vector<double> offered_;  ///< By position: the chance that a decoding request has a draft token there.
-  std::vector<double> right_;    ///< The chance that such a draft token, and all before it, are right.
-  bool replays_ = false;
-  std::map<std::pair<RequestId, Tokens>, DraftOffer> recorded_;
-};
-
-constexpr Bytes largest_result_file = Bytes{256} << 20;
-
-bool are_falling_shares(const std::vector<double>& rates) {
-  return std::ranges::all_of(rates, [](double rate) { return rate >= 0 && rate <= 1; }) &&
-         std::ranges::is_sorted(rates, std::greater{});
-}
-
-/// Empty if the result has no such key.
-std::vector<double> rates_in(const Json& result, const char* key, const std::string& file) {
-  const Json* list = result.is_object() ? find_member(result, key) : nullptr;
-  if (list == nullptr) return {};
-  if (!list->is_array() || !std::ranges::all_of(*list, &Json::is_number) || !are_falling_shares(*list)) {
-    throw InputError(fmt::format("{}: \"{}\" must be a list of numbers from 0 to 1 that never rise", file, key));
-  }
-  return *list;
-}
-
-/// How many of the first chances come true, if one draw decides them all.
-Tokens run_length(const std::vector<double>& chances, double unit) {
-  return std::ranges::find_if(chances, [&](double chance) { return unit >= chance; }) - chances.begin();
-}
-
-SimulatedDrafter::SimulatedDrafter(const EngineOptions& options) {
-  if (options.replay_drafts) {
-    replay(*options.replay_drafts);
-  } else if (!options.replay_steps.empty()) {
-    replay(read_step_log(options.replay_steps).drafts);
-  } else {
-    take_rates(options);
-  }
-}
-
-void SimulatedDrafter::replay(const std::vector<Drafted>& drafts) {
-  replays_ = true;
-  for (const Drafted& draft : drafts) {
-    recorded_[{draft.request, draft.position}] = {draft.offered, draft.accepted};
-  }
-}
-
-void SimulatedDrafter::take_rates(const EngineOptions& options) {
-  const std::string& file = options.acceptance_from;
-  right_ = options.acceptance;
-  if (!are_falling_shares(right_)) {
-    throw InputError("--acceptance: a guess counts only if those before it do, so the rates fall from 1 towards 0");
-  }
-  if (!file.empty()) {
-    if (!right_.empty()) throw InputError("give --acceptance or --acceptance-from, not both");
-    const Json result = read_json(file, largest_result_file);
-    const Json* version = result.is_object() ? find_member(result, "format_version") : nullptr;  // vLLM's have none.
-    if (version != nullptr && *version != result_format_version) {
-      throw InputError(fmt::format("{}: this ServeLab reads only version {}", file, result_format_version));
-    }
-    right_ = rates_in(result, "spec_decode_per_position_acceptance_rates", file);
-    offered_ = rates_in(result, "spec_decode_per_position_draft_rates", file);
-    if (right_.empty()) throw InputError(file + " is not the result of a run with a drafter");
-  }
-  if (right_.empty()) return;
-  if (std::ssize(right_) < options.draft_tokens) {
-    throw InputError(fmt::format("{} has rates for {} positions, and --draft-tokens is {}",
-                                 file.empty() ? "--acceptance" : file, right_.size(), options.draft_tokens));
-  }
-  if (offered_.empty()) offered_.assign(right_.size(), 1);
-  offered_.resize(right_.size());
-  const double draft_rate = offered_.front();
-  for (std::size_t i = 0; i < right_.size(); ++i) {
-    // The given rates are shares of all drafts, some of which are too short to have this position.
-    const double long_enough = draft_rate > 0 ? offered_[i] / draft_rate : 0;
-    right_[i] = long_enough > 0 ? right_[i] / long_enough : 0;
-    offered_[i] = long_enough * options.draft_rate.value_or(draft_rate);
-  }
-}
-
-DraftOffer SimulatedDrafter::draft(RequestId request, std::uint64_t seed, Tokens position) const {
-  if (replays_) {
-    const auto found = recorded_.find({request, position});
-    return found == recorded_.end() ? DraftOffer{} : found->second;
-  }
-  const std::uint64_t stream = scramble(~seed);  // Apart from the one that the request's tokens come from.
-  return {run_length(offered_, random_unit(stream, 2 * position)),
-          run_length(right_, random_unit(stream, 2 * position + 1))};
-}
-
-}  // namespace
-}  // namespace serve::detail
+#include "src/sim/drafter.hpp"
 
 namespace serve {
 namespace {
@@ -140,14 +27,22 @@ std::string in_words(const StepLoad& load) {
                      load.decode_context + load.prefill_context);
 }
 
+ModelDemand demand_of(const ModelShape& shape, const CodecTable& codecs, const DeviceProfile& profile,
+                      const SimOptions& options) {
+  return ModelDemand::of(shape, codecs, options.parallelism, options.weight_memory, profile.workspace.vision_weights);
+}
+
 class SimBackend final : public Backend {
  public:
-  SimBackend(const Model& model, const CodecTable& codecs, const DeviceProfile& profile, SimOptions options)
-      : shape_(model.shape),
+  SimBackend(const Model& model, const CodecTable& codecs, const DeviceProfile& profile, const ModelDemand& demand,
+             SimOptions options)
+      : shape_(shard_of(model.shape, options.parallelism)),
         codecs_(codecs),
-        costs_(profile, model.shape, codecs, options.weight_memory),
-        info_{
-            .name = "sim", .device = profile.name, .resident_weights = costs_.resident_weights(), .has_tensors = false},
+        costs_(with_derived_rates(profile), demand),
+        info_{.name = "sim",
+              .device = profile.name,
+              .resident_weights = demand.gpus * resident_weights(profile, demand),
+              .has_tensors = false},
         vocabulary_(model.text_vocabulary),
         step_times_(std::move(options.step_times)),
         step_loads_(std::move(options.step_loads)) {}
@@ -236,26 +131,56 @@ class SimFactory final : public BackendFactory {
   std::shared_ptr<const DeviceProfile> profile() const override { return profile_; }
 
   SimulatedRuntime runtime() const override {
-    return {.pool_layout = profile_->vllm_layout ? PoolLayout::vllm : PoolLayout::native,
-            .max_model_len = profile_->max_model_len,
-            .fixed_step = profile_->fixed_step,
-            .plans_ahead = profile_->plans_ahead,
-            .request_latency = profile_->request_latency,
-            .request_intake = profile_->request_intake};
+    const DeviceProfile& profile = *profile_;
+    const Runtime::Limits& limits = profile.limits;
+    const bool gets_least = !limits.least_on.empty() && limits.least_on == profile.hardware;
+    const auto reached = std::ranges::upper_bound(limits.from, gets_least ? 0 : profile.total_memory());
+    const auto size = std::max<std::ptrdiff_t>(0, reached - limits.from.begin() - 1);
+    return {.pool_layout = profile.pool_layout,
+            .scheduler = profile.scheduler,
+            .setting = profile.setting,
+            .max_num_seqs = static_cast<std::int64_t>(limits.max_num_seqs[size]),
+            .max_num_batched_tokens = static_cast<Tokens>(limits.max_num_batched_tokens[size]),
+            .max_model_len = profile.max_model_len,
+            .fixed_step = profile.fixed_step,
+            .plans_ahead = profile.plans_ahead || profile.async_scheduling,
+            .async_scheduling = profile.async_scheduling,
+            .request_latency = Duration{profile.front_end.latency},
+            .request_intake = Duration{profile.front_end.intake},
+            .request_work = Duration{profile.front_end.request},
+            .prompt_token_work = Duration{profile.front_end.prompt_token}};
   }
 
   PoolRoom pool_room(const ModelShape& shape, const CodecTable& codecs, const PoolExtent& largest_step) const override {
-    const DeviceProfile::Memory& memory = profile_->memory;
-    const double for_drafts = largest_step.step_drafts > 0 ? memory.speculation_workspace : 0;
-    const double withheld = for_drafts - detail::utilization_beyond_usual(options_) * memory.usable;
-    return {.most = costs(shape, codecs).cache_memory() - static_cast<Bytes>(withheld),
-            .weights = footprint(shape, codecs, largest_step.block_size).weights,
-            .holder = "the device " + profile_->name,
+    const ModelDemand demand = demand_of(shape, codecs, *profile_, sim_options());
+    const CostModel checked(*profile_, demand);
+    return {.most = pool_memory(*profile_, demand,
+                                {largest_step.step_tokens, largest_step.step_sequences, largest_step.step_drafts > 0},
+                                options_.gpu_memory_utilization),
+            .weights = footprint(shard_of(shape, options_.parallelism()), codecs, largest_step.block_size).weights,
+            .holder = demand.gpus == 1 ? "the device " + profile_->name
+                                       : fmt::format("each of {} x {}", demand.gpus, profile_->name),
             .may_exceed = profile_->fixed_step || !options_.replay_steps.empty()};
   }
 
+  std::optional<int> gpus_needed(const ModelShape& shape, const CodecTable& codecs,
+                                 const PoolExtent& largest_step) const override {
+    EngineOptions wider = options_;
+    for (int& gpus = ++wider.tensor_parallel_size; gpus <= Hardware::Interconnect::sizes.back(); ++gpus) {
+      if (options_.weight_memory) wider.weight_memory = *options_.weight_memory * options_.tensor_parallel_size / gpus;
+      try {
+        const Footprint sizes = footprint(shard_of(shape, wider.parallelism()), codecs, largest_step.block_size);
+        if (SimFactory(wider).pool_room(shape, codecs, largest_step).most >= sizes.slot + sizes.page) return gpus;
+      } catch (const InputError&) {
+        continue;  // The heads cannot be dealt out to so many, or the device has no interconnect.
+      }
+    }
+    return std::nullopt;
+  }
+
   StepTime step_time(const ModelShape& shape, const CodecTable& codecs) const override {
-    return [model = costs(shape, codecs)](const StepLoad& load) { return model.cost(load).total(); };
+    const CostModel model(*profile_, demand_of(shape, codecs, *profile_, sim_options()));
+    return [model](const StepLoad& load) { return model.cost(load).total(); };
   }
 
   DraftModel draft_model() const override {
@@ -265,7 +190,7 @@ class SimFactory final : public BackendFactory {
 
   std::shared_ptr<Backend> load(const Model& model, const CodecTable& codecs) const override {
     if (options_.loaded_backend) return options_.loaded_backend;
-    SimOptions sim{.weight_memory = options_.weight_memory};
+    SimOptions sim = sim_options();
     if (!options_.replay_steps.empty()) {
       sim.step_times.emplace();
       for (const TimedStep& step : read_step_log(options_.replay_steps).steps) {
@@ -277,8 +202,8 @@ class SimFactory final : public BackendFactory {
   }
 
  private:
-  CostModel costs(const ModelShape& shape, const CodecTable& codecs) const {
-    return {*profile_, shape, codecs, options_.weight_memory};
+  SimOptions sim_options() const {
+    return {.weight_memory = options_.weight_memory, .parallelism = options_.parallelism()};
   }
 
   EngineOptions options_;
@@ -293,13 +218,28 @@ std::unique_ptr<BackendFactory> sim_factory(const EngineOptions& options) {
 
 std::shared_ptr<const DeviceProfile> detail::chosen_profile(const EngineOptions& options,
                                                             const std::string& otherwise) {
-  if (options.profile) return std::make_shared<const DeviceProfile>(with_derived_rates(*options.profile));
-  return std::make_shared<const DeviceProfile>(load_profile(options.device.empty() ? otherwise : options.device));
+  // One that is given whole has its runtime already.
+  DeviceProfile profile = options.profile ? with_derived_rates(*options.profile)
+                                          : load_profile(options.device.empty() ? otherwise : options.device);
+  if (!options.profile && !options.runtime.empty()) profile = with_runtime(profile, load_runtime(options.runtime));
+  if (const std::optional<bool> wanted = options.async_scheduling) {
+    profile.async_scheduling = *wanted;
+    profile.plans_ahead = false;
+  }
+  if (const std::optional<Tokens> size = options.max_cudagraph_capture_size) {
+    if (profile.host.graph_tokens == 0) {
+      throw InputError(
+          fmt::format("--max-cudagraph-capture-size: the profile {} captures no step with prefill", profile.name));
+    }
+    profile.host.graph_tokens = static_cast<double>(*size);
+  }
+  return std::make_shared<const DeviceProfile>(std::move(profile));
 }
 
 std::unique_ptr<Backend> make_sim_backend(const Model& model, const CodecTable& codecs, const DeviceProfile& profile,
                                           SimOptions options) {
-  return std::make_unique<SimBackend>(model, codecs, profile, std::move(options));
+  const ModelDemand demand = demand_of(model.shape, codecs, profile, options);
+  return std::make_unique<SimBackend>(model, codecs, profile, demand, std::move(options));
 }
 
 }  // namespace serve

@@ -30,7 +30,7 @@ const char* name_of(Ending ending) {
 }
 
 const char* name_of(Cause cause) {
-  constexpr std::array names{"weights", "arithmetic", "kv", "attention", "state", "host", "quirks"};
+  constexpr std::array names{"weights", "arithmetic", "kv", "attention", "state", "host", "quirks", "collectives"};
   static_assert(names.size() == cause_count);
   return names.at(number(cause));
 }

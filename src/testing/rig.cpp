@@ -37,10 +37,14 @@ Model tiny_model(bool hybrid, int kv_heads) {
 
 /// So slow that the tiny models take a GPU's tens of milliseconds a step, which policies' defaults are made for.
 std::shared_ptr<const DeviceProfile> slow_device() {
-  DeviceProfile profile{.name = "trial", .memory = {.usable = 0x1p40}, .host = {.step = 0.01, .sequence = 1e-4}};
+  DeviceProfile profile;
+  profile.name = "trial";
+  profile.usable_memory = 0x1p40;
+  profile.host = {.step = 0.01, .sequence = 1e-4};
   constexpr double operations_a_second = 5e8;
   auto& rates = profile.arithmetic;
   rates.fp32 = rates.bf16 = rates.int8 = rates.int4 = rates.generic = operations_a_second;
+  rates.codec = rates.unpacking = DeviceProfile::unlimited;
   rates.attention = rates.recurrence = profile.bandwidth.weights = DeviceProfile::unlimited;
   return std::make_shared<const DeviceProfile>(std::move(profile));
 }

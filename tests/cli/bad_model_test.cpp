@@ -58,9 +58,9 @@ BOOST_AUTO_TEST_CASE(a_truncated_tensor) {
 }
 
 BOOST_AUTO_TEST_CASE(an_unsupported_architecture) {
-  config["model_type"] = "qwen3_5_moe";
+  config["model_type"] = "gemma3";
   save();
-  check_refusal(R"(config.json: model_type is "qwen3_5_moe": unsupported architecture)");
+  check_refusal(R"(config.json: model_type is "gemma3": unsupported architecture)");
 }
 
 BOOST_AUTO_TEST_CASE(an_unsupported_rope_type) {

@@ -27,7 +27,7 @@ BOOST_AUTO_TEST_CASE(those_with_a_meaning_here_set_ours) {
     return pasted_result("--gpu-memory-utilization " + share)["provenance"]["limits"]["cache_memory"].get<double>() /
            0x1p30;
   };
-  BOOST_TEST(pool("0.9") - pool("0.5") == 0.4 * 79, boost::test_tools::tolerance(1e-3));
+  BOOST_TEST(pool("0.9") - pool("0.5") == 0.4 * 79.2, boost::test_tools::tolerance(1e-3));
 }
 
 // vllm/utils/argparse_utils.py, human_readable_int
@@ -74,8 +74,8 @@ BOOST_AUTO_TEST_CASE(latencies_and_queue_times_are_as_its_client_has_them) {
 }
 
 BOOST_AUTO_TEST_CASE(the_others_are_refused_as_what_they_are) {
-  BOOST_TEST(refused(pasted("--tensor-parallel-size 2"), "parallelism is not supported"));
-  BOOST_TEST(refused(pasted("-q awq"), "--quantization is a flag of `vllm serve`"));
+  BOOST_TEST(refused(pasted("--pipeline-parallel-size 2"), "parallelism is not supported"));
+  BOOST_TEST(refused(pasted("-q gguf"), "unknown quantization 'gguf'"));
   BOOST_TEST(refused(pasted("--enable-lora"), "--enable-lora is a flag of `vllm serve`"));
   BOOST_TEST(refused(pasted("--base_url x"), "is a flag of `vllm bench serve`"));
   BOOST_TEST(refused(pasted("--backend openai-chat"), "a protocol of vLLM's client"));

@@ -24,7 +24,7 @@ fs::path sample(const char* name) { return source_path("tests/compatibility/samp
 
 void add_keys(const Json& value, const std::string& path, std::set<std::string>& keys) {
   keys.insert(path);
-  if (!value.is_structured()) return;
+  if (!value.is_structured() || path == ".provenance.profile.values") return;  // Those have a version of their own.
   for (const auto& [key, member] : value.items()) {
     add_keys(member, value.is_object() ? (path + ".").append(key) : path, keys);
   }
@@ -104,7 +104,20 @@ BOOST_AUTO_TEST_CASE(a_recorded_trace) {
 BOOST_AUTO_TEST_CASE(a_device_profile) {
   const std::string written = to_toml(load_profile(sample("profile.toml")));
   for (const std::string& line : detail::split(detail::read_text(sample("profile.toml"), ample), '\n')) {
-    BOOST_TEST(contains(written, detail::trim(line.substr(0, line.find('#')))));
+    const std::string setting{detail::trim(line.substr(0, line.find('#')))};
+    const bool is_default = setting.ends_with("= 0") || setting.ends_with("= false") || setting.ends_with("= 1");
+    if (!is_default && !setting.starts_with("[")) BOOST_TEST(contains(written, setting));
+  }
+}
+
+/// The released program made these, with codecs and a retention policy that cost nothing then.
+BOOST_AUTO_TEST_CASE(a_profile_gives_the_figures_that_it_gave) {
+  const ScratchFolder folder;
+  for (const char* name : {"codecs.json", "retention.json"}) {
+    const fs::path result = sample("profiled") / name;
+    const RunOptions beside{.folder = sample("profiled")};
+    BOOST_TEST(succeeded(run_servelab({"reproduce", result}, beside)), name);
+    BOOST_TEST(succeeded(run_servelab({"reproduce", result, "--with", "device=./profile.toml"}, beside)), name);
   }
 }
 
@@ -141,15 +154,15 @@ BOOST_AUTO_TEST_CASE(a_newer_version_is_refused_by_name) {
   const ScratchFolder folder;
   const auto newer = [&](const char* name) {
     std::string text = detail::read_text(sample(name), ample);
-    return folder.write(name, text.replace(text.find('1', text.find("version")), 1, "2")).string();
+    return folder.write(name, text.replace(text.find('1', text.find("version")), 1, "9")).string();
   };
   BOOST_TEST(refused(run_servelab({"reproduce", newer("result.json")}), "reads only version 1"));
   BOOST_TEST(refused(run_servelab({"reproduce", newer("eval.json")}), "reads only version 1"));
-  BOOST_TEST(refused(run_servelab({"study", newer("study.toml"), "--out", folder.path() / "out"}), "version 2"));
+  BOOST_TEST(refused(run_servelab({"study", newer("study.toml"), "--out", folder.path() / "out"}), "version 9"));
   BOOST_TEST(refused(bench_as_then(folder, {"--replay-steps", newer("steps.jsonl")}), "of version 1"));
   BOOST_TEST(
       refused(bench_as_then(folder, {"--drafter=ngram", "--acceptance-from", newer("result.json")}), "version 1"));
-  BOOST_TEST(refuses([&] { load_profile(newer("profile.toml")); }, "version 2"));
+  BOOST_TEST(refuses([&] { load_profile(newer("profile.toml")); }, "version 9"));
   BOOST_TEST(refuses([&] { make_workload({.trace = {.source = newer("trace.jsonl")}}); }, "reads version 1"));
 }
 

@@ -105,7 +105,8 @@ BOOST_AUTO_TEST_CASE(our_rollback_takes_no_seat_where_vllms_takes_one_for_each_g
 
 BOOST_AUTO_TEST_CASE(smartspec_drafts_less_as_the_batch_fills_and_keeps_up_with_the_best_fixed_length) {
   for (const char* drafter : {"ngram", "mtp"}) {
-    Rig rig = drafting({.model = open_model("qwen3.5-4b"), .options = {.backend = "sim", .device = "a10g"}},
+    Rig rig = drafting({.model = open_model("qwen3.5-4b"),
+                        .options = {.backend = "sim", .device = source_path("tests/data/profiles/a10g.toml")}},
                        {0.7, 0.49, 0.34, 0.24, 0.17});
     rig.policies.drafter = drafter;
     std::vector<double> lengths;

@@ -151,7 +151,7 @@ BOOST_AUTO_TEST_CASE(an_arrival_ends_a_schedulers_sleep) {
   BOOST_TEST(seconds(run[0].waits[Obstacle::scheduler]) == 7);
 
   DeviceProfile slow_front_end = load_profile("unit");
-  slow_front_end.request_intake = Duration(0.5);
+  slow_front_end.front_end.intake = 0.5;
   rig.options.profile = std::make_shared<DeviceProfile>(slow_front_end);
   BOOST_TEST(seconds(rig.run(workload)[0].end) == 8.5);
 }

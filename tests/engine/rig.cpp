@@ -59,7 +59,8 @@ std::vector<Tokens> Run::grants(std::int64_t request) const {
 std::int64_t Run::completed() const { return std::ranges::count_if(result.requests, &Outcome::completed); }
 
 std::unique_ptr<AnyEngine> Rig::make() const {
-  AnyScheduler scheduler = script ? AnyScheduler(Scripted{script}) : catalogue().scheduler(policies.scheduler);
+  AnyScheduler scheduler =
+      script ? AnyScheduler(Scripted{script}) : catalogue().scheduler(detail::scheduler_name(policies, options));
   AnyQuant quant = catalogue().quant(policies.quant);
   if (table) quant.add(Tabled{*table});
   AnyCache cache = catalogue().cache(policies.cache.empty() ? "none" : policies.cache);

@@ -11,7 +11,8 @@
 
 namespace serve::test {
 
-inline const std::string on_h100 = "--device h100 --model llama-3.1-8b ";
+inline const std::string on_h100 =
+    "--device " + source_path("tests/data/profiles/h100.toml").string() + " --model llama-3.1-8b ";
 
 /// The shipped policies, and the manual's `pin-tool-calls` and `shortest-prompt`.
 const Catalogue& catalogue();

@@ -29,7 +29,9 @@ BOOST_AUTO_TEST_CASE(a_rate_that_is_left_out_is_derived) {
   const std::string load = " --quant int4 --num-prompts 20 --input-len 20000 --output-len 20";
   const detail::Json mine = result_of("--device " + folder.write("mine.toml", manuals_profile).string() + load);
   const double ratio = mine.at("output_throughput").get<double>() /
-                       result_of("--device h100" + load).at("output_throughput").get<double>();
+                       result_of("--device " + source_path("tests/data/profiles/h100.toml").string() + load)
+                           .at("output_throughput")
+                           .get<double>();
   BOOST_TEST((ratio > 0.85 && ratio < 1.1), ratio);
   BOOST_TEST(contains(mine.at("provenance").at("caveats").dump(), "derived"));
 }
@@ -37,7 +39,7 @@ BOOST_AUTO_TEST_CASE(a_rate_that_is_left_out_is_derived) {
 BOOST_AUTO_TEST_CASE(the_same_holds_for_a_profile_made_in_code) {
   const ModelShape shape = open_model("qwen3.5-4b").shape;
   const DeviceProfile in_code{
-      .memory = {.usable = 70 * 0x1p30}, .bandwidth = {.weights = 2500e9}, .arithmetic = {.bf16 = 600e12}};
+      {.usable_memory = 70 * 0x1p30, .bandwidth = {.weights = 2500e9}, .arithmetic = {.bf16 = 600e12}}};
   StepLoad load;
   load.add(5000, 100, true);
   BOOST_TEST((CostModel(in_code, shape, {}).cost(load).parts ==
@@ -61,8 +63,8 @@ BOOST_AUTO_TEST_CASE(a_pool_has_to_fit_its_device) {
 
 BOOST_AUTO_TEST_CASE(a_gpu_gets_only_its_own_profile) {
   BOOST_TEST(detail::profile_of_gpu("NVIDIA H100 80GB HBM3") == "h100");
-  for (const char* other : {"NVIDIA L40S", "Tesla T4", "NVIDIA H100 PCIe", "NVIDIA A100-PCIE-40GB",
-                            "NVIDIA GH200 480GB", "NVIDIA GeForce RTX 4090 Laptop GPU"}) {
+  for (const char* other : {"NVIDIA L40", "Tesla T4", "NVIDIA H100 PCIe", "NVIDIA A100-PCIE-40GB", "NVIDIA GH200 480GB",
+                            "NVIDIA GeForce RTX 4090 Laptop GPU"}) {
     BOOST_TEST(detail::profile_of_gpu(other).empty(), other);
   }
 }

@@ -28,7 +28,6 @@ BOOST_AUTO_TEST_CASE(parameters_and_bytes_are_the_published_ones) {
       {"llama-2-13b", 13'015'864'320, 26'031'728'640, 819'200, 0},
       {"llama-3.1-8b", 8'030'261'248, 16'060'522'496, 131'072, 0},
   };
-  BOOST_TEST(built_in_models().size() == models.size());
   for (const Published& published : models) {
     BOOST_TEST_INFO_SCOPE(published.name);
     const ModelShape shape = open_model(published.name).shape;

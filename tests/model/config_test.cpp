@@ -37,7 +37,7 @@ struct Refusal {
 const Refusal refusals[] = {
     {"llama", R"({"model_type": "gpt2"})", R"(config.json: model_type is "gpt2": unsupported architecture)"},
     {"llama", R"({"model_type": null})", "model_type is missing"},
-    {"qwen3.5-tied", R"({"model_type": "qwen3_5_moe"})", "unsupported architecture"},
+    {"qwen3.5-tied", R"({"model_type": "gemma3"})", "unsupported architecture"},
     {"qwen3.5-tied", R"({"quantization_config": {"bits": 4}})", "quantization_config.quant_method is missing"},
     {"qwen3.5-tied", R"({"text_config": {"quantization_config": {}}})", "text_config.quantization_config"},
     {"qwen3.5-tied", R"({"text_config": 3})", "text_config is 3: expected an object"},
@@ -49,8 +49,6 @@ const Refusal refusals[] = {
     {"qwen3.5-untied", R"({"rope_parameters": {"rope_type": "llama3"}})", "Qwen3.5 supports only default"},
     {"qwen3.5-untied", R"({"rope_parameters": {"partial_rotary_factor": 2}})", "it cannot be above 1"},
     {"qwen3.5-untied", R"({"head_dim": 20})", "5 values of a head would rotate"},
-    {"llama", R"({"sliding_window": 8})", "sliding_window is 8: sliding windows"},
-    {"llama", R"({"model_type": "mistral", "max_position_embeddings": 4097})", "sliding_window is missing"},
     {"llama", R"({"attention_chunk_size": 8})", "attention_chunk_size is 8"},
     {"qwen3", R"({"is_causal": false})", "is_causal is false"},
     {"qwen3", R"({"num_experts": 8})", "num_experts is 8"},
@@ -61,7 +59,7 @@ const Refusal refusals[] = {
     {"llama", R"({"partial_rotary_factor": 0.5})", "only Qwen3.5 rotates a part"},
     {"qwen2", R"({"rope_scaling": {"type": "linear"}})", R"(rope_scaling.type is "linear": unsupported rope)"},
     {"qwen3", R"({"rope_scaling": {"rope_type": "yarn"}})", "unsupported rope type"},
-    {"qwen2", R"({"use_sliding_window": true})", "sliding windows"},
+    {"qwen2", R"({"use_sliding_window": true})", "use_sliding_window is true"},
     {"qwen3", R"({"layer_types": ["full_attention", "sliding_attention"]})", "layer 1 has the unsupported type"},
     {"qwen3", R"({"layer_types": ["linear_attention", "full_attention"]})", "layer 0 has the unsupported type"},
     {"llama", R"({"hidden_size": null})", "hidden_size is missing"},
@@ -199,6 +197,12 @@ BOOST_AUTO_TEST_CASE(a_dense_mistral_is_a_llama) {
   BOOST_CHECK(detail::read_shape(write("config.json", config.dump())) == llama);
   config["sliding_window"] = llama.max_positions;
   BOOST_CHECK(detail::read_shape(write("config.json", config.dump())) == llama);
+}
+
+BOOST_AUTO_TEST_CASE(a_window_shorter_than_the_model_slides) {
+  BOOST_TEST(patched("llama", R"({"sliding_window": 8})").attention().window.value_or(0) == 8);
+  const ModelShape mistral = patched("llama", R"({"model_type": "mistral", "max_position_embeddings": 4097})");
+  BOOST_TEST(mistral.attention().window.value_or(0) == 4096);  // transformers' default.
 }
 
 BOOST_AUTO_TEST_SUITE_END()

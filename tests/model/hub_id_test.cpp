@@ -59,7 +59,7 @@ BOOST_AUTO_TEST_CASE(a_cached_model_opens_under_its_id) {
 BOOST_AUTO_TEST_CASE(the_config_is_judged_before_the_weights_are_asked_for) {
   fs::copy_file(source_path("tests/data/seeded/qwen3.json"), snapshot + "/config.json");
   BOOST_CHECK_THROW(open_model("org/small"), detail::HubUnreachable);
-  write(snapshot + "/config.json", R"({"model_type": "mixtral"})");
+  write(snapshot + "/config.json", R"({"model_type": "gemma3"})");
   BOOST_TEST(refuses([] { open_model("org/small"); }, "unsupported architecture"));
 }
 

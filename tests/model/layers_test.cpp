@@ -80,17 +80,15 @@ BOOST_AUTO_TEST_CASE(layers_that_keep_alike_form_a_group) {
   BOOST_TEST((windowed.size() == 2 && windowed.back().layers == std::vector{1}));
 }
 
-BOOST_AUTO_TEST_CASE(a_layer_that_cannot_run_yet_is_refused_by_name) {
+BOOST_AUTO_TEST_CASE(a_layer_that_only_sim_runs_is_refused_by_name) {
   const ModelShape windowed = with_a_window_in_layer_one(open_model_shape("llama-3.1-8b").shape);
-  for (const std::string backend : {"sim", "cpu"}) {
-    const auto making = [&](const ModelShape& shape) {
-      return [=] { const Engine<VllmV1, None, Bf16> engine(synthetic_model("test", shape), {.backend = backend}); };
-    };
-    BOOST_TEST(refuses(making(deepseek_v3()), "latent attention"));
-    BOOST_TEST(refuses(making(qwen3_30b_a3b()), "experts"));
-    BOOST_TEST(refuses(making(windowed), "window"));
-    BOOST_TEST(refuses(making(windowed), "'" + backend + "'"));
-  }
+  const auto making = [&](const ModelShape& shape) {
+    return [=] { const Engine<VllmV1, None, Bf16> engine(synthetic_model("test", shape), {.backend = "cpu"}); };
+  };
+  BOOST_TEST(refuses(making(deepseek_v3()), "latent attention"));
+  BOOST_TEST(refuses(making(qwen3_30b_a3b()), "experts"));
+  BOOST_TEST(refuses(making(windowed), "window"));
+  BOOST_TEST(refuses(making(windowed), "'cpu'"));
 }
 
 BOOST_AUTO_TEST_SUITE_END()

@@ -190,7 +190,7 @@ BOOST_AUTO_TEST_CASE(the_simulator_counts_the_bytes_of_the_files) {
     const DeviceProfile device = load_profile("a10g");
     const Bytes saved = footprint(original, {}, 16).weights - expected;
     const Bytes gained =
-        CostModel(device, model.shape, {}).cache_memory() - CostModel(device, original, {}).cache_memory();
+        pool_memory(device, ModelDemand::of(model.shape, {})) - pool_memory(device, ModelDemand::of(original, {}));
     BOOST_TEST(std::abs(gained - saved) <= 1, name << ": " << gained << " against " << saved);
   }
 }

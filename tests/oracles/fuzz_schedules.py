@@ -3,7 +3,7 @@
 
     fuzz_schedules.py build/servelab --cases 500 --seed 0 --keep FOLDER
 
-Run it in an environment with vllm==0.18.0. No GPU is needed. A case that differs is left in FOLDER with vLLM's
+Run it in an environment with vllm==0.36.0 or 0.18.0. No GPU is needed. A case that differs is left in FOLDER with vLLM's
 schedule, in the form of tests/data/vllm.
 """
 
@@ -17,10 +17,10 @@ from collections import Counter
 from pathlib import Path
 
 import vllm_schedule
-from vllm_schedule import STATE_GROUPS, TOKENS_PER_HASH_ID
+from vllm_schedule import TOKENS_PER_HASH_ID, VERSION
 
 MODELS = {"dense": "qwen2.5-7b", "hybrid": "qwen3.5-4b"}
-SCHEDULERS = {"fcfs": "vllm-v1", "priority": "vllm-v1-priority"}
+SCHEDULER, POOL = {"0.18": ("vllm-v1", "vllm"), "0.36": ("vllm-0.36", "vllm-0.36")}[VERSION]
 
 
 def random_requests(rng, longest_prompt, shares_prefixes):
@@ -40,29 +40,33 @@ def random_requests(rng, longest_prompt, shares_prefixes):
 
 
 def random_case(rng):
-    layout = rng.choice(["dense", "dense", "hybrid"])
-    caching = layout == "dense" and rng.random() < 0.6
-    chunking = rng.random() < 0.75
+    layout = rng.choice(["dense", "hybrid"])
+    caching = (layout == "dense" or VERSION != "0.18") and rng.random() < 0.65
+    chunking = (layout == "hybrid" and caching) or rng.random() < 0.75
     longest_prompt = rng.choice([20, 70, 200, 1300])
     block_size = rng.choice([16, 16, 64, 528] if longest_prompt > 200 else [1, 4, 16, 16, 32])
     max_model_len = longest_prompt + rng.choice([1, 30, 200])
     requests = random_requests(rng, longest_prompt, caching)
-    longest = max(min(r["input_length"] + r["output_length"], max_model_len) - 1 for r in requests)
-    least_blocks = -(-longest // block_size) + STATE_GROUPS[layout]
     seats = rng.choice([1, 3, 8, 8, 16, 16])
     budget = rng.randint(longest_prompt // 12 + 1, longest_prompt) if chunking else max_model_len + rng.randrange(200)
-    return {
+    case = {
+        "vllm": VERSION,
         "layout": layout,
-        "num_blocks": 1 + int(least_blocks * rng.choice([1, 1.2, 1.6, 2, 3])),
         "block_size": block_size,
         "max_num_seqs": seats,
         "max_num_batched_tokens": max(budget, seats),
         "max_model_len": max_model_len,
         "enable_chunked_prefill": chunking,
         "enable_prefix_caching": caching,
-        "policy": rng.choice(list(SCHEDULERS)),
-        "requests": requests,
+        "policy": rng.choice(["fcfs", "priority"]),
+        "async_scheduling": rng.random() < 0.6,
     }
+    if chunking and VERSION != "0.18" and rng.random() < 0.2:
+        case["long_prefill_token_threshold"] = rng.randint(longest_prompt // 12 + 1, longest_prompt)
+    if rng.random() < 0.3:
+        case["max_tokens"] = max(request["output_length"] for request in requests)
+    least_blocks = max(vllm_schedule.least_blocks(case, request) for request in requests)
+    return case | {"num_blocks": 1 + int(least_blocks * rng.choice([1, 1.2, 1.6, 2, 3, 6])), "requests": requests}
 
 
 def json_lines(values):
@@ -73,8 +77,11 @@ def our_steps(program, case):
     with tempfile.TemporaryDirectory() as folder:
         trace, log = Path(folder, "trace.jsonl"), Path(folder, "steps.jsonl")
         trace.write_text(json_lines({"timestamp": 1000 * r.get("arrival_step", 0)} | r for r in case["requests"]))
-        command = [program, "bench", "--backend", "sim", "--device", "unit", "--pool-layout", "vllm"]
-        command += ["--model", MODELS[case["layout"]], "--scheduler", SCHEDULERS[case["policy"]]]
+        command = [program, "bench", "--backend", "sim", "--device", "unit", "--pool-layout", POOL]
+        command += ["--model", MODELS[case["layout"]], "--scheduler", SCHEDULER, "--scheduling-policy", case["policy"]]
+        command += ["--max-tokens", str(case.get("max_tokens", "exact")), "--no-test-bottleneck", "--no-skip-idle-start"]
+        command += ["--set", f"chunk={case.get('long_prefill_token_threshold', 0)}"]
+        command += ["--async-scheduling"] if case["async_scheduling"] else []
         command += ["--cache", "lru" if case["enable_prefix_caching"] else "none", "--trace", trace, "--step-log", log]
         for key in ("num_blocks", "block_size", "max_num_seqs", "max_num_batched_tokens", "max_model_len"):
             command += ["--" + key.replace("_", "-"), str(case[key])]
@@ -114,6 +121,8 @@ def main():
             print(f"seed {seed} differs", flush=True)
         tally["same" if same else "different"] += 1
         tally["steps"] += len(theirs)
+        tally["asynchronous"] += case["async_scheduling"]
+        tally["hybrids that cache"] += case["layout"] == "hybrid" and case["enable_prefix_caching"]
         tally["cases that preempt"] += any(step["preempted"] for step in theirs)
     print(json.dumps(tally))
     sys.exit(1 if tally["different"] else 0)

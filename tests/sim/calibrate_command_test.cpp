@@ -42,9 +42,8 @@ BOOST_FIXTURE_TEST_CASE(a_probe_gives_a_calibrated_profile_that_sim_runs_on, Des
              R"(["simulated on mine"])");
 }
 
-BOOST_FIXTURE_TEST_CASE(a_data_sheet_profile_is_marked_in_every_result, Desk) {
-  for (const std::string& name : profile_names()) {
-    if (name == "a10g-vllm") continue;
+BOOST_FIXTURE_TEST_CASE(a_guessed_profile_is_marked_in_every_result, Desk) {
+  for (const std::string name : {"cpu", "h100-imagined", "unit"}) {
     const auto result = run(bench + " --backend sim --result-filename - --timeline timeline --device " + name);
     BOOST_TEST_INFO_SCOPE(name);
     BOOST_TEST(contains(result.output, "uncalibrated"));

@@ -2,6 +2,8 @@
 #include <serve/core/random.hpp>
 #include <serve/model/model.hpp>
 #include <serve/policies/quant/int4.hpp>
+#include <serve/policies/quant/kv_fp8.hpp>
+#include <serve/policies/quant/kv_int8.hpp>
 #include <serve/sim/cost_model.hpp>
 
 #include "tests/support/support.hpp"
@@ -13,7 +15,7 @@ namespace {
 
 constexpr double gib = 0x1p30;
 
-ModelShape shape_of(const std::string& name) { return open_model(name).shape; }
+ModelShape shape_of(const std::string& name) { return open_model_shape(name).shape; }
 
 CodecTable int4() {
   CodecTable codecs;
@@ -31,10 +33,11 @@ StepLoad step_of(int sequences, Tokens start, Tokens count, bool samples = true)
 
 /// A device on which only the work that `device` has a rate for takes time.
 DeviceProfile only(DeviceProfile device) {
-  auto& [weights, kv, state, activations] = device.bandwidth;
+  DeviceProfile::Bandwidth& bandwidth = device.bandwidth;
   DeviceProfile::Arithmetic& rates = device.arithmetic;
-  for (double* rate : {&weights, &kv, &state, &activations, &rates.fp32, &rates.bf16, &rates.int8, &rates.int4,
-                       &rates.generic, &rates.attention, &rates.recurrence}) {
+  for (double* rate :
+       {&bandwidth.weights, &bandwidth.kv, &bandwidth.state, &bandwidth.activations, &rates.codec, &rates.unpacking,
+        &rates.fp32, &rates.bf16, &rates.int8, &rates.int4, &rates.generic, &rates.attention, &rates.recurrence}) {
     if (*rate == DeviceProfile::unstated) *rate = DeviceProfile::unlimited;
   }
   return device;
@@ -50,7 +53,7 @@ double time_of(const DeviceProfile& profile, const std::string& model, const Ste
 BOOST_AUTO_TEST_SUITE(cost_model)
 
 BOOST_AUTO_TEST_CASE(a_step_streams_the_weights_that_it_uses) {
-  const DeviceProfile device{.bandwidth = {.weights = 1e9}};
+  const DeviceProfile device{{.bandwidth = {.weights = 1e9}}};
   BOOST_TEST(time_of(device, "qwen3.5-4b", step_of(1, 9, 1), Cause::weights) == 8.41, tolerance(0.001));
   BOOST_TEST(time_of(device, "qwen3.5-4b", step_of(1, 9, 1), Cause::weights, int4()) == 2.37, tolerance(0.005));
   // Qwen2.5-7B has 7.616 G parameters, of which the embedding and the head have 0.545 G each.
@@ -59,7 +62,7 @@ BOOST_AUTO_TEST_CASE(a_step_streams_the_weights_that_it_uses) {
 }
 
 BOOST_AUTO_TEST_CASE(arithmetic_goes_by_the_form_of_the_weights) {
-  DeviceProfile device{.arithmetic = {.bf16 = 1e9, .int4 = 2e9}};
+  DeviceProfile device{{.arithmetic = {.bf16 = 1e9, .int4 = 2e9}}};
   const StepLoad chunk = step_of(1, 0, 100, false);
   BOOST_TEST(time_of(device, "qwen3.5-4b", chunk, Cause::arithmetic) == 714.0, tolerance(0.001));
   BOOST_TEST(time_of(device, "qwen3.5-4b", chunk, Cause::arithmetic, int4()) == 357.0, tolerance(0.002));
@@ -69,7 +72,7 @@ BOOST_AUTO_TEST_CASE(arithmetic_goes_by_the_form_of_the_weights) {
 
 BOOST_AUTO_TEST_CASE(overlap_runs_from_the_sum_to_the_roofline) {
   for (const auto& [overlap, expected] : {std::pair{0.0, 7.14 * 4}, {0.5, 7.14 * 3.5}, {1.0, 7.14 * 3}}) {
-    const DeviceProfile device{.bandwidth = {.weights = 1e9}, .arithmetic = {.bf16 = 1e9, .overlap = overlap}};
+    const DeviceProfile device{{.bandwidth = {.weights = 1e9}, .arithmetic = {.bf16 = 1e9, .overlap = overlap}}};
     const StepCost cost = CostModel(only(device), shape_of("qwen3.5-4b"), {}).cost(step_of(1, 0, 3, false));
     BOOST_TEST(seconds(cost.total()) == expected, tolerance(0.001));
     BOOST_TEST(seconds(cost[Cause::arithmetic]) == 7.14 * 3, tolerance(0.001));
@@ -77,7 +80,7 @@ BOOST_AUTO_TEST_CASE(overlap_runs_from_the_sum_to_the_roofline) {
 }
 
 BOOST_AUTO_TEST_CASE(caches_cost_their_bytes_and_attention_its_pairs) {
-  const DeviceProfile device{.bandwidth = {.kv = 1, .state = 1 << 20}, .arithmetic = {.attention = 1}};
+  const DeviceProfile device{{.bandwidth = {.kv = 1, .state = 1 << 20}, .arithmetic = {.attention = 1}}};
   BOOST_TEST(time_of(device, "qwen3.5-4b", step_of(3, 99, 1), Cause::kv) == 300.0 * 32768);
   BOOST_TEST(time_of(device, "qwen3.5-4b", step_of(3, 99, 1), Cause::state) == 3 * 2 * 49.125);
   BOOST_TEST(time_of(device, "qwen2.5-7b", step_of(3, 99, 1), Cause::state) == 0.0);
@@ -88,7 +91,7 @@ BOOST_AUTO_TEST_CASE(caches_cost_their_bytes_and_attention_its_pairs) {
 }
 
 BOOST_AUTO_TEST_CASE(only_a_hybrid_models_mixed_steps_pay_the_penalty) {
-  const DeviceProfile device{.quirks = {.mixed_state = 0x1p-20}};
+  const DeviceProfile device{{}, {.quirks = {.mixed_state = 0x1p-20}}};
   StepLoad load = step_of(10, 99, 1);
   BOOST_TEST(time_of(device, "qwen3.5-4b", load, Cause::quirks) == 0.0);
   load.add(0, 16, true);
@@ -117,20 +120,78 @@ BOOST_AUTO_TEST_CASE(more_work_never_takes_less_time) {
 
 BOOST_AUTO_TEST_CASE(smaller_weights_leave_a_larger_pool) {
   const DeviceProfile device = load_profile("a10g");
-  const Bytes plain = CostModel(device, shape_of("qwen3.5-4b"), {}).cache_memory();
-  const Bytes packed = CostModel(device, shape_of("qwen3.5-4b"), int4()).cache_memory();
+  const Bytes plain = pool_memory(device, ModelDemand::of(shape_of("qwen3.5-4b"), {}));
+  const Bytes packed = pool_memory(device, ModelDemand::of(shape_of("qwen3.5-4b"), int4()));
   BOOST_TEST((packed - plain) / 1e9 == 8.41 - 2.37, tolerance(0.005));
-  BOOST_TEST(CostModel(device, shape_of("qwen3.5-27b"), {}).cache_memory() < 0);
+  BOOST_TEST(pool_memory(device, ModelDemand::of(shape_of("qwen3.5-27b"), {})) < 0);
 }
 
 BOOST_AUTO_TEST_CASE(a_checkpoints_size_goes_to_its_layers) {
   const DeviceProfile device =
-      only({.memory = {.usable = 20 * gib, .vision_weights = gib}, .bandwidth = {.weights = 1}});
+      only({{.usable_memory = 20 * gib, .bandwidth = {.weights = 1}}, {.workspace = {.vision_weights = gib}}});
   const ModelShape shape = shape_of("qwen3.5-9b");
   const CostModel costs(device, shape, int4(), Bytes{11} << 30);
-  BOOST_TEST(costs.cache_memory() == Bytes{9} << 30);
+  BOOST_TEST(pool_memory(device, ModelDemand::of(shape, int4(), {}, Bytes{11} << 30, gib)) == Bytes{9} << 30);
   BOOST_TEST(seconds(costs.cost(step_of(1, 9, 1)).total()) == 10 * gib - 2.0 * 248320 * 4096);
   BOOST_TEST(test::refuses([&] { CostModel(device, shape, int4(), Bytes{4} << 30); }, "nothing for the layers"));
+}
+
+BOOST_AUTO_TEST_CASE(fp8_has_its_own_rate_or_is_unpacked) {
+  const ModelShape shape = with_quantization(open_model_shape("qwen2.5-7b"), "fp8").shape;
+  const auto time_on = [&](const DeviceProfile& device) {
+    return seconds(CostModel(only(device), shape, {}).cost(step_of(1, 0, 10, false)).total());
+  };
+  constexpr double billions = 6.526;  // Of weights in the layers.
+  DeviceProfile device{{.arithmetic = {.generic = 1e9, .unpacking = 1e9}}};
+  BOOST_TEST(time_on(device) == billions * (2 * 10 + 3), tolerance(0.001));
+  device.arithmetic.fp8 = 4e9;
+  BOOST_TEST(time_on(device) == billions * 2 * 10 / 4, tolerance(0.001));
+}
+
+struct DearCodec : Bf16Codec {
+  static constexpr CodecCost cost{.decode = 50, .encode = 7};
+};
+
+BOOST_AUTO_TEST_CASE(a_codec_costs_its_operations_and_may_say_how_many) {
+  const DeviceProfile device{{.arithmetic = {.codec = 1}}};
+  constexpr double values = 2 * 28 * 512;  // Of a token.
+  const auto time_with = [&](const CodecTable& codecs) {
+    return time_of(device, "qwen2.5-7b", step_of(1, 99, 1), Cause::kv, codecs);
+  };
+  CodecTable codecs;
+  BOOST_TEST(time_with(codecs) == 0.0);
+  KvInt8{}.choose(codecs);
+  BOOST_TEST(time_with(codecs) == values * (100 * 3 + 6));
+  codecs.set_keys(DearCodec{});
+  codecs.set_values(DearCodec{});
+  BOOST_TEST(time_with(codecs) == values * (100 * 50 + 7));
+}
+
+BOOST_AUTO_TEST_CASE(a_kv_codec_slows_a_cpu_and_speeds_a_gpu) {
+  CodecTable small;
+  KvFp8{}.choose(small);
+  const auto ratio_on = [&](const char* device) {
+    const auto time = [&](const CodecTable& codecs) {
+      return CostModel(load_profile(device), shape_of("qwen2.5-7b"), codecs).cost(step_of(32, 4095, 1)).total();
+    };
+    return time(small) / time({});
+  };
+  BOOST_TEST(ratio_on("cpu") > 1);
+  BOOST_TEST(ratio_on("h100") < 1);
+}
+
+BOOST_AUTO_TEST_CASE(a_step_with_prefill_lasts_as_long_as_its_launches) {
+  const DeviceProfile device{{}, {.host = {.eager_layer = 3, .graph_tokens = 512, .piecewise_layer = 1}}};
+  BOOST_TEST(time_of(device, "qwen2.5-7b", step_of(600, 9, 1), Cause::host) == 0.0);
+  BOOST_TEST(time_of(device, "qwen2.5-7b", step_of(1, 0, 512), Cause::host) == 28.0);
+  BOOST_TEST(time_of(device, "qwen2.5-7b", step_of(1, 0, 513), Cause::host) == 84.0);
+}
+
+BOOST_AUTO_TEST_CASE(asynchronous_scheduling_hides_planning_behind_the_device) {
+  for (const auto& [is_async, planning, expected] : {std::tuple{false, 2.0, 7.0}, {true, 2.0, 5.0}, {true, 6.0, 6.0}}) {
+    const DeviceProfile device{{}, {.async_scheduling = is_async, .host = {.step = 5, .planning = planning}}};
+    BOOST_TEST(time_of(device, "qwen2.5-7b", step_of(1, 9, 1), Cause::host) == expected);
+  }
 }
 
 BOOST_AUTO_TEST_SUITE_END()

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <set>
 
 #include <serve/core/error.hpp>
 #include <serve/core/random.hpp>
@@ -11,7 +12,7 @@ using test::refuses;
 
 namespace {
 
-const std::string smallest = "version = 1\n[memory]\nusable_gib = 2\n[bandwidth]\nweights_gb_per_s = 10\n";
+const std::string smallest = "version = 2\n[memory]\nusable_gib = 2\n[bandwidth]\nweights_gb_per_s = 10\n";
 
 auto reading(const std::string& text) {
   return [text] { parse_profile(text, "mine.toml"); };
@@ -21,23 +22,34 @@ auto reading(const std::string& text) {
 
 BOOST_AUTO_TEST_SUITE(profile)
 
-BOOST_AUTO_TEST_CASE(only_the_fitted_profile_is_marked_calibrated) {
-  const std::vector<std::string> expected{"a100", "a10g-vllm", "a10g",    "cpu", "h100-imagined",
-                                          "h100", "h200",      "rtx4090", "unit"};
-  BOOST_TEST(profile_names() == expected, boost::test_tools::per_element());
+BOOST_AUTO_TEST_CASE(only_fitted_profiles_are_marked_calibrated) {
+  const std::set<std::string> guessed{"cpu", "h100-imagined", "unit"};
   for (const std::string& name : profile_names()) {
     const DeviceProfile profile = load_profile(name);
     BOOST_TEST(profile.name == name);
-    BOOST_TEST(profile.calibrated == (name == "a10g-vllm"));
-    BOOST_TEST(profile.vllm_layout == (name == "a10g-vllm"));
+    BOOST_TEST(profile.calibrated == !guessed.contains(name));
+    BOOST_TEST((profile.pool_layout == PoolLayout::vllm) == (name == "a10g-vllm"));
   }
   BOOST_TEST(load_profile("A10G_vllm").name == "a10g-vllm");
+}
+
+/// The peaks are those of NVIDIA's data sheets.
+BOOST_AUTO_TEST_CASE(no_gpu_is_fitted_beyond_its_peak) {
+  for (const auto& [name, gb_per_s, tops] : {std::tuple{"a100", 2039, 312},
+                                             {"h100", 3350, 989},
+                                             {"h200", 4800, 989},
+                                             {"b200", 8000, 2250},
+                                             {"l40s", 864, 362}}) {
+    const DeviceProfile gpu = load_profile(name);
+    BOOST_TEST(std::max({gpu.bandwidth.weights, gpu.bandwidth.kv, gpu.bandwidth.experts}) <= 1e9 * gb_per_s, name);
+    BOOST_TEST(std::max(gpu.arithmetic.bf16, gpu.arithmetic.attention) <= 1e12 * tops, name);
+  }
 }
 
 BOOST_AUTO_TEST_CASE(units_become_bytes_and_seconds) {
   const DeviceProfile profile = parse_profile(smallest + "[host]\nstep_us = 250\n", "folder/mine.toml");
   BOOST_TEST(profile.name == "mine");
-  BOOST_TEST(profile.memory.usable == 2147483648.0);
+  BOOST_TEST(profile.usable_memory == 2147483648.0);
   BOOST_TEST(profile.bandwidth.weights == 1e10);
   BOOST_TEST(profile.host.step == 0.00025, boost::test_tools::tolerance(1e-12));
   BOOST_TEST(profile.bandwidth.kv == 1e10);
@@ -45,7 +57,9 @@ BOOST_AUTO_TEST_CASE(units_become_bytes_and_seconds) {
 }
 
 BOOST_AUTO_TEST_CASE(a_written_profile_reads_back) {
-  for (const std::string& name : profile_names()) {
+  std::vector<std::string> names = profile_names();
+  names.insert(names.end(), {"h100-vllm", "b200-sglang", "a100-trtllm"});
+  for (const std::string& name : names) {
     DeviceProfile profile = load_profile(name);
     profile.description = "a \"quoted\"\nC:\\path, é";
     const DeviceProfile again = parse_profile(to_toml(profile), "copy.toml");
@@ -81,8 +95,8 @@ BOOST_AUTO_TEST_CASE(mistakes_name_the_file_the_line_and_the_cause) {
   BOOST_TEST(refuses(reading(smallest + "[host]\nstep_us = inf\n"), "mine.toml:7: host.step_us must be at most"));
   BOOST_TEST(refuses(reading(smallest + "kv_gb_per_s =\n"), "mine.toml:6: "));
   BOOST_TEST(refuses(reading("host = 3\n" + smallest), "mine.toml:1: host must be a table"));
-  BOOST_TEST(refuses(reading("version = 2\nnovelty = 1\n"), "mine.toml:1: version 2 needs a newer ServeLab"));
-  BOOST_TEST(refuses(reading(""), "mine.toml:1: the file must begin with `version = 1`"));
+  BOOST_TEST(refuses(reading("version = 3\nnovelty = 1\n"), "mine.toml:1: version 3 needs a newer ServeLab"));
+  BOOST_TEST(refuses(reading(""), "mine.toml:1: the file must begin with `version = 2`"));
   BOOST_TEST(refuses(reading("version = 1\n"), "memory.usable_gib is missing"));
   BOOST_TEST(refuses(reading("version = 1\nmemory.usable_gib = 1\n"), "a step could take no time"));
   BOOST_TEST(refuses([] { load_profile("h10"); }, "unknown device 'h10'; did you mean 'h100'?"));

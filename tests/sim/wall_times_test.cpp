@@ -47,8 +47,8 @@ BOOST_AUTO_TEST_CASE(the_shipped_profile_is_what_the_fit_gives) {
 
 BOOST_AUTO_TEST_CASE(a_burst_comes_out_of_the_front_end_together) {
   DeviceProfile profile = load_profile("unit");
-  profile.request_latency = Duration{0.5};
-  profile.request_intake = Duration{0.125};
+  profile.front_end.latency = 0.5;
+  profile.front_end.intake = 0.125;
   const WorkloadOptions load{.num_prompts = 2, .input_len = 4, .output_len = 1, .injections = {{Duration{0.125}, 8}}};
   const Result result = wall::simulate(profile, "Qwen3.5-4B-fp16", load);
   // The first two are out at 0.75 s. The other eight wait for them, and are out at 1.75 s.

@@ -25,10 +25,16 @@ std::string trace_of(const Json& recorded) {
 }
 
 std::vector<std::string> command_for(const Json& recorded) {
-  std::vector<std::string> words{"bench",     "--backend=sim", "--device=unit", "--pool-layout=vllm",
-                                 "--trace=-", "--step-log=-"};
+  std::vector<std::string> words{"bench",     "--backend=sim", "--device=unit",
+                                 "--trace=-", "--step-log=-",  "--no-skip-idle-start"};
+  const bool is_old = recorded.value("vllm", "0.18") == "0.18";
+  words.emplace_back(is_old ? "--pool-layout=vllm" : "--pool-layout=vllm-0.36");
+  words.emplace_back(is_old ? "--scheduler=vllm-v1" : "--scheduler=vllm-0.36");
+  if (recorded["policy"] == "priority") words.back() += "-priority";
+  if (recorded.value("async_scheduling", false)) words.emplace_back("--async-scheduling");
+  words.push_back("--max-tokens=" + (recorded.contains("max_tokens") ? recorded["max_tokens"].dump() : "exact"));
+  words.push_back("--set=chunk=" + std::to_string(recorded.value("long_prefill_token_threshold", 0)));
   words.emplace_back(recorded["layout"] == "hybrid" ? "--model=qwen3.5-4b" : "--model=qwen2.5-7b");
-  words.emplace_back(recorded["policy"] == "priority" ? "--scheduler=vllm-v1-priority" : "--scheduler=vllm-v1");
   words.emplace_back(recorded["enable_prefix_caching"] ? "--cache=lru" : "--cache=none");
   if (!recorded["enable_chunked_prefill"]) words.emplace_back("--no-enable-chunked-prefill");
   for (const char* key : {"num_blocks", "block_size", "max_num_seqs", "max_num_batched_tokens", "max_model_len"}) {
@@ -68,7 +74,7 @@ BOOST_AUTO_TEST_CASE(every_recorded_schedule_comes_out) {
     BOOST_TEST_CONTEXT(file.filename()) { compare(folder, file.stem().stem()); }
     ++compared;
   }
-  BOOST_TEST(compared >= 7);
+  BOOST_TEST(compared >= 15);
 }
 
 BOOST_AUTO_TEST_SUITE_END()

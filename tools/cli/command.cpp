@@ -135,7 +135,7 @@ std::vector<std::string> files_of_model(const std::string& name) {
 
 std::vector<std::string> inputs_of(const EngineSettings& settings, std::vector<std::string> others) {
   const EngineOptions& options = settings.options;
-  others.insert(others.end(), {options.device, options.replay_steps, options.acceptance_from});
+  others.insert(others.end(), {options.device, options.runtime, options.replay_steps, options.acceptance_from});
   std::ranges::copy(files_of_model(settings.model), std::back_inserter(others));
   for (const auto& [parameter, value] : options.settings) {
     others.push_back(value);

@@ -112,7 +112,8 @@ class VllmFlags {
   std::string weights_;  ///< Each of these is a policy's name, or empty.
   std::string kv_;
   std::string state_;
-  std::string scheduler_;
+
+  std::string scheduling_;
   std::string revision_;
 
   std::string dataset_;

@@ -43,6 +43,10 @@ class List final : public Command {
       const DeviceProfile profile = load_profile(name);
       fmt::print("  {:<24} {}{}\n", name, profile.description, profile.calibrated ? "" : " (uncalibrated)");
     }
+    fmt::print("\nRuntimes (--device GPU-RUNTIME, or --runtime)\n");
+    for (const std::string& name : runtime_names()) {
+      fmt::print("  {:<24} {}\n", name, load_runtime(name).description);
+    }
   }
 
  private:

@@ -5,6 +5,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include "src/support/files.hpp"
 #include "src/support/machine.hpp"
 #include "src/support/words.hpp"
 #include "tools/cli/command.hpp"
@@ -70,6 +71,21 @@ void replace_seeds(studies::Manifest& manifest, int count) {
   }
 }
 
+void replace_published(studies::Manifest& manifest, const std::string& file) {
+  std::vector<studies::PublishedSpec*> tables;
+  for (studies::Part& part : manifest.parts) {
+    for (studies::PublishedSpec& table : part.published) {
+      tables.push_back(&table);
+    }
+  }
+  if (tables.size() != 1) {
+    throw InputError(
+        fmt::format("--published needs a study with one such table, and {} has {}", manifest.name, tables.size()));
+  }
+  tables.front()->text = read_text(file, studies::max_published_size);
+  tables.front()->start = {file, 1};
+}
+
 class Study final : public Command {
  public:
   explicit Study(const Catalogue& policies) : policies_(policies) {}
@@ -82,6 +98,7 @@ class Study final : public Command {
     flags.add("part", parts_, "NAME", "runs only these parts; `all` includes the optional ones");
     flags.toggle("simulated", only_simulated_, "runs only the parts that need no real back end");
     flags.add("with", overrides_, "KEY=VALUE", "a setting for every run, in place of the manifest's");
+    flags.add("published", published_, "FILE", "a table in place of the manifest's one table of published values");
     flags.add("seeds", seeds_, {1, studies::max_seeds}, "seeds 0 to N - 1 for every part, in place of the manifest's");
     flags.add("jobs", jobs_, {1, 1000}, "simulated runs at once (the physical cores that may be used)");
     flags.toggle("list", list_, "lists the shipped studies, or the parts of one, and runs nothing");
@@ -157,6 +174,7 @@ class Study final : public Command {
     for (const std::string& source : sources_) {
       Job job{source, studies::load_manifest(source), read_options()};
       if (seeds_) replace_seeds(job.manifest, *seeds_);
+      if (!published_.empty()) replace_published(job.manifest, published_);
       if (!names.insert(job.manifest.name).second) throw InputError("two studies are named " + job.manifest.name);
       if (sources_.size() > 1) job.options.out /= job.manifest.name;
       if (!all_ || !studies::chosen_parts(job.manifest, job.options).empty()) jobs.push_back(std::move(job));
@@ -192,6 +210,7 @@ class Study final : public Command {
       arguments.push_back("--with=" + setting);
     }
     if (seeds_) arguments.push_back(fmt::format("--seeds={}", *seeds_));
+    if (!published_.empty()) arguments.push_back("--published=" + published_);
     if (only_simulated_) arguments.emplace_back("--simulated");
     return arguments;
   }
@@ -275,6 +294,7 @@ class Study final : public Command {
   const Catalogue& policies_;
   std::vector<std::string> sources_;
   std::string out_;
+  std::string published_;
   std::vector<std::string> parts_;
   std::vector<std::string> overrides_;
   std::optional<int> seeds_;

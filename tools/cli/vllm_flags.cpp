@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include <serve/core/error.hpp>
+#include <serve/study/catalogue.hpp>
 
 #include "src/loader/hub/hub.hpp"
 #include "src/support/words.hpp"
@@ -58,7 +59,7 @@ inline constexpr std::string_view vllm_serve_flags = R"(
  logprobs-mode long-prefill-token-threshold long-prefill-token-threshold-adaptive lora-dtype lora-modules
  lora-split-k-reduction lora-target-modules mamba-backend mamba-block-size mamba-cache-dtype mamba-cache-philox-rounds
  mamba-prefill-backend mamba-ssm-cache-dtype mamba-ssu-algorithm masked-token-ids master-addr master-port
- max-async-kv-loads-per-step max-cpu-loras max-cudagraph-capture-size max-expert-lora-rank max-log-len max-logprobs
+ max-async-kv-loads-per-step max-cpu-loras max-expert-lora-rank max-log-len max-logprobs
  max-lora-cls-labels max-lora-rank max-loras max-model-len max-num-active-seqs max-num-batched-tokens
  max-num-inflight-kv-loads max-num-queued-reqs max-num-queued-tokens max-num-scheduled-tokens max-num-seqs
  max-parallel-loading-workers max-tokenize-tokens media-io-kwargs middleware mm-device-do-normalize
@@ -157,15 +158,15 @@ void VllmFlags::declare_engine(Flags& flags) {
              "see --quant");
   add_choice(flags, "mamba-ssm-cache-dtype", {{"auto", ""}, {"float32", ""}, {"bfloat16", "state-bf16"}}, state_,
              "see --quant");
-  add_choice(flags, "scheduling-policy", {{"fcfs", "vllm-v1"}, {"priority", "vllm-v1-priority"}}, scheduler_,
-             "see --scheduler");
+  add_choice(flags, "scheduling-policy", {{"fcfs", "fcfs"}, {"priority", "priority"}}, scheduling_, "see --scheduler");
   add_write_only(flags, {"kv-cache-memory-bytes", "N", "--cache-memory, where 1g is 10^9 and 1G is 2^30"},
                  [&flags](const std::string& text) { flags.set("cache-memory", multiplied_out(text)); });
   flags.add("revision", revision_, "NAME", "of a model on the hub");
-  for (const char* name : {"tensor-parallel-size", "pipeline-parallel-size", "data-parallel-size"}) {
-    add_write_only(flags, {name, "1", "an engine has one device"}, [](const std::string& text) {
+  for (const auto& [name, what] : {std::pair{"pipeline-parallel-size", "pipeline parallelism"},
+                                   {"data-parallel-size", "data-parallel attention"}}) {
+    add_write_only(flags, {name, "1", "only 1"}, [what = what](const std::string& text) {
       if (to_whole(text, {1}) > 1)
-        throw InputError("vLLM's parallelism is not supported; an engine here has one device");
+        throw InputError(fmt::format("{} is not supported; sim has --tensor-parallel-size", what));
     });
   }
   add_write_only(flags, {"trust-remote-code", "", "either way, no code of a model's is run", Flag::Kind::toggle},
@@ -212,10 +213,14 @@ void VllmFlags::apply(EngineSettings& settings) const {
       throw InputError("give --cache or --enable-prefix-caching, not both");
     names.cache = cache;
   }
-  if (!scheduler_.empty()) {
-    if (names.scheduler != usual.scheduler && canonical_name(names.scheduler) != scheduler_)
+  if (!scheduling_.empty()) {
+    const std::string own = canonical_name(scheduler_name(names, settings.options));
+    const std::string fcfs = own.starts_with("vllm-0.36") ? "vllm-0.36" : "vllm-v1";
+    const std::string wanted = scheduling_ == "fcfs" ? fcfs : fcfs + "-priority";
+    if (!names.scheduler.empty() && own != fcfs && own != wanted) {
       throw InputError("give --scheduler or --scheduling-policy, not both");
-    names.scheduler = scheduler_;
+    }
+    names.scheduler = wanted;
   }
   if (!weights_.empty() && names.quant != usual.quant) throw InputError("give --quant or --dtype, not both");
   for (const std::string& part : {weights_, kv_, state_}) {
@@ -272,7 +277,6 @@ std::string with_long_name(const std::string& argument) {
 
 std::optional<std::string> refusal_of_vllm_flag(const std::string& flag) {
   static const std::map<std::string, std::string> ours{
-      {"quantization", "a checkpoint's own is read from it, and --quant makes any other"},
       {"speculative-config", "see --drafter and --draft-tokens"},
       {"chat-template", "see --chat-format"},
       {"download-dir", "set HF_HUB_CACHE"},

@@ -143,7 +143,8 @@ class Evaluation {
       : settings_(settings.engine),
         options_(settings.eval),
         progress_(progress ? progress : [](std::string_view, std::int64_t, std::int64_t) {}),
-        batch_slots_(std::clamp<std::int64_t>(options_.windows, 1, settings_.options.max_num_seqs)) {
+        batch_slots_(std::clamp<std::int64_t>(
+            options_.windows, 1, settings_.options.max_num_seqs.value_or(SimulatedRuntime{}.max_num_seqs))) {
     settings_.options.progress = progress;
   }
 

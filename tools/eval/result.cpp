@@ -205,7 +205,7 @@ Object eval_json(const EvalSettings& settings, const EvalRun& run) {
     entry["scores"] = scores;
   }
   EvalSettings copy = settings;
-  if (copy.engine.policies.cache.empty()) copy.engine.policies.cache = run.engine.cache;
+  fill_in_defaults(copy.engine, run.engine);
   Flags flags;
   add_eval_flags(flags, copy);
   json["provenance"] = engine_provenance(run.engine);

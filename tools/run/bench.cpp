@@ -93,18 +93,20 @@ std::string name_of_limit(Obstacle obstacle) {
   return obstacle == Obstacle::sequence_cap ? "--max-num-seqs" : "--max-num-batched-tokens";
 }
 
-/// The same options with four times as much of one limit. A larger pool needs a device that has room for it.
+/// The same options with four times as much of one limit.
 EngineOptions relieved(EngineOptions options, const EngineInfo& engine, Obstacle obstacle) {
   constexpr int factor = 4;
-  if (obstacle == Obstacle::sequence_cap) options.max_num_seqs *= factor;
-  if (obstacle == Obstacle::token_budget) options.max_num_batched_tokens *= factor;
-  if (obstacle != Obstacle::memory) return options;
+  if (obstacle == Obstacle::sequence_cap) options.max_num_seqs = factor * engine.max_num_seqs;
+  if (obstacle == Obstacle::token_budget) options.max_num_batched_tokens = factor * engine.max_num_batched_tokens;
+  // Larger steps take larger workspaces, and a larger device has other defaults. Neither is what is being tested.
+  options.max_num_seqs = options.max_num_seqs.value_or(engine.max_num_seqs);
+  options.max_num_batched_tokens = options.max_num_batched_tokens.value_or(engine.max_num_batched_tokens);
   DeviceProfile larger = *engine.profile;
-  larger.memory.usable +=
-      factor * static_cast<double>(engine.cache_memory) / options.gpu_memory_utilization.value_or(1);
+  constexpr double ample_memory = 0x1p56;
+  larger.usable_memory = ample_memory;
   options.profile = std::make_shared<const DeviceProfile>(std::move(larger));
   options.num_blocks.reset();
-  options.cache_memory = factor * engine.cache_memory;
+  options.cache_memory = (obstacle == Obstacle::memory ? factor : 1) * engine.cache_memory;
   return options;
 }
 

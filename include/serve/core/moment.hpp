@@ -11,7 +11,8 @@ namespace serve::detail {
 struct Moment {
   Time now;
   std::int64_t step = 0;
-  Duration cache_time{};  ///< Spent in the cache policy during this step.
+  Duration cache_time{};   ///< Spent in the cache policy during this step.
+  std::int64_t plans = 0;  ///< Those that have been carried out, the empty ones too.
 };
 
 /// Makes a call to a policy, and adds the wall-clock time that it takes to `total`.

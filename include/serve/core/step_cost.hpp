@@ -27,6 +27,12 @@ struct StepLoad {
   Tokens mtp_rounds = 0;  ///< The most of those that one sequence has.
   /// Tokens whose keys and values token retention has read or written since the last step, in the average KV head.
   Tokens compacted_tokens = 0;
+  double scoring_operations = 0;  ///< Of those compactions.
+  /// The model's sliding window, or 0. If it has one, the next three are the same sums for a layer that slides.
+  Tokens window = 0;
+  Tokens window_context = 0;
+  std::int64_t window_decode_pairs = 0;
+  std::int64_t window_prefill_pairs = 0;
 
   void add(Tokens start, Tokens count, bool samples) {
     logit_rows += samples ? 1 : 0;
@@ -39,6 +45,15 @@ struct StepLoad {
       prefill_context += start + count;
       prefill_pairs += count * start + count * (count + 1) / 2;
     }
+    if (window > 0 && count > 0) add_within_window(start, count);
+  }
+
+  void add_within_window(Tokens start, Tokens count) {
+    const Tokens seen = std::min(start, window - 1);
+    const Tokens filling = std::min(count, window - seen);  // Queries up to the first that sees a whole window.
+    window_context += seen + count;
+    (count == 1 ? window_decode_pairs : window_prefill_pairs) +=
+        filling * seen + filling * (filling + 1) / 2 + (count - filling) * window;
   }
 
   void add(const Work& work) {
@@ -57,15 +72,16 @@ struct StepLoad {
 };
 
 enum class Cause {
-  weights,     ///< Streaming the weights from memory.
-  arithmetic,  ///< Multiplying by them, as far as the streaming does not hide it.
-  kv,          ///< Reading keys and values.
-  attention,   ///< Query-key pairs.
-  state,       ///< Reading, updating and writing recurrent states.
-  host,        ///< Fixed costs, launches, sampling and bookkeeping.
-  quirks,      ///< What one engine pays and another need not, such as vLLM's mixed-step penalty.
+  weights,      ///< Streaming the weights from memory.
+  arithmetic,   ///< Multiplying by them, as far as the streaming does not hide it.
+  kv,           ///< Reading keys and values.
+  attention,    ///< Query-key pairs.
+  state,        ///< Reading, updating and writing recurrent states.
+  host,         ///< Fixed costs, launches, sampling and bookkeeping.
+  quirks,       ///< What one engine pays and another need not, such as vLLM's mixed-step penalty.
+  collectives,  ///< Summing and gathering over the GPUs.
 };
-inline constexpr int cause_count = 7;
+inline constexpr int cause_count = 8;
 
 const char* name_of(Cause cause);
 

@@ -48,6 +48,11 @@ class BackendFactory {
   virtual SimulatedRuntime runtime() const { return {}; }
   /// `largest_step` has the block size too.
   virtual PoolRoom pool_room(const ModelShape&, const CodecTable&, const PoolExtent& largest_step) const = 0;
+  /// The least tensor parallelism that would leave a pool for one request, if the back end has any that would.
+  virtual std::optional<int> gpus_needed(const ModelShape&, const CodecTable&,
+                                         const PoolExtent& /*largest_step*/) const {
+    return std::nullopt;
+  }
   /// For Step::estimate. Empty if no profile describes the device.
   virtual StepTime step_time(const ModelShape&, const CodecTable&) const = 0;
   /// Stands in for the drafter where there is no text. Empty if the options say nothing of drafts.

@@ -9,6 +9,7 @@
 #include <serve/core/drafts.hpp>
 #include <serve/core/progress.hpp>
 #include <serve/core/types.hpp>
+#include <serve/model/shape.hpp>
 #include <serve/policy/any.hpp>
 
 namespace serve {
@@ -18,18 +19,32 @@ class EventQueue;
 struct DeviceProfile;
 
 enum class PoolLayout {
-  native,  ///< Pages and states of their true sizes, from one budget of bytes.
-  vllm,    ///< Equal blocks, counted and reused as vLLM 0.18 does. For reproductions, on `sim`.
+  native,     ///< Pages and states of their true sizes, from one budget of bytes.
+  vllm,       ///< Equal blocks, counted and reused as vLLM 0.18 does. For reproductions, on `sim`.
+  vllm_0_36,  ///< The same as vLLM 0.36 does: blank blocks are used first, and a state is cached in place.
 };
+
+/// As `--pool-layout` and a profile spell them, in the order above.
+inline const std::vector<std::string>& pool_layout_names() {
+  static const std::vector<std::string> names{"native", "vllm", "vllm-0.36"};
+  return names;
+}
 
 /// The ways of the serving engine that `sim` stands for, which DeviceProfile describes. A real back end has none.
 struct SimulatedRuntime {
   PoolLayout pool_layout = PoolLayout::native;
+  std::string scheduler = "vllm-v1";
+  std::string setting;  ///< KEY=VALUE, for a policy that has the parameter.
+  std::int64_t max_num_seqs = 256;
+  Tokens max_num_batched_tokens = 2048;
   std::optional<Tokens> max_model_len;
   std::optional<Duration> fixed_step;
   bool plans_ahead = false;
+  bool async_scheduling = false;
   Duration request_latency{};
   Duration request_intake{};
+  Duration request_work{};
+  Duration prompt_token_work{};
 };
 
 /// The command line's engine flags, under the same names. What is left unset comes from the device profile on `sim`,
@@ -44,13 +59,13 @@ struct EngineOptions {
   /// On `sim`, a step log whose times the steps take. A step that differs from the recorded one is an error.
   std::string replay_steps;
 
-  std::int64_t max_num_seqs = 256;
-  Tokens max_num_batched_tokens = 2048;
+  std::optional<std::int64_t> max_num_seqs;      ///< 256, unless the simulated runtime has its own.
+  std::optional<Tokens> max_num_batched_tokens;  ///< Likewise 2,048.
   /// If it is set, a longer output is truncated there. If not, a replayed request beyond the model's length is refused.
   std::optional<Tokens> max_model_len;
   bool enable_chunked_prefill = true;
 
-  /// On `sim`, the size that another engine reports for a checkpoint's weights. See CostModel.
+  /// On `sim`, the size that another engine reports for a checkpoint's weights. See ModelDemand::of.
   std::optional<Bytes> weight_memory;
   std::optional<Bytes> cache_memory;
   std::optional<std::int64_t> num_blocks;  ///< The pool's size in pages, of which recurrent states take their share.
@@ -61,7 +76,7 @@ struct EngineOptions {
   std::map<std::string, std::string> settings;  ///< Policies' parameters, as in {"static-batch.reserve", "model"}.
   Progress progress;                            ///< Of loading the weights.
 
-  /// Used in place of `device`, for a profile that is in no file.
+  /// Used in place of `device` and `runtime`, for a profile that is in no file.
   std::shared_ptr<const DeviceProfile> profile;
   /// Used in place of `backend`: your own, or one whose weights are loaded already. It must hold this model under the
   /// engine's QuantScheme, and serve one engine at a time.
@@ -80,18 +95,28 @@ struct EngineOptions {
   /// In place of all three: a run's StepReport::drafts, in order. `replay_steps` has them too.
   std::optional<std::vector<Drafted>> replay_drafts;
 
-  /// The share of the device's memory for weights and pool. A profile's `usable_gib` is taken to be 0.9 of it.
+  /// The share of the device's memory for weights and pool, as the simulated runtime means it.
   std::optional<double> gpu_memory_utilization;
   /// Refuse what can be refused without the weights, and load none. Such an engine cannot run.
   bool checks_only = false;
   /// For engines that are to run on one clock. By default each has its own.
   std::shared_ptr<EventQueue> events;
+
+  // For `sim`.
+  std::string runtime;           ///< A runtime's name or a profile, whose engine then runs on `device`.
+  int tensor_parallel_size = 1;  ///< Above 1, the sizes of pools, pages and `weight_memory` are one GPU's.
+  bool enable_expert_parallel = false;
+  std::optional<bool> async_scheduling;  ///< Step n + 1 is planned before the tokens of step n are known.
+  std::optional<Tokens> max_cudagraph_capture_size;
+  std::string quantization;  ///< See with_quantization.
+
+  Parallelism parallelism() const { return {tensor_parallel_size, enable_expert_parallel}; }
 };
 
 /// Policies by the names that the command line takes. Parts are joined by `+`.
 struct PolicyNames {
-  std::string scheduler = "vllm-v1";
-  std::string cache;  ///< Empty is `lru`, or `none` where the simulated engine reuses no prefixes for this model.
+  std::string scheduler;  ///< Empty is `vllm-v1`, or the simulated runtime's own.
+  std::string cache;      ///< Empty is `lru`, or `none` where the simulated engine reuses no prefixes for this model.
   std::string quant = "bf16";
   std::string drafter = "none";
 };

@@ -36,12 +36,14 @@ struct EngineInfo {
   PoolLayout pool_layout = PoolLayout::native;
   Tokens block_size = 0;
   Bytes cache_memory = 0;
-  Footprint footprint;
+  Footprint footprint;  ///< Of the whole model's weights, and of one GPU's pages and slots.
   std::uint64_t seed = 0;
   std::string drafter = "none";
   Tokens draft_tokens = 0;
   bool simulates_drafts = false;    ///< On `sim`: it was told how many draft tokens there are, and how many are right.
   bool reads_length_hints = false;  ///< A shipped policy does, or there is one of the user's, which may.
+  Parallelism parallelism;
+  bool has_experts = false;
 };
 
 /// `count` tokens, one from each step from `first` on. Steps are counted from the start of the run. A step that

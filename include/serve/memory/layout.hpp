@@ -33,6 +33,7 @@ struct Holding {
   /// The position of its last compaction, or 0. All that follows one depends on it, and so is never shared.
   Tokens compacted_at = 0;
   std::vector<BlockId> blocks;  ///< In the vllm layout, its copy of each shared page.
+  Tokens states_due = 0;        ///< In that of 0.36, no state of its can be let go before so many tokens are settled.
 };
 
 /// A request as a layout sees it.
@@ -41,7 +42,27 @@ struct Occupant : Request {
   /// Its known tokens. Where neither the back end nor a prefix cache reads them, only the generated ones.
   std::vector<TokenId> text;
   Tokens longest_hit = all_tokens;  ///< Token retention has to see the queries that follow.
+  bool shares_pages = true;
+  bool completed = false;  ///< It is being released because it has all its tokens.
+  Tokens junction = 0;     ///< Where the last probe found that it leaves a known path.
   Holding holding;
+
+  /// Under asynchronous scheduling, what it ran in the step before the one that is being planned.
+  struct InFlight {
+    std::int64_t plan = -1;  ///< During which that is so.
+    Tokens tokens = 0;
+    bool samples = false;
+  };
+  InFlight in_flight;
+
+  /// The computed tokens that an asynchronous scheduler knows to be done.
+  Tokens settled(const Moment& moment) const {
+    return computed - (in_flight.plan == moment.plans ? in_flight.tokens : 0);
+  }
+  /// The tokens whose ids it has.
+  Tokens spelled(const Moment& moment) const {
+    return known() - (in_flight.plan == moment.plans && in_flight.samples ? 1 : 0);
+  }
 };
 
 class Layout {
@@ -55,7 +76,13 @@ class Layout {
   virtual PoolUse use() const = 0;
   Bytes available() const { return capacity() - use().held(); }
   /// The most that one sequence can have, with the pool to itself.
-  std::int64_t most_pages() const { return (capacity() - slot()) / page(); }
+  std::int64_t most_pages() const { return (capacity() - slot() - spare_states()) / page(); }
+  /// What a sequence may come to hold of older states, beside its slot.
+  virtual Bytes spare_states() const { return 0; }
+  /// Whether it saves states of its own accord, so that no default placement is needed.
+  virtual bool places_checkpoints() const { return false; }
+  /// Shortens a grant that would run past a place where such a layout needs the state.
+  virtual Tokens cut(const Occupant& /*sequence*/, Tokens /*start*/, Tokens count) const { return count; }
 
   virtual Match probe(Occupant& waiting) const = 0;
   /// By how much available() would fall if a waiting request were admitted on `match`, with room for `total` tokens.
@@ -67,6 +94,10 @@ class Layout {
 
   /// A resident has its grant for this step, and the room for it.
   virtual void granted(Occupant& /*resident*/) {}
+  /// All grants of this step are final.
+  virtual void planned() {}
+  /// Under asynchronous scheduling, the ids of all that a resident has computed have reached the scheduler.
+  virtual void settle(Occupant& /*resident*/) {}
 
   /// Whether rehouse() would find room for `total` tokens.
   virtual bool can_rehouse(const Occupant& resident, Tokens total) const = 0;
@@ -75,6 +106,8 @@ class Layout {
 
   /// Takes room for the state at the end of this step's grant, as Holding::saving, if there is any.
   virtual bool reserve_checkpoint(Occupant& resident) = 0;
+  /// After commit(): keeps the sliding windows as they were at `position`, if there is room.
+  virtual bool save_windows(Occupant& resident, Tokens position) = 0;
   virtual std::optional<SavedStateId> state_to_restore(const Occupant& resident) const = 0;
   /// After a step, with `computed` up to date: what the resident has computed becomes reusable.
   virtual void commit(Occupant& resident) = 0;
@@ -103,7 +136,13 @@ struct PoolSizes {
 /// Prefixes are reused if `wiring` has an eviction policy.
 std::unique_ptr<Layout> make_native_layout(const PoolSizes& sizes, const Wiring& wiring, Moment& moment);
 
+/// Both are false in vLLM 0.18.
+struct VllmPoolRules {
+  bool blank_blocks_first = false;
+  bool states_in_place = false;
+};
+
 /// The same in vLLM's way. A slot and a saved state are whole numbers of pages.
-std::unique_ptr<Layout> make_vllm_layout(PoolSizes sizes, const Wiring& wiring, Moment& moment);
+std::unique_ptr<Layout> make_vllm_layout(PoolSizes sizes, VllmPoolRules rules, const Wiring& wiring, Moment& moment);
 
 }  // namespace serve::detail

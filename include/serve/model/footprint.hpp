@@ -12,10 +12,14 @@ struct Footprint {
   Bytes weights = 0;
   Bytes lowered_weights = 0;  ///< The same in the packed forms that tuned kernels keep them in.
   Bytes page = 0;             ///< Keys and values of `block_size` tokens.
-  /// What one sequence keeps beside its pages: recurrent matrices, convolution windows and the KvWindow. It may be 0.
+  /// What one sequence keeps beside its pages: recurrent matrices, convolution windows, the KvWindow, and the keys
+  /// and values of layers that slide beside others that do not. It may be 0.
   Bytes slot = 0;
   Bytes saved_state = 0;  ///< The same, as the prefix cache keeps it.
   Bytes kv_window = 0;    ///< The KvWindow's part of those two.
+  Bytes sliding = 0;      ///< The sliding layers' part.
+
+  Bytes recurrent() const { return slot - kv_window - sliding; }
 };
 
 /// Throws InputError if a codec cannot be used where the table puts it.
@@ -25,6 +29,8 @@ Footprint footprint(const ModelShape& shape, const CodecTable& codecs, Tokens bl
 Tokens fitting_block_size(const CodecTable& codecs, Tokens wanted);
 
 namespace detail {
+/// A sliding window seldom starts where a page does.
+inline std::int64_t pages_of_window(Tokens window, Tokens block_size) { return ceil_div(window, block_size) + 1; }
 /// Throws InputError unless `block_size` is fitting.
 void check_block_size(const CodecTable& codecs, Tokens block_size);
 }  // namespace detail

@@ -48,6 +48,7 @@ using CacheShape = std::variant<KvCacheShape, StateShape>;
 struct MixerWork {
   double per_pair = 0;    ///< For one query and one earlier token.
   double per_update = 0;  ///< For one token's update of a recurrent state.
+  double per_prefill_pair = per_pair;
 };
 
 /// Llama 3's stretch of the low rotary frequencies.
@@ -85,7 +86,7 @@ struct AttentionShape {
 /// DeepSeek's multi-head latent attention. All heads read one latent vector a token, as both key and value.
 struct LatentAttentionShape {
   int heads = 0;
-  int query_rank = 0;
+  int query_rank = 0;  ///< 0 if queries come straight from the residual stream.
   int kv_rank = 0;
   int key_size = 0;  ///< Without the part that rotates.
   int rotary_size = 0;
@@ -93,8 +94,11 @@ struct LatentAttentionShape {
 
   std::vector<LayerTensor> weights(int hidden) const;
   CacheShape cache() const { return KvCacheShape{.heads = 1, .key_size = kv_rank + rotary_size}; }
-  /// In the absorbed form, in which a decode runs.
-  MixerWork work() const { return {.per_pair = 2.0 * heads * (2 * kv_rank + rotary_size)}; }
+  /// A decode attends to the latent vectors themselves. A prefill first expands them to each head's keys and values.
+  MixerWork work() const {
+    return {.per_pair = 2.0 * heads * (2 * kv_rank + rotary_size),
+            .per_prefill_pair = 2.0 * heads * (key_size + rotary_size + value_size)};
+  }
   bool operator==(const LatentAttentionShape&) const = default;
 };
 
@@ -131,6 +135,7 @@ struct ExpertsShape {
   int active = 0;
   int intermediate = 0;
   int shared_intermediate = 0;  ///< Of an expert that every token uses, if there is one.
+  bool bias = false;
 
   std::vector<LayerTensor> weights(int hidden) const;
   bool operator==(const ExpertsShape&) const = default;

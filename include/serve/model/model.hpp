@@ -33,6 +33,7 @@ struct Model {
 using TokenWindows = std::vector<std::vector<TokenId>>;
 
 /// Opens a built-in shape (`qwen3.5-4b`), a folder, or a hub id (`owner/name`), which is downloaded if it has to be.
+/// Of a model that only `sim` can run, it reads only the shape.
 Model open_model(const std::string& name, const Progress& progress = {});
 
 /// As open_model, but reads and downloads only config.json, which is all that `sim` needs. The weights are synthetic.
@@ -42,6 +43,11 @@ Model open_model_shape(const std::string& name, const Progress& progress = {});
 /// The model together with its head for multi-token prediction, which is otherwise left in the files. An engine calls
 /// this if its drafter uses the head. Throws InputError if there is none.
 Model with_mtp(Model model);
+
+/// For `sim`: the model as its checkpoints in a format are published, in place of any that its config names. The
+/// embedding and the head stay in 16 bits. Throws InputError for a name that is not among published_formats().
+Model with_quantization(Model model, std::string_view format);
+std::vector<std::string> published_formats();
 
 /// A model of any shape, with synthetic weights and no stop tokens.
 Model synthetic_model(std::string name, ModelShape shape);

@@ -14,7 +14,8 @@
 
 namespace serve {
 
-enum class Family { qwen3_5, llama, qwen2, qwen3 };
+/// A mixture of experts counts with the dense family whose attention it has, as Mixtral does with Llama.
+enum class Family { qwen3_5, llama, qwen2, qwen3, gpt_oss, deepseek, minimax };
 
 struct ModelShape {
   Family family = Family::qwen3_5;
@@ -36,13 +37,14 @@ struct ModelShape {
   }
   int attention_layers() const { return static_cast<int>(layers.size()) - recurrent_layers(); }
   bool hybrid() const { return recurrent_layers() > 0; }
+  bool has_experts() const { return first<ExpertsShape>(&Layer::feed_forward).experts > 0; }
   /// How many earlier layers are recurrent if this one is, or attend if this one does.
   int ordinal_of(int layer) const {
     const auto is_alike = [&](const Layer& other) { return other.is_recurrent() == layers[layer].is_recurrent(); };
     return static_cast<int>(std::count_if(layers.begin(), layers.begin() + layer, is_alike));
   }
 
-  // Of the first layer that has one, and all zero if none has. A back end takes only models in which all are alike.
+  // Of the first layer that has one, and all zero if none has. A real back end needs all to be alike.
   const AttentionShape& attention() const { return first<AttentionShape>(&Layer::mixer); }
   const DeltaNetShape& delta_net() const { return first<DeltaNetShape>(&Layer::mixer); }
   const MlpShape& mlp() const { return first<MlpShape>(&Layer::feed_forward); }
@@ -78,8 +80,24 @@ struct ModelWork : MixerWork {
 
 ModelWork work_of(const ModelShape& shape);
 
+/// The one size of the model's sliding windows, if it has any. Throws InputError if they differ.
+std::optional<Tokens> sliding_window(const ModelShape& shape);
+bool all_layers_slide(const ModelShape& shape);
+
+/// How a model is spread over the GPUs of one node.
+struct Parallelism {
+  int gpus = 1;          ///< Each has a slice of every matrix.
+  bool experts = false;  ///< But of the experts, each has some whole.
+};
+
+/// What one of the GPUs holds. KV heads are replicated where there are too few, and a latent cache always is. Experts
+/// are sliced here either way, as the bytes are the same. Throws InputError if the heads cannot be dealt out evenly.
+ModelShape shard_of(const ModelShape& shape, const Parallelism& parallelism);
+
 namespace detail {
-/// Throws InputError, naming `backend`, for a layer that can be described and counted but not yet run.
+/// The kind of layer that no kernel runs, in words; empty if the model has none.
+std::string_view simulated_only(const ModelShape& shape);
+/// Throws InputError, naming `backend`, for such a layer.
 void require_runnable_layers(const ModelShape& shape, std::string_view backend);
 }  // namespace detail
 

@@ -22,6 +22,8 @@ struct StoredFormat {
   Form form = Form::fp32;
   float unit = 1;  ///< For a table form: the factor of every entry of the codebook.
 
+  bool block_scales = false;  ///< FP8 with a scale for each block of the matrix, which takes a kernel of its own.
+
   bool quantized() const { return codes != Codes::none; }
   bool operator==(const StoredFormat&) const = default;
 };

@@ -17,6 +17,7 @@ struct TensorSpec : LayerTensor {
   std::optional<StoredFormat> stored;  ///< Set for the matrices of a quantized checkpoint.
 
   std::int64_t elements() const;
+  bool is_of_experts() const { return name.find("mlp.experts.") != std::string::npos; }  ///< Of the routed ones.
 };
 
 std::vector<TensorSpec> tensors_of(const ModelShape& shape);

@@ -30,6 +30,14 @@ struct Budget {
   Tokens of_layer(int layer) const { return by_layer.empty() ? tokens : by_layer[layer]; }
 };
 
+/// What `sim` charges for a compaction, if a policy knows better than the rule in docs/simulator.md.
+struct RetentionCost {
+  static constexpr double by_rule = -1;
+
+  double scoring = by_rule;  ///< Operations for each token of each KV head.
+  double moved = 1;          ///< The share of the tokens that it would have to read or write on a GPU.
+};
+
 /// What is recorded while a sequence runs, and charged to the pool. Tokens, keys and values need no recording.
 struct Signals {
   /// A sequence that is no longer than this is not compacted, and a prefix hit leaves so many tokens to compute.
@@ -40,6 +48,7 @@ struct Signals {
   bool hidden_states = false;
   bool query_moments = false;
   Tokens moments_from = 0;  ///< The queries before this position are left out of the moments.
+  RetentionCost cost;
 };
 
 /// Of one query head, over the whole sequence, before rotation.

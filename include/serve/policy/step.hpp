@@ -37,8 +37,11 @@ struct Grant {
   Tokens tokens = 0;
   Obstacle obstacle = Obstacle::none;
   Tokens drafts = 0;  ///< How many of the tokens are draft tokens.
+  /// Under asynchronous scheduling, the step in flight yields the last token within its limit. It needs nothing more,
+  /// but keeps its place and its memory until the next plan.
+  bool ends = false;
 
-  explicit operator bool() const { return tokens > 0; }
+  explicit operator bool() const { return tokens > 0 || ends; }
 };
 
 class Step {

@@ -33,6 +33,17 @@ struct Site {
   }
 };
 
+/// A format that some tensor cores multiply as it is.
+enum class NativeFormat { none, fp8, fp8_block, fp4 };
+
+/// What `sim` charges for a codec beside its bytes, in scalar operations a value. Unless a codec has its own as
+/// `static constexpr CodecCost cost`, a value takes three to extract, convert and scale, and twice that to choose.
+struct CodecCost {
+  double decode = 3;
+  double encode = 6;
+  NativeFormat native = NativeFormat::none;  ///< Where the hardware has it, values are not decoded at all.
+};
+
 /// Tiles are row-major. `encode` may take the tile's Site as a second argument. A codec of weights may also have
 ///   - `lower(const Block&, int i)`, as lowering.hpp describes it;
 ///   - `Codebook codebook`, which the table forms need;
@@ -88,6 +99,17 @@ constexpr Form form_of() {
   if (std::is_same_v<C, Fp16Codec>) return Form::fp16;
   constexpr bool grouped = C::rows == 1 && C::cols == group_size && values_in<typename C::Block> == group_size;
   return grouped ? form_of_block<typename C::Block>() : Form::generic;
+}
+
+template <Codec C>
+constexpr CodecCost cost_of() {
+  if constexpr (requires { C::cost; }) {
+    static_assert(C::cost.decode >= 0 && C::cost.encode >= 0, "A codec's cost cannot be negative.");
+    return C::cost;
+  } else {
+    constexpr Form form = form_of<C>();
+    return form == Form::fp32 || form == Form::bf16 || form == Form::fp16 ? CodecCost{0, 0} : CodecCost{};
+  }
 }
 
 template <Codec C>
@@ -165,7 +187,8 @@ class AnyCodec {
         form_(detail::form_of<C>()),
         rows_(C::rows),
         cols_(C::cols),
-        block_bytes_(sizeof(typename C::Block)) {
+        block_bytes_(sizeof(typename C::Block)),
+        cost_(detail::cost_of<C>()) {
     static_assert(detail::Lowers<C> || !detail::HasMethod<C, detail::LowerHook>,
                   "Expected a public `lower(const Block&, int) const`. See docs/quantization.md.");
     static_assert(detail::SetsNearest<C> || !detail::HasMethod<C, detail::SetNearestHook>,
@@ -197,6 +220,7 @@ class AnyCodec {
   const void* object() const { return self_.get(); }
   int rows() const { return rows_; }
   int cols() const { return cols_; }
+  const CodecCost& cost() const { return cost_; }
 
   /// The size of a `height` x `width` matrix, ragged edges padded to whole tiles.
   Bytes bytes(std::int64_t height, std::int64_t width) const {
@@ -242,6 +266,7 @@ class AnyCodec {
   int rows_;
   int cols_;
   Bytes block_bytes_;
+  CodecCost cost_;
   Codebook codebook_{};
   detail::Lowering lowering_;
   float (*set_nearest_)(const void*, std::byte*, int, float) = nullptr;

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include <serve/core/drafts.hpp>
@@ -55,6 +56,9 @@ struct PredictionError {
   double p90 = 0;
   double of_sum = 0;  ///< Signed: positive if the profile is too slow. Throughput follows this one.
 };
+
+/// Of pairs of a predicted and a measured time, of which there must be some.
+PredictionError prediction_error(std::span<const std::pair<Duration, Duration>> times);
 
 struct Calibration {
   DeviceProfile profile;

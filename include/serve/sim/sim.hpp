@@ -11,12 +11,13 @@
 namespace serve {
 
 struct SimOptions {
-  std::optional<Bytes> weight_memory;  ///< See CostModel.
+  std::optional<Bytes> weight_memory;  ///< See ModelDemand::of.
   /// If given, step n takes the nth of these in place of the profile's time, and a step beyond them is an error.
   /// With the times of a real run, the engine makes that run's batches again.
   std::optional<std::vector<Duration>> step_times;
   /// If given, the work that each of those steps did. A step that does other work is an error.
   std::vector<StepLoad> step_loads;
+  Parallelism parallelism;
 };
 
 /// The back end with no tensors: a step takes the time that the profile gives it, and yields made-up tokens.
@@ -29,11 +30,6 @@ std::unique_ptr<BackendFactory> sim_factory(const EngineOptions& options);
 namespace detail {
 /// The profile that the options give or name, or else the shipped one called `otherwise`.
 std::shared_ptr<const DeviceProfile> chosen_profile(const EngineOptions& options, const std::string& otherwise);
-/// How much more than usual of a device's memory `--gpu-memory-utilization` gives, as a share.
-inline double utilization_beyond_usual(const EngineOptions& options) {
-  constexpr double usual = 0.9;
-  return options.gpu_memory_utilization.value_or(usual) / usual - 1;
-}
 }  // namespace detail
 
 }  // namespace serve

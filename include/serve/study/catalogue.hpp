@@ -71,6 +71,8 @@ class Catalogue {
 };
 
 namespace detail {
+/// The one that is named, or else that of the runtime which the options simulate.
+std::string scheduler_name(const PolicyNames& names, const EngineOptions& options);
 /// A maker whose engines have the drafter of this name. It throws InputError if there is no such drafter.
 EngineMaker with_drafter(EngineMaker make_engine, const Catalogue& policies, const std::string& name);
 }  // namespace detail

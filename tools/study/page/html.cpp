@@ -117,6 +117,12 @@ class Page {
     } else if (seeds > 1) {
       text += " The seeds draw nothing that matters here, so each point is one sample and has no interval.";
     }
+    std::set<std::string> accuracies;
+    for (std::size_t run = 0; run < results.runs.size(); ++run) {
+      accuracies.insert(text_of(results.runs.at(run, "accuracy.summary")));
+    }
+    accuracies.erase("");
+    if (!accuracies.empty()) text += fmt::format(" Accuracy: {}.", fmt::join(accuracies, "; "));
     if (const auto& capacity = results.part->capacity) {
       text += fmt::format(" Capacity is the last `{}`, to within {:g}%, at which `{}` in a steady state.",
                           capacity->vary, 100 * capacity->tolerance, capacity->meets.text());

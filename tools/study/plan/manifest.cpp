@@ -22,7 +22,6 @@ namespace studies {
 namespace {
 
 constexpr std::string_view manifest_file = "study.toml";
-constexpr Bytes max_table_size = 4 << 20;
 
 std::vector<std::int64_t> read_seeds(const toml::node& node) {
   std::vector<std::int64_t> seeds;
@@ -81,7 +80,9 @@ PublishedSpec read_published(const Section& section, const StudyFolder& folder) 
   }
   section.read("where", published.where);
   section.read("fitted", published.fitted);
-  published.settings = Section(section.find("settings"), "settings").formulas();
+  const toml::node* settings = section.find("settings");
+  published.columns_are_settings = settings != nullptr && settings->value_or(std::string_view{}) == "columns";
+  if (!published.columns_are_settings) published.settings = Section(settings, "settings").formulas();
   published.measures = Section(&section.require("measures"), "measures").formulas();
   if (published.measures.empty()) section.origin().refuse("measures is empty");
   return published;
@@ -248,7 +249,7 @@ Manifest parse_manifest(const std::string& name, std::string text, const std::st
 }  // namespace
 
 std::string StudyFolder::read(const std::string& file) const {
-  if (!shipped) return read_text(absolute(path / file), max_table_size);
+  if (!shipped) return read_text(absolute(path / file), max_published_size);
   const std::string wanted = (path / file).lexically_normal();
   const auto found = std::ranges::find(shipped_studies(), wanted, &EmbeddedFile::name);
   if (found == shipped_studies().end()) throw InputError(wanted + " is not built into this program");

@@ -55,6 +55,7 @@ struct PublishedSpec {
   Formula fitted;                      ///< The simulator was fitted to this row, so agreeing with it is no prediction.
   std::vector<NamedFormula> settings;  ///< By axis or by setting.
   std::vector<NamedFormula> measures;  ///< By our column.
+  bool columns_are_settings = false;   ///< In place of `settings`: each that is named as a flag.
 };
 
 enum class PlotKind { lines, points, bars, stacked };

@@ -164,11 +164,12 @@ void resolve_path(Setting& setting, const StudyFolder& folder) {
   std::string& text = setting.texts.front();
   const std::string& key = setting.key;
   if (key.ends_with("model") && std::ranges::count(built_in_models(), text) > 0) return;
-  if (key == "device" && std::ranges::count(profile_names(), canonical_name(text)) > 0) return;
+  const bool takes_profile = key == "device" || key == "runtime";
+  if (takes_profile && is_shipped_profile(text)) return;
   std::error_code ignored;
   const std::filesystem::path path = folder.path / text;
   const bool takes_folder = key == "model" || key == "quality.baseline-model" || key == "trace-tokenizer";
-  const bool takes_file = takes_folder || key == "device" || key == "trace" || key == "quality.text" ||
+  const bool takes_file = takes_folder || takes_profile || key == "trace" || key == "quality.text" ||
                           key == "acceptance-from" || key == "replay-steps" || setting.is_parameter();
   if ((takes_file && is_regular_file(path, ignored)) || (takes_folder && is_directory(path, ignored))) {
     text = absolute(path).lexically_normal();

@@ -41,7 +41,9 @@ class Planner {
 
   Plan make() && {
     // Without a sweep, the published rows say what to run.
-    const auto sets_nothing = [](const PublishedSpec& spec) { return spec.settings.empty(); };
+    const auto sets_nothing = [](const PublishedSpec& spec) {
+      return spec.settings.empty() && !spec.columns_are_settings;
+    };
     if (!axes_.empty() || std::ranges::all_of(part_.published, sets_nothing)) add_grid();
     for (const PublishedSpec& spec : part_.published) {
       add_published(spec);
@@ -88,7 +90,8 @@ class Planner {
     std::ranges::for_each(spec.measures, note, &NamedFormula::formula);
     note(spec.where);
     note(spec.fitted);
-    const PublishedTable table = read_published_table(spec.text, spec.start, columns);
+    const PublishedTable table = read_published_table(
+        spec.text, spec.start, columns, spec.columns_are_settings ? flag_columns() : std::vector<std::string>{});
 
     bool any = false;
     for (std::size_t row = 0; row < table.values.size(); ++row) {
@@ -97,14 +100,16 @@ class Planner {
       origin.blame([&] {
         if (!spec.where.holds(scope)) return;
         any = true;
-        add_row(spec, scope, origin);
+        add_row(spec, scope, origin,
+                spec.columns_are_settings ? settings_in_row(table.values, row, origin) : Settings{});
       });
     }
     if (!any) spec.start.refuse(table.lines.empty() ? "the table has no rows" : "no row meets " + spec.where.text());
   }
 
-  void add_row(const PublishedSpec& spec, const Scope& scope, const Origin& origin) {
-    const Wanted wanted = wanted_by(spec, scope);
+  void add_row(const PublishedSpec& spec, const Scope& scope, const Origin& origin, const Settings& of_columns) {
+    Wanted wanted = wanted_by(spec, scope);
+    overlay(wanted.settings, of_columns);
     for (const auto& [key, setting] : wanted.settings) {
       if (overrides_.contains(key) && !has_value(overrides_, setting)) return;
     }

@@ -7,6 +7,7 @@
 #include <fmt/ranges.h>
 
 #include <serve/backend/backends.hpp>
+#include <serve/study/catalogue.hpp>
 
 #include "src/support/words.hpp"
 #include "tools/eval/eval.hpp"
@@ -114,6 +115,25 @@ Setting make_setting(const std::string& key, const std::vector<std::string>& tex
   return setting;
 }
 
+std::vector<std::string> flag_columns() {
+  std::vector<std::string> columns;
+  for (const Flag& flag : default_flags().all()) {
+    columns.push_back(column_name(flag.name));
+  }
+  return columns;
+}
+
+Settings settings_in_row(const Table& table, std::size_t row, const Origin& origin) {
+  Settings settings;
+  for (const Flag& flag : default_flags().all()) {
+    if (!table.has(column_name(flag.name))) continue;
+    const Value& cell = table.at(row, column_name(flag.name));
+    settings[flag.name] = is_missing(cell) ? Setting{flag.name, default_flags().find(flag.name).get(), origin}
+                                           : make_setting(flag.name, {text_of(cell)}, origin);
+  }
+  return settings;
+}
+
 std::pair<std::string, std::string> split_assignment(const std::string& text, const Origin& origin) {
   const std::size_t equals = text.find('=');
   if (equals == std::string::npos) origin.refuse(fmt::format("'{}' is not of the form KEY=VALUE", text));
@@ -141,7 +161,14 @@ bool takes_whole_numbers(const std::string& flag) {
 
 bool has_value(const Settings& settings, const Setting& setting) {
   if (const auto own = settings.find(setting.key); own != settings.end()) return own->second.texts == setting.texts;
-  return !setting.is_parameter() && default_flags().find(setting.key).get() == setting.texts;
+  if (setting.is_parameter()) return false;
+  const bool goes_by_runtime = setting.key == "scheduler" || setting.key.starts_with("max-num-");
+  if (!goes_by_runtime || setting.texts.empty()) return default_flags().find(setting.key).get() == setting.texts;
+  const std::unique_ptr<FlaggedSettings> run = as_read(settings);
+  EngineSettings& engine = run->values.engine;
+  const SimulatedRuntime runtime = backend_factory(engine.options)->runtime();
+  fill_in_defaults(engine, {.scheduler = runtime.scheduler, .runtime = runtime});
+  return run->flags.find(setting.key).get() == setting.texts;
 }
 
 std::map<std::string, std::string> unread_settings(const Settings& settings) {
@@ -158,7 +185,10 @@ std::map<std::string, std::string> unread_settings(const Settings& settings) {
 BenchSettings bench_settings(const Settings& settings) {
   BenchSettings values = as_read(settings)->values;
   for (const auto& [key, setting] : settings) {
-    if (setting.is_parameter() && (setting.parameter() != key || is_parameter_of(values.engine.policies, key))) {
+    if (!setting.is_parameter()) continue;
+    EngineSettings& engine = values.engine;
+    engine.policies.scheduler = setting.origin.blame([&] { return scheduler_name(engine.policies, engine.options); });
+    if (setting.parameter() != key || is_parameter_of(engine.policies, key)) {
       values.engine.options.settings[setting.parameter()] = setting.text();
     }
   }
@@ -181,8 +211,10 @@ std::optional<EvalSettings> quality_settings(const Settings& settings) {
   for (const auto& [key, value] : timed.options.settings) {
     // A parameter that `set` gives by its name alone may be the scheduler's or the drafter's.
     if (key.find('.') == std::string::npos) engine.policies = timed.policies;
-    const std::string policy = canonical_name(key.substr(0, key.find('.')));
-    if (policy != timed.policies.scheduler && policy != timed.policies.drafter) engine.options.settings[key] = value;
+    const auto is_of = [name = canonical_name(key)](const std::string& policy) {
+      return name.starts_with(policy + ".");
+    };
+    if (!is_of(timed.policies.scheduler) && !is_of(timed.policies.drafter)) engine.options.settings[key] = value;
   }
   return quality;
 }

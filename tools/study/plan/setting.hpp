@@ -35,6 +35,11 @@ struct Setting {
 /// By key.
 using Settings = std::map<std::string, Setting>;
 
+/// The flags of `bench`, as a table's columns are named.
+std::vector<std::string> flag_columns();
+/// What a row says in such columns. An empty cell leaves its flag at its default.
+Settings settings_in_row(const Table& table, std::size_t row, const Origin& origin);
+
 /// Refuses, at `origin`, what `servelab bench` would refuse.
 Setting make_setting(const std::string& key, const std::vector<std::string>& texts, const Origin& origin);
 

@@ -131,15 +131,24 @@ Value read_cell(std::string_view cell, traces::DecimalMark mark, const Origin& o
 
 }  // namespace
 
-PublishedTable read_published_table(std::string text, const Origin& start, const Names& wanted) {
+PublishedTable read_published_table(std::string text, const Origin& start, Names wanted, const Names& optional) {
   unify_line_ends(text);
-  const auto is_wanted = [&](std::string_view cell) { return std::ranges::count(wanted, as_column_name(cell)) > 0; };
+  const auto is_wanted = [&](std::string_view cell) {
+    return std::ranges::count(wanted, as_column_name(cell)) + std::ranges::count(optional, as_column_name(cell)) > 0;
+  };
   CsvHeader found = find_header(text, is_wanted, std::ssize(std::set(wanted.begin(), wanted.end())));
   if (found.names == 0) start.refuse("the table is empty");
   found.place.line += start.line - 1;
   CsvReader reader(start.file, text, found);
   Names header(reader.header().size());
   std::ranges::transform(reader.header(), header.begin(), as_column_name);
+  const auto is_there = [&](const std::string& name) { return std::ranges::count(header, name) > 0; };
+  Names absent;
+  if (!optional.empty() && std::ranges::any_of(wanted, is_there)) {
+    std::ranges::remove_copy_if(wanted, std::back_inserter(absent), is_there);
+    std::erase_if(wanted, std::not_fn(is_there));
+  }
+  std::ranges::copy_if(optional, std::back_inserter(wanted), is_there);
   for (const std::string& name : wanted) {
     if (std::ranges::count(header, name) == 0) reader.refuse(unknown_name("column", name, header));
     if (std::ranges::count(header, name) > 1) reader.refuse(fmt::format("one column must be named {}", name));
@@ -165,6 +174,7 @@ PublishedTable read_published_table(std::string text, const Origin& start, const
   }
   for (const CsvReader::Cells& cells : rows) {
     const std::size_t row = table.values.add_row();
+    std::ranges::for_each(absent, [&](const std::string& name) { table.values.set(row, name, {}); });
     for (const std::string& name : wanted) {
       const std::string_view cell = cells[std::ranges::find(header, name) - header.begin()];
       table.values.set(row, name, read_cell(cell, evidence.verdict(found.separator), {start.file, table.lines[row]}));

@@ -85,6 +85,7 @@ bool is_of_quality(const std::string& name);
 /// Whether it has a row for each tenant, tier or the like, which the column of the same name tells apart.
 bool is_grouping(const std::string& name);
 
+inline constexpr std::int64_t max_published_size = 4 << 20;
 inline constexpr std::size_t max_published_rows = 10'000;
 
 struct PublishedTable {
@@ -93,7 +94,9 @@ struct PublishedTable {
 };
 
 /// Keeps only the `wanted` columns, whose header may lie below a title. Commas, semicolons, tabs or bars may part the
-/// cells, and a number may have a decimal comma or separators of thousands. Throws InputError with the line.
-PublishedTable read_published_table(std::string text, const Origin& start, const std::vector<std::string>& wanted);
+/// cells, and a number may have a decimal comma or separators of thousands. Throws InputError with the line. The
+/// `optional` columns are kept too, if it has them. With those, one of the wanted is enough, and the others are empty.
+PublishedTable read_published_table(std::string text, const Origin& start, std::vector<std::string> wanted,
+                                    const std::vector<std::string>& optional = {});
 
 }  // namespace serve::detail::studies

@@ -89,7 +89,7 @@ DeviceProfile recorded_profile(const Json& provenance, bool has_own_pool) {
   }
   DeviceProfile profile = profile_from(values, "provenance.profile");
   // A simulated pool could once be larger than its device.
-  if (has_own_pool) profile.memory.usable += provenance.at("limits").at("cache_memory").get<double>();
+  if (has_own_pool) profile.usable_memory += provenance.at("limits").at("cache_memory").get<double>();
   return profile;
 }
 
@@ -121,7 +121,9 @@ EvalSettings recorded_eval_settings(const Json& result, const std::vector<std::s
 
 /// Whether a line that tells how a new run's provenance differs from the result's is the migration's own doing.
 bool is_due_to_migration(const Json& result, const std::string& difference) {
-  return is_of_0_1(result) && difference.find("memory.usable_gib") != std::string::npos;
+  const auto names = [&](const char* key) { return difference.find(key) != std::string::npos; };
+  return (is_of_0_1(result) && names("memory.usable_gib")) || names("engine.vllm_layout") ||
+         names("host.compaction_ps");
 }
 
 /// Another C library may round a logarithm the other way.

@@ -81,6 +81,8 @@ Record record_of(RunJson json) {
     }
   }
   flatten(provenance.at("model"), "model.", record);
+  const std::filesystem::path model = provenance.at("model").at("name").get<std::string>();
+  record.emplace_back("model.short_name", (model.has_filename() ? model : model.parent_path()).filename().string());
   flatten(provenance.at("limits"), "limits.", record);
   record.emplace_back("simulated", value_in(provenance.at("simulated")));
   std::string caveats = joined_texts(provenance.at("caveats"), "; ");
@@ -93,6 +95,7 @@ Record record_of(RunJson json) {
     caveats = fmt::format("measured on {}{}{}", hardware, caveats.empty() ? "" : "; ", caveats);
   }
   record.emplace_back("caveats", caveats);
+  if (provenance.contains("accuracy")) flatten(provenance.at("accuracy"), "accuracy.", record);
 
   // A figure shows the notes too, and has no use for the folder that a trace was in.
   std::string notes =

@@ -68,6 +68,7 @@ std::string read_content(const std::string& setting, const std::string& value, c
     return model.folder.empty() ? "" : model_files(model.folder);
   }
   if (setting == "device") return to_toml(load_profile(value));
+  if (setting == "runtime") return to_toml(load_runtime(value));
   if (setting == "trace") {
     std::string digest = trace_digest({.trace = {.source = value}});
     if (digest.empty()) throw InputError("a study reads its trace once for each run, so it cannot come through a pipe");

@@ -135,22 +135,28 @@ Record client_record(const Json& result) {
 
 }  // namespace
 
-void add_results(const std::filesystem::path& file, Table& table) {
+void for_each_result(const std::filesystem::path& file,
+                     const std::function<void(const std::string& text, const std::string& name)>& take) {
   const std::vector<std::string> documents = strict_documents(read_text(file, max_run_size));
   for (std::size_t i = 0; i < documents.size(); ++i) {
-    const std::string name = documents.size() > 1 ? fmt::format("{} #{}", file.string(), i + 1) : file.string();
-    const Json result = parse_json(documents[i], name);
+    take(documents[i], documents.size() > 1 ? fmt::format("{} #{}", file.string(), i + 1) : file.string());
+  }
+}
+
+void add_results(const std::filesystem::path& file, Table& table) {
+  for_each_result(file, [&](const std::string& text, const std::string& name) {
+    const Json result = parse_json(text, name);
     if (!result.is_object() || !(result.contains("provenance") || result.contains("output_throughput"))) {
       throw InputError(name + ": not a result of servelab or of `vllm bench serve`");
     }
     Record record;
     if (result.contains("provenance")) {
       require_known_version(result, name);
-      record = parse_run(documents[i], name);
+      record = parse_run(text, name);
     }
     if (!result.contains("kind")) std::ranges::copy(client_record(result), std::back_inserter(record));
     table.set(table.add_row(record), "file", name);
-  }
+  });
 }
 
 }  // namespace serve::detail::studies

@@ -22,6 +22,10 @@ std::string comparison_csv(const std::vector<const PartResults*>& parts);
 /// A row for each verdict.
 std::string claims_csv(const std::vector<const PartResults*>& parts);
 
+/// Calls `take` with the text and the name of each result in such a file as the next.
+void for_each_result(const std::filesystem::path& file,
+                     const std::function<void(const std::string& text, const std::string& name)>& take);
+
 /// Adds a row for each result in the file, ours or one that `vllm bench serve --save-result` wrote, with the columns of
 /// a study's CSV and `file`. vLLM's `--append-result` puts several into one file. Throws InputError for anything that
 /// is no result.
