@@ -49,7 +49,7 @@ void fit_a10g(const DeviceProfile& like, const Runtime& vllm, const fs::path& ou
   print("Not fitted: other lengths, pools and models", others);
   unseen.insert(unseen.end(), others.begin(), others.end());
   const Errors throughput = errors_of(unseen, "out_tok_per_s");
-  rig.validated = {{rig.hardware, false, throughput.runs, throughput.mean, errors_of(unseen, "ttft_p50_ms").mean,
+  rig.validated = {{rig.hardware, false, throughput.runs, 1, throughput.mean, errors_of(unseen, "ttft_p50_ms").mean,
                     errors_of(unseen, "tpot_mean_ms").mean}};
   const std::string source =
       "Fitted to Manas Pathak's \"The Inference Wall\". The interconnect and the experts are the " + like.name + "'s.";

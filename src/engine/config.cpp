@@ -167,7 +167,7 @@ EngineConfig configure(const Model& model, const EngineOptions& options, const B
   if (config.has_tensors()) require_runnable_layers(model.shape, options.backend);
   check_cache_parts(wiring, model.shape, config.codecs, policies.quant);
   if (!options.quantization.empty()) config.model = with_quantization(model, options.quantization);
-  config.info.stored_formats = stored_formats(config.model.shape, config.codecs);
+  config.info.stored_formats = stored_formats(config.model.shape, config.codecs, config.has_tensors());
   config.info.parallelism = options.parallelism();
   config.info.has_experts = model.shape.has_experts();
   config.no_load.window = sliding_window(model.shape).value_or(0);

@@ -69,10 +69,12 @@ bool would_fit(const EngineConfig& config, const BackendFactory& factory) {
   std::string advice = fmt::format("{} would fit", fmt::join(remedies, " or "));
   if (remedies.empty()) {
     advice = config.has_tensors() ? "no --quant would fit, so choose a smaller model"
-                                  : "no --quant would fit, nor any --tensor-parallel-size within a node";
+                                  : "neither --quant nor --tensor-parallel-size within a node would do alone";
   }
-  throw InputError(fmt::format("{} in {} does not fit in memory: it needs {}, and {} has room for {}; {}",
-                               config.model.name, config.info.quant,
+  const bool is_as_published =
+      !config.model.shape.stored.empty() && config.info.quant == "bf16" && !config.has_tensors();
+  throw InputError(fmt::format("{} {} does not fit in memory: it needs {}, and {} has room for {}; {}",
+                               config.model.name, is_as_published ? "as published" : "in " + config.info.quant,
                                format_size(room.weights + sizes.slot + sizes.page), room.holder,
                                format_size(std::max<Bytes>(0, room.weights + room.most)), advice));
 }

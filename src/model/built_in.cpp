@@ -165,7 +165,7 @@ Model with_mtp(Model model) {
   ModelShape& shape = model.shape;
   if (shape.mtp) return model;
   if (shape.family != Family::qwen3_5 || !shape.hybrid()) {
-    throw InputError(fmt::format("{} has no MTP head; of the supported models, only Qwen3.5 does", model.name));
+    throw InputError(fmt::format("{} has no MTP head here; only Qwen3.5's is modelled", model.name));
   }
   shape.layers.push_back({shape.attention(), shape.layers.back().feed_forward});
   shape.mtp = true;

@@ -74,12 +74,12 @@ Bytes nominal_bytes(const TensorSpec& tensor, const CodecTable& codecs) {
   return codec_of(tensor, codecs).bytes(tensor.dims[0], tensor.elements() / tensor.dims[0]);
 }
 
-std::string stored_formats(const ModelShape& shape, const CodecTable& codecs) {
+std::string stored_formats(const ModelShape& shape, const CodecTable& codecs, bool has_tensors) {
   if (shape.stored.empty()) return {};
   std::map<std::pair<std::string, std::string_view>, int> counts;
   for (const TensorSpec& tensor : tensors_of(shape)) {
     if (!tensor.stored || !tensor.stored->quantized()) continue;
-    ++counts[{tensor.stored->name, how_it_is_held(codec_of(tensor, codecs).form())}];
+    ++counts[{tensor.stored->name, has_tensors ? how_it_is_held(codec_of(tensor, codecs).form()) : ""}];
   }
   std::vector<std::string> parts;
   parts.reserve(counts.size());

@@ -15,6 +15,7 @@ ValidatedClass pooled(const std::vector<ValidatedClass>& classes) {
   for (const ValidatedClass& one : classes) {
     names.push_back(one.hardware);
     all.runs += one.runs;
+    all.gpus = std::max(all.gpus, one.gpus);
   }
   all.hardware = fmt::format("{}", fmt::join(names, ", "));
   for (const auto error : {&ValidatedClass::throughput, &ValidatedClass::ttft, &ValidatedClass::tpot}) {
@@ -32,7 +33,7 @@ std::string errors_in_words(const ValidatedClass& runs) {
   std::vector<std::string> parts;
   for (const auto& [name, error] :
        {std::pair{"throughput", runs.throughput}, {"TTFT", runs.ttft}, {"TPOT", runs.tpot}}) {
-    parts.push_back(error ? fmt::format("{} {:.0f}%", name, 100 * *error) : fmt::format("{} unknown", name));
+    parts.push_back(error ? fmt::format("{} {:.0f}%", name, 100 * *error) : fmt::format("{} not measured", name));
   }
   return fmt::format("{}", fmt::join(parts, ", "));
 }
@@ -50,10 +51,14 @@ Accuracy accuracy_of(const EngineInfo& engine) {
   }
   const auto same = std::ranges::find(alike, profile.hardware, &ValidatedClass::hardware);
   const ValidatedClass nearest = same != alike.end() ? *same : pooled(alike);
-  return {nearest, fmt::format("{}mean errors: {}; on {} held-out run{} of {} on {}, under {}'s own policies",
-                               same != alike.end() ? "" : "not validated on this GPU; ", errors_in_words(nearest),
-                               nearest.runs, nearest.runs == 1 ? "" : "s", models, nearest.hardware,
-                               profile.runtime.empty() ? "the engine" : profile.runtime)};
+  std::vector<std::string> untested;
+  if (same == alike.end()) untested.emplace_back("on this GPU");
+  if (engine.parallelism.gpus > nearest.gpus) untested.push_back(fmt::format("on {} GPUs", engine.parallelism.gpus));
+  if (engine.draft_tokens > 0) untested.emplace_back("with a drafter");
+  const std::string warning = untested.empty() ? "" : fmt::format("not validated {}; ", fmt::join(untested, " or "));
+  return {nearest, fmt::format("{}mean errors: {}; on {} held-out run{} of {} on {}, under {}'s own policies", warning,
+                               errors_in_words(nearest), nearest.runs, nearest.runs == 1 ? "" : "s", models,
+                               nearest.hardware, profile.runtime.empty() ? "the engine" : profile.runtime)};
 }
 
 }  // namespace serve

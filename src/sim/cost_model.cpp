@@ -20,6 +20,7 @@ CostModel::CostModel(const DeviceProfile& stated, const ModelShape& shape, const
 CostModel::CostModel(const DeviceProfile& profile, const ModelDemand& demand)
     : fixed_step_(profile.fixed_step),
       hides_planning_(profile.async_scheduling),
+      drafts_are_prefill_(profile.quirks.on_drafts),
       expert_skew_(profile.expert_skew),
       mixture_(demand.experts),
       dense_(profile, demand.dense),
@@ -114,7 +115,9 @@ void CostModel::add_mixers(const StepLoad& load, StepCost& cost) const {
 void CostModel::add_host(const StepLoad& load, StepCost& cost) const {
   const std::int64_t sequences = load.decodes + load.prefills;
   cost[Cause::host] += step_ + sequence_ * sequences + logit_row_ * load.logit_rows + mtp_round_ * load.mtp_rounds;
-  if (load.prefills > 0) cost[Cause::quirks] = prefill_step_ + mixed_decode_ * load.decodes;
+  if (drafts_are_prefill_ ? load.prefills > 0 : load.has_prompts()) {
+    cost[Cause::quirks] = prefill_step_ + mixed_decode_ * load.decodes;
+  }
   const Duration planning = planning_ + planning_sequence_ * sequences;
   const Duration launching = load.tokens() <= graph_tokens_ ? piecewise_step_ : eager_step_;
   const Duration beside = (load.has_prompts() ? launching : Duration{}) + (hides_planning_ ? planning : Duration{});

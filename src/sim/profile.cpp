@@ -153,6 +153,11 @@ DeviceProfile load_runtime(const std::string& name_or_path) {
   return parse_profile(detail::read_text(name_or_path, max_file_size), name_or_path, ProfilePart::runtime);
 }
 
+DeviceProfile with_runtime_named(DeviceProfile profile, const std::string& name_or_path) {
+  if (profile.runtime == detail::canonical_name(name_or_path)) return profile;
+  return with_runtime(std::move(profile), load_runtime(name_or_path));
+}
+
 std::vector<std::string> profile_names() { return shipped_names(false); }
 std::vector<std::string> runtime_names() { return shipped_names(true); }
 

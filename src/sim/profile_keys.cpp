@@ -36,7 +36,7 @@ constexpr std::array<std::pair<const char*, std::optional<double> ValidatedClass
     {{"throughput", &ValidatedClass::throughput}, {"ttft", &ValidatedClass::ttft}, {"tpot", &ValidatedClass::tpot}}};
 
 ValidatedClass read_class(const toml::table& table) {
-  check_keys(table, {"hardware", "experts", "runs", "throughput", "ttft", "tpot"});
+  check_keys(table, {"hardware", "experts", "runs", "gpus", "throughput", "ttft", "tpot"});
   const auto required = [&](const char* key) -> const toml::node& {
     if (table.get(key) == nullptr) fail_at(table, fmt::format("a class of runs needs {}", key));
     return *table.get(key);
@@ -44,6 +44,7 @@ ValidatedClass read_class(const toml::table& table) {
   ValidatedClass runs{.hardware = toml_string(required("hardware"), "hardware"),
                       .experts = toml_truth(required("experts"), "experts"),
                       .runs = toml_whole(required("runs"), "runs", count.bounds)};
+  if (const toml::node* gpus = table.get("gpus")) runs.gpus = toml_whole(*gpus, "gpus", count.bounds);
   for (const auto& [key, error] : validated_errors) {
     if (const toml::node* node = table.get(key)) runs.*error = toml_real(*node, key, any_amount);
   }
@@ -53,6 +54,7 @@ ValidatedClass read_class(const toml::table& table) {
 std::string spell(const ValidatedClass& runs) {
   std::string text =
       fmt::format("{{ hardware = {}, experts = {}, runs = {}", toml_quoted(runs.hardware), runs.experts, runs.runs);
+  if (runs.gpus > 1) text += fmt::format(", gpus = {}", runs.gpus);
   for (const auto& [key, member] : validated_errors) {
     if (const std::optional<double> error = runs.*member) text += fmt::format(", {} = {:.3f}", key, *error);
   }
@@ -230,6 +232,7 @@ class Keys {
     real("prefill_layer_us", quirks.prefill_layer, us, "for each layer of a step that holds prefill");
     real("prefill_experts_us", quirks.prefill_experts, us, "more, for a layer that has experts");
     real("mixed_state_ps", quirks.mixed_state, ps, "for each state byte of a sequence that decodes in such a step");
+    truth("on_drafts", quirks.on_drafts, "verifying draft tokens counts as prefill");
   }
 
   void accuracy(std::vector<ValidatedClass>& classes) {

@@ -34,10 +34,10 @@ ModelDemand demand_of(const ModelShape& shape, const CodecTable& codecs, const D
 
 class SimBackend final : public Backend {
  public:
-  SimBackend(const Model& model, const CodecTable& codecs, const DeviceProfile& profile, const ModelDemand& demand,
+  SimBackend(const Model& model, CodecTable codecs, const DeviceProfile& profile, const ModelDemand& demand,
              SimOptions options)
       : shape_(shard_of(model.shape, options.parallelism)),
-        codecs_(codecs),
+        codecs_(std::move(codecs)),
         costs_(with_derived_rates(profile), demand),
         info_{.name = "sim",
               .device = profile.name,
@@ -221,7 +221,7 @@ std::shared_ptr<const DeviceProfile> detail::chosen_profile(const EngineOptions&
   // One that is given whole has its runtime already.
   DeviceProfile profile = options.profile ? with_derived_rates(*options.profile)
                                           : load_profile(options.device.empty() ? otherwise : options.device);
-  if (!options.profile && !options.runtime.empty()) profile = with_runtime(profile, load_runtime(options.runtime));
+  if (!options.profile && !options.runtime.empty()) profile = with_runtime_named(profile, options.runtime);
   if (const std::optional<bool> wanted = options.async_scheduling) {
     profile.async_scheduling = *wanted;
     profile.plans_ahead = false;

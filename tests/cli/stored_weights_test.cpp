@@ -13,12 +13,12 @@ BOOST_AUTO_TEST_SUITE(stored_weights)
 BOOST_AUTO_TEST_CASE(results_say_which_formats_a_checkpoint_brought) {
   const std::string model = source_path("tests/data/quantized/gptq");
   std::vector<detail::Json> sizes;
-  for (const char* backend : {"sim", "cpu"}) {
+  for (const auto& [backend, held] : {std::pair{"sim", ")"}, {"cpu", ", held in fp32)"}}) {
     const ProgramRun run = run_servelab({"bench", "--model", model, "--backend", backend, "--num-prompts=2",
                                          "--input-len=8", "--output-len=2", "--result-filename=-"});
     BOOST_TEST_REQUIRE(succeeded(run));
     const detail::Json provenance = detail::Json::parse(run.output).at("provenance");
-    BOOST_TEST(contains(provenance.at("caveats").dump(), "gptq int4-g32 act-order (2 matrices, held in fp32)"));
+    BOOST_TEST(contains(provenance.at("caveats").dump(), std::string("gptq int4-g32 act-order (2 matrices") + held));
     sizes.push_back(provenance.at("model").at("weight_bytes"));
   }
   BOOST_TEST(sizes.front() == sizes.back());

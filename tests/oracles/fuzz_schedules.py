@@ -3,8 +3,8 @@
 
     fuzz_schedules.py build/servelab --cases 500 --seed 0 --keep FOLDER
 
-Run it in an environment with vllm==0.36.0 or 0.18.0. No GPU is needed. A case that differs is left in FOLDER with vLLM's
-schedule, in the form of tests/data/vllm.
+Run it in an environment with vllm==0.36.0 or 0.18.0. No GPU is needed. A case that differs is left in FOLDER with
+vLLM's schedule, in the form of tests/data/vllm.
 """
 
 import argparse
@@ -79,7 +79,8 @@ def our_steps(program, case):
         trace.write_text(json_lines({"timestamp": 1000 * r.get("arrival_step", 0)} | r for r in case["requests"]))
         command = [program, "bench", "--backend", "sim", "--device", "unit", "--pool-layout", POOL]
         command += ["--model", MODELS[case["layout"]], "--scheduler", SCHEDULER, "--scheduling-policy", case["policy"]]
-        command += ["--max-tokens", str(case.get("max_tokens", "exact")), "--no-test-bottleneck", "--no-skip-idle-start"]
+        command += ["--max-tokens", str(case.get("max_tokens", "exact"))]
+        command += ["--no-test-bottleneck", "--no-skip-idle-start"]
         command += ["--set", f"chunk={case.get('long_prefill_token_threshold', 0)}"]
         command += ["--async-scheduling"] if case["async_scheduling"] else []
         command += ["--cache", "lru" if case["enable_prefix_caching"] else "none", "--trace", trace, "--step-log", log]

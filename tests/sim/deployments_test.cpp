@@ -1,4 +1,6 @@
 // Hardware, runtimes and parallelism, as a user asks for them.
+#include <fmt/format.h>
+
 #include <serve/model/model.hpp>
 #include <serve/sim/profile.hpp>
 
@@ -63,6 +65,18 @@ BOOST_AUTO_TEST_CASE(a_result_says_how_far_to_trust_it) {
   BOOST_TEST(contains(accuracy("--model gpt-oss-20b --device h100-vllm"), "mixtures of experts on h100"));
   BOOST_TEST(contains(accuracy("--model qwen3-8b --device l40s-vllm"), "not validated on this GPU"));
   BOOST_TEST(contains(accuracy("--model qwen3-8b --device h100"), "unknown"));
+  BOOST_TEST(contains(accuracy("--model qwen3-8b --tensor-parallel-size 4"), "not validated on 4 GPUs"));
+  BOOST_TEST(!contains(accuracy("--model qwen3-8b --tensor-parallel-size 4 --device h100-vllm"), "not validated"));
+}
+
+BOOST_AUTO_TEST_CASE(a_draft_that_is_always_right_speeds_a_mixture_up) {
+  for (const std::string& runtime : runtime_names()) {
+    const std::string alone =
+        "--model deepseek-r1 --tensor-parallel-size 8 --max-concurrency 1 --output-len 65 --device h200-" + runtime;
+    const double plain = result_of(alone).at("mean_tpot_ms");
+    const double drafted = result_of(alone + " --drafter ngram --acceptance 1 --draft-tokens 1").at("mean_tpot_ms");
+    BOOST_TEST(drafted < 0.7 * plain, runtime);
+  }
 }
 
 BOOST_AUTO_TEST_CASE(what_cannot_be_run_is_refused_by_name) {

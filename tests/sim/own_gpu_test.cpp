@@ -1,5 +1,7 @@
 // `servelab calibrate` on serving runs and operator tables, which are made here from constants that the fit has to
 // find.
+#include <fmt/format.h>
+
 #include <serve/sim/profile.hpp>
 
 #include "src/support/files.hpp"
@@ -64,6 +66,18 @@ BOOST_FIXTURE_TEST_CASE(serving_runs_give_a_profile_that_predicts_others, Lab) {
   BOOST_TEST(bench("h100-vllm", unseen).at("output_throughput").get<double>() > 1.2 * truth);
   BOOST_TEST(mine.at("output_throughput").get<double>() == truth, tolerance(0.04));
   BOOST_TEST(contains(mine.at("provenance").at("accuracy").dump(), "6 held-out runs"));
+  BOOST_TEST(bench("mine.toml --runtime vllm", unseen).at("duration") == mine.at("duration"));
+  BOOST_TEST(refused(run(calibrate + " 1-128.json 4-128.json 32-128.json 1-128.json"), "given twice"));
+}
+
+BOOST_FIXTURE_TEST_CASE(the_study_accuracy_takes_a_table_of_runs, Lab) {
+  const double tpot = bench("h100-vllm", "--input-len 100 --output-len 9 --num-prompts 4").at("mean_tpot_ms");
+  write("runs.csv",
+        fmt::format("model,input-len,output-len,num-prompts,mean_tpot_ms\nqwen3-8b,100,9,4,{}\n", tpot / 1.25));
+  const test::ProgramRun study = run("study accuracy --published runs.csv --with device=h100-vllm --out report");
+  BOOST_TEST_REQUIRE(succeeded(study));
+  BOOST_TEST(contains(study.output, "25.0% in TPOT"));
+  BOOST_TEST(succeeded(run("study accuracy --out wall")));
 }
 
 BOOST_FIXTURE_TEST_CASE(an_operator_table_gives_the_roofline_that_made_it, Lab) {
@@ -97,6 +111,8 @@ BOOST_FIXTURE_TEST_CASE(runs_that_say_too_little_are_refused, Lab) {
   write("lost.json", R"({"num_prompts": 9, "completed": 8})");
   write("few.csv", "input-len,output-len,num-prompts,mean_tpot_ms\n100,10,4,7.5\n");
   write("odd.csv", "input-len,mean_tpot_ms\n100,-1\n");
+  write("typo.csv", "concurrency,mean_tpot_ms\n8,7.5\n");
+  BOOST_TEST(refused(run(calibrate + " typo.csv"), "did you mean 'max_concurrency'"));
   BOOST_TEST(refused(run(calibrate + " lost.json"), "only 8 of its 9 requests completed"));
   BOOST_TEST(refused(run(calibrate + " few.csv"), "--suggest-runs says which"));
   BOOST_TEST(refused(run(calibrate + " odd.csv"), "odd.csv:2: mean_tpot_ms must be above 0"));

@@ -90,6 +90,7 @@ std::vector<std::pair<Tokens, Tokens>> lengths_in(const Json& result, const Orig
   if (!is_sound(*inputs) || !is_sound(*outputs))
     origin.refuse("input_lens and output_lens need a length for each request");
   std::vector<std::pair<Tokens, Tokens>> lengths;
+  lengths.reserve(inputs->size());
   for (std::size_t i = 0; i < inputs->size(); ++i) {
     lengths.emplace_back((*inputs)[i].get<Tokens>(), (*outputs)[i].get<Tokens>());
   }
@@ -111,6 +112,12 @@ MeasuredRun run_in_result(const Json& result, const std::string& name, Settings 
     if (value != nullptr && value->is_number()) run.measured[figure] = value->get<double>();
   }
   if (run.measured[tpot_figure] == 0) run.measured[tpot_figure].reset();  // Outputs of one token have none.
+  // With the mean lengths, a closed loop's requests would stay in step, and their TTFT be several times as long.
+  const WorkloadOptions& load = run.settings.workload;
+  if (run.lengths.empty() && result.at("total_output_tokens") != load.output_len * load.num_prompts.value_or(0)) {
+    run.settings.workload.range_ratio = 0.1;
+    if (run.is_closed_loop()) run.measured[ttft_figure].reset();
+  }
   require_figures(run, origin);
   return run;
 }

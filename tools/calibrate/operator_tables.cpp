@@ -292,6 +292,7 @@ std::vector<OperatorTable> read_operator_tables(const std::filesystem::path& fol
     const studies::PublishedTable table = studies::read_published_table(
         read_text(file, studies::max_published_size), {file, 1}, split(std::string(kind.columns) + ",latency_us", ','));
     std::vector<Cells> cells;
+    cells.reserve(table.lines.size());
     for (std::size_t row = 0; row < table.lines.size(); ++row) {
       cells.emplace_back(table.values, row, studies::Origin{file, table.lines[row]});
     }

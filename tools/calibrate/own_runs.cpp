@@ -64,6 +64,7 @@ std::string shell_word(const std::string& text) { return "'" + replace_all(text,
 OwnRunsFit fit_own_runs(const DeviceProfile& start, std::vector<MeasuredRun> runs, const Catalogue& policies,
                         const Progress& progress) {
   constexpr std::size_t most_folds = 10;
+  constexpr double poor_error = 0.25;
   if (runs.size() < min_calibration_runs) {
     throw InputError(fmt::format("calibration needs at least {} runs, and has {}; --suggest-runs says which to make",
                                  min_calibration_runs, runs.size()));
@@ -71,6 +72,11 @@ OwnRunsFit fit_own_runs(const DeviceProfile& start, std::vector<MeasuredRun> run
   RuntimeProblem problem{.hardware = {start}, .runtimes = {start}};
   std::vector<Figures> before;
   for (MeasuredRun& run : runs) {
+    const auto is_same = [&](const RuntimeProblem::Run& other) { return other.measured.measured == run.measured; };
+    if (const auto twin = std::ranges::find_if(problem.runs, is_same); twin != problem.runs.end()) {
+      throw InputError(fmt::format("{} has the figures of {}; a run that is given twice cannot be held out", run.name,
+                                   twin->measured.name));
+    }
     before.push_back(simulate(run, start, policies));
     if (run.measured[tpot_figure] && !(before.back()[tpot_figure] > 0)) {
       throw InputError(run.name + ": it has a TPOT, but its outputs have one token each");
@@ -78,7 +84,10 @@ OwnRunsFit fit_own_runs(const DeviceProfile& start, std::vector<MeasuredRun> run
     problem.runs.push_back({.measured = std::move(run), .group = std::to_string(problem.runs.size() % most_folds + 1)});
   }
   const RuntimeFit fit = fit_runtimes(problem, policies, progress);
-  return {fit.runtimes.front(), own_errors_table(problem, fit, before), residuals_csv(problem, fit)};
+  const bool is_poor = std::ranges::any_of(std::array{throughput_figure, ttft_figure, tpot_figure}, [&](Figure figure) {
+    return held_out_error(problem, fit, figure, [](std::size_t /*run*/) { return true; }).value_or(0) > poor_error;
+  });
+  return {fit.runtimes.front(), own_errors_table(problem, fit, before), residuals_csv(problem, fit), is_poor};
 }
 
 std::string suggested_runs(const BenchSettings& settings, const DeviceProfile& start, const Catalogue& policies) {

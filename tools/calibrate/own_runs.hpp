@@ -14,6 +14,7 @@ struct OwnRunsFit {
   DeviceProfile profile;
   std::string errors;     ///< A table for a terminal.
   std::string residuals;  ///< A CSV.
+  bool is_poor = false;   ///< Worse on held-out runs than a shipped profile usually is with no fit at all.
 };
 
 /// Each run is held out once, with at most a tenth of the others.

@@ -236,20 +236,24 @@ class Fitter {
 };
 
 void add_validated_classes(const RuntimeProblem& problem, RuntimeFit& fit) {
-  std::map<std::tuple<std::size_t, std::size_t, bool>, std::int64_t> classes;
+  std::map<std::tuple<std::size_t, std::size_t, bool>, ValidatedClass> classes;
   const auto class_of = [&](std::size_t run) {
     return std::tuple{problem.runs[run].runtime, problem.runs[run].hardware, fit.predictions[run].has_experts};
   };
   for (std::size_t run = 0; run < problem.runs.size(); ++run) {
-    ++classes[class_of(run)];
+    ValidatedClass& runs = classes[class_of(run)];
+    ++runs.runs;
+    runs.gpus =
+        std::max<std::int64_t>(runs.gpus, problem.runs[run].measured.settings.engine.options.tensor_parallel_size);
   }
   for (const auto& entry : classes) {
     const auto& [runtime, hardware, experts] = entry.first;
     const auto error = [&](Figure figure) {
       return held_out_error(problem, fit, figure, [&](std::size_t run) { return class_of(run) == entry.first; });
     };
-    fit.runtimes[runtime].validated.push_back({problem.hardware[hardware].hardware, experts, entry.second,
-                                               error(throughput_figure), error(ttft_figure), error(tpot_figure)});
+    fit.runtimes[runtime].validated.push_back({problem.hardware[hardware].hardware, experts, entry.second.runs,
+                                               entry.second.gpus, error(throughput_figure), error(ttft_figure),
+                                               error(tpot_figure)});
   }
 }
 

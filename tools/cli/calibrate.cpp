@@ -97,8 +97,8 @@ class Calibrate final : public Command {
     flags.begin_group("The server of --runs and --suggest-runs",
                       {{[this] { return fits_runs(); }, "needs --runs or --suggest-runs"}});
     borrow(flags, {"runtime", "tensor-parallel-size", "enable-expert-parallel", "quantization", "weight-memory",
-                   "async-scheduling", "scheduler", "cache", "pool-layout", "gpu-memory-utilization", "cache-memory",
-                   "num-blocks", "enable-chunked-prefill"});
+                   "async-scheduling", "max-cudagraph-capture-size", "scheduler", "cache", "pool-layout",
+                   "gpu-memory-utilization", "cache-memory", "num-blocks", "enable-chunked-prefill"});
     flags.begin_group("The server, or the largest steps of a probe",
                       {{[this] { return fits_runs() || probes(); },
                         "is for a probe or --runs, and cannot go with --step-log or --operators"}});
@@ -139,7 +139,7 @@ class Calibrate final : public Command {
     if (start.fixed_step) {
       throw InputError(fmt::format("--device {} gives every step one time, so it has nothing to fit", start_));
     }
-    if (!settings_.options.runtime.empty()) start = with_runtime(start, load_runtime(settings_.options.runtime));
+    if (!settings_.options.runtime.empty()) start = with_runtime_named(start, settings_.options.runtime);
     if (fits_runs() && start.runtime.empty()) {
       throw InputError(
           fmt::format("--device {} has no runtime; name the engine that served, as in --runtime vllm", start_));
@@ -180,6 +180,10 @@ class Calibrate final : public Command {
       sources.push_back(fmt::format("{} serving runs", runs.size()));
       const OwnRunsFit fit = fit_own_runs(fitted.profile, std::move(runs), *policies_, settings_.options.progress);
       fitted = {fit.profile, fitted.errors + fit.errors, fit.residuals};
+      if (fit.is_poor) {
+        print_notice(
+            "the fit is poor; check the model, the server's flags, the spread of lengths, and that times are in ms");
+      }
     }
     fitted.profile.description = fmt::format("Fitted to {}, from {}", fmt::join(sources, " and "), start_);
     return fitted;

@@ -35,7 +35,7 @@ AnyCodec codec_of(const TensorSpec& tensor, const CodecTable& codecs);
 /// A tensor's size in its codec's own blocks, or in the checkpoint's files if it stays as stored.
 Bytes nominal_bytes(const TensorSpec& tensor, const CodecTable& codecs);
 
-/// The quantized formats of a checkpoint in words, with how they are held; empty if it has none.
-std::string stored_formats(const ModelShape& shape, const CodecTable& codecs);
+/// The quantized formats of a checkpoint in words, with how real kernels hold them; empty if it has none.
+std::string stored_formats(const ModelShape& shape, const CodecTable& codecs, bool has_tensors);
 
 }  // namespace serve::detail

@@ -24,6 +24,7 @@ class CostModel {
 
   std::optional<Duration> fixed_step_;
   bool hides_planning_ = false;
+  bool drafts_are_prefill_ = true;
   Tokens graph_tokens_ = 0;
   double expert_skew_ = 0;
   ExpertsDemand mixture_;

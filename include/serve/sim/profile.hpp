@@ -21,6 +21,7 @@ struct ValidatedClass {
   std::string hardware;
   bool experts = false;
   std::int64_t runs = 0;
+  std::int64_t gpus = 1;  ///< The most that any of them had.
   // Mean sizes of the relative errors. Unset where no run measured the figure.
   std::optional<double> throughput;
   std::optional<double> ttft;
@@ -190,6 +191,7 @@ struct Runtime {
     double prefill_layer = 0;    ///< Seconds for each layer.
     double prefill_experts = 0;  ///< More, for a layer that has experts.
     double mixed_state = 0;  ///< Seconds for each state byte of a decoding sequence, sent through prefill's kernels.
+    bool on_drafts = true;   ///< Whether verifying draft tokens counts as prefill.
   };
 
   std::string runtime;  ///< Its name. Empty for the lean engine of a bare device.
@@ -240,6 +242,8 @@ DeviceProfile with_derived_rates(DeviceProfile profile);
 
 /// The hardware of one profile under the runtime of another.
 DeviceProfile with_runtime(DeviceProfile hardware, const DeviceProfile& runtime);
+/// The same by a name or a file. A profile that has been fitted under the runtime of that name keeps its own.
+DeviceProfile with_runtime_named(DeviceProfile profile, const std::string& name_or_path);
 
 /// A shipped profile by name, a pair such as `h100-vllm`, or a file.
 DeviceProfile load_profile(const std::string& name_or_path);

@@ -131,6 +131,16 @@ Value read_cell(std::string_view cell, traces::DecimalMark mark, const Origin& o
 
 }  // namespace
 
+/// In a table of runs a misspelt flag must not pass for a remark, as the run would then take that flag's default.
+static void refuse_unread_columns(const CsvReader& reader, const Names& header, const Names& read, const Names& flags) {
+  for (const std::string& name : header) {
+    const bool is_remark = name.empty() || name == "id" || name.starts_with("note") || name.ends_with("_ms");
+    if (is_remark || std::ranges::count(read, name) > 0) continue;
+    reader.refuse(fmt::format("the column '{}' is no flag and no figure; a remark's has to begin with 'note'{}", name,
+                              is_near_any(name, flags) ? ". " + unknown_name("flag", name, flags) : ""));
+  }
+}
+
 PublishedTable read_published_table(std::string text, const Origin& start, Names wanted, const Names& optional) {
   unify_line_ends(text);
   const auto is_wanted = [&](std::string_view cell) {
@@ -149,6 +159,7 @@ PublishedTable read_published_table(std::string text, const Origin& start, Names
     std::erase_if(wanted, std::not_fn(is_there));
   }
   std::ranges::copy_if(optional, std::back_inserter(wanted), is_there);
+  if (!optional.empty()) refuse_unread_columns(reader, header, wanted, optional);
   for (const std::string& name : wanted) {
     if (std::ranges::count(header, name) == 0) reader.refuse(unknown_name("column", name, header));
     if (std::ranges::count(header, name) > 1) reader.refuse(fmt::format("one column must be named {}", name));

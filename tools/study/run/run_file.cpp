@@ -83,6 +83,10 @@ Record record_of(RunJson json) {
   flatten(provenance.at("model"), "model.", record);
   const std::filesystem::path model = provenance.at("model").at("name").get<std::string>();
   record.emplace_back("model.short_name", (model.has_filename() ? model : model.parent_path()).filename().string());
+  for (const std::string key : {"hardware", "runtime"}) {
+    const RunJson::json_pointer place("/profile/values/" + key);
+    if (provenance.contains(place)) record.emplace_back("profile." + key, value_in(provenance.at(place)));
+  }
   flatten(provenance.at("limits"), "limits.", record);
   record.emplace_back("simulated", value_in(provenance.at("simulated")));
   std::string caveats = joined_texts(provenance.at("caveats"), "; ");

@@ -1,6 +1,7 @@
 #pragma once
 // What vLLM 0.36's scheduler does whatever its order.
 
+#include <serve/model/shape.hpp>
 #include <serve/policy/greedy.hpp>
 
 namespace serve {
