@@ -10,8 +10,8 @@ struct KvFp8 {
   struct Channels {
     static constexpr int rows = 1;
     static constexpr int cols = 32;
-    /// One conversion each way, as the scale folds into the query.
-    static constexpr CodecCost cost{.decode = 1, .encode = 2, .native = NativeFormat::fp8};
+    /// The scale folds into the query. Hardware that lacks FP8 has to shift and mask each value, as for any codec.
+    static constexpr CodecCost cost{.encode = 2, .native = NativeFormat::fp8};
     struct Block {
       Float8E4M3 codes[cols];
     };

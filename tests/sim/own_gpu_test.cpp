@@ -78,6 +78,9 @@ BOOST_FIXTURE_TEST_CASE(the_study_accuracy_takes_a_table_of_runs, Lab) {
   BOOST_TEST_REQUIRE(succeeded(study));
   BOOST_TEST(contains(study.output, "25.0% in TPOT"));
   BOOST_TEST(succeeded(run("study accuracy --out wall")));
+
+  write("gpus.csv", "device,num-prompts,mean_tpot_ms\na100,1,9\nh100,1,6\nh200,1,5\nb200,1,4\n");
+  BOOST_TEST(contains(run("study accuracy --published gpus.csv --out gpus").output, "(simulated on 4 profiles)"));
 }
 
 BOOST_FIXTURE_TEST_CASE(an_operator_table_gives_the_roofline_that_made_it, Lab) {

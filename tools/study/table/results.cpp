@@ -194,6 +194,17 @@ void PartResults::warn_of_notes() {
 
 std::string PartResults::caveats(const std::vector<std::size_t>& of_points) const {
   std::vector<std::string> all = parts_of("caveats", ';', of_points);
+  // A sweep over GPUs or checkpoints would bury its figure under their names. The CSV still has each run's.
+  for (const auto& [lead, kinds] :
+       {std::pair{"simulated on ", "profiles"}, {"weights as published: ", "sets of formats"}}) {
+    constexpr std::ptrdiff_t most_named = 3;
+    const auto has_lead = [lead = lead](const std::string& caveat) { return caveat.starts_with(lead); };
+    const auto alike = std::ranges::count_if(all, has_lead);
+    if (alike <= most_named) continue;
+    const auto first = std::ranges::find_if(all, has_lead);
+    *first = fmt::format("{}{} {}", lead, alike, kinds);
+    all.erase(std::remove_if(first + 1, all.end(), has_lead), all.end());
+  }
   const auto count = [&](const char* what, const auto& applies) {
     const auto affected = std::ranges::count_if(of_points, applies);
     if (affected > 0) all.push_back(fmt::format("{} at {} of {} points", what, affected, of_points.size()));
