@@ -13,6 +13,7 @@ BOOST_AUTO_TEST_CASE(only_an_ending_that_is_not_foreseen_wastes_a_token) {
   Rig rig = plain_on_paper();
   rig.options.async_scheduling = true;
   Submission stops_early = request(1, 8, 2);
+  stops_early.output_length = 2;
   stops_early.max_tokens = 50;
   const Run run = rig.run(together({request(0, 8, 2), stops_early}));
   BOOST_TEST(run.schedule() == "0:8 1:8 | 0:1 1:1 | 1:1");

@@ -50,7 +50,8 @@ to = 100
   const auto p99_ttft_at = [](double rate) {
     const std::string load =
         "--input-len 1155 --output-len 211 --input-spread 1 --output-spread 1 --num-prompts 40000 --seed 9";
-    return simulate(fmt::format("{}{} --request-rate {}", on_h100, load, rate)).metrics.ttft.percentile(99);
+    return simulate(fmt::format("--device h100 --model llama-3.1-8b {} --request-rate {}", load, rate))
+        .metrics.ttft.percentile(99);
   };
   BOOST_TEST((p99_ttft_at(0.95 * capacity) < 2 && p99_ttft_at(1.05 * capacity) > 2), capacity);
 }
