@@ -61,6 +61,10 @@ bool StatesInPlace::takes_checkpoint(const Occupant& sequence, Tokens start, Tok
   return can_write_midway(start, end, last_of_prompt(sequence));
 }
 
+std::int64_t StatesInPlace::blocks_to_write(const Occupant& sequence, Tokens start, Tokens end) const {
+  return std::int64_t{groups_} * (takes_checkpoint(sequence, start, end) ? 2 : 1);
+}
+
 Tokens StatesInPlace::cut(const Occupant& sequence, Tokens start, Tokens count) const {
   if (start >= prefill_end(sequence)) return count;
   const Tokens wanted = start + std::min(count, sequence.known() - start);
@@ -76,7 +80,7 @@ Tokens StatesInPlace::cut(const Occupant& sequence, Tokens start, Tokens count) 
 
 std::int64_t StatesInPlace::need_to_admit(const Occupant& waiting, const Match& match, Tokens total) const {
   const auto unheld = std::ranges::count_if(blocks_of(match), [&](BlockId id) { return blocks_.holders(id) == 0; });
-  return unheld + draft_blocks_ + std::int64_t{groups_} * (takes_checkpoint(waiting, match.tokens, total) ? 2 : 1);
+  return unheld + draft_blocks_ + blocks_to_write(waiting, match.tokens, total);
 }
 
 bool StatesInPlace::is_ready(const Match& match) const {
@@ -91,8 +95,7 @@ std::int64_t StatesInPlace::admit(const Occupant& waiting, const Match& match, T
     blocks_.hold(chain.states.back().blocks);
   }
   chain.states.push_back({ceil_div(total, block_size_)});
-  const std::int64_t blank =
-      draft_blocks_ + std::int64_t{groups_} * (takes_checkpoint(waiting, match.tokens, total) ? 2 : 1);
+  const std::int64_t blank = draft_blocks_ + blocks_to_write(waiting, match.tokens, total);
   blank_blocks_ += blank;
   return blank;
 }
@@ -100,7 +103,7 @@ std::int64_t StatesInPlace::admit(const Occupant& waiting, const Match& match, T
 /// Whatever passes a checkpoint also enters a new page.
 std::int64_t StatesInPlace::need_to_grow(const Occupant& resident, Tokens total) const {
   if (ceil_div(total, block_size_) <= chains_.at(resident.id).states.back().pages) return 0;
-  return std::int64_t{groups_} * (takes_checkpoint(resident, resident.computed, total) ? 2 : 1);
+  return blocks_to_write(resident, resident.computed, total);
 }
 
 std::int64_t StatesInPlace::grow(const Occupant& resident, Tokens total) {

@@ -74,6 +74,8 @@ class StatesInPlace {
   Tokens last_of_prompt(const Occupant& sequence) const { return floored(sequence.prompt_length - 1); }
   bool can_write_midway(Tokens start, Tokens end, Tokens position) const;
   bool takes_checkpoint(const Occupant& sequence, Tokens start, Tokens end) const;
+  /// For the state at `end`, and for a checkpoint on the way.
+  std::int64_t blocks_to_write(const Occupant& sequence, Tokens start, Tokens end) const;
   std::vector<BlockId> blocks_of(PageKey text) const;
   std::vector<BlockId> blocks_of(const Match& match) const;
   PageKey key_at(const Occupant& sequence, Tokens position) const;

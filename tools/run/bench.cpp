@@ -96,17 +96,16 @@ std::string name_of_limit(Obstacle obstacle) {
 /// The same options with four times as much of one limit.
 EngineOptions relieved(EngineOptions options, const EngineInfo& engine, Obstacle obstacle) {
   constexpr int factor = 4;
-  if (obstacle == Obstacle::sequence_cap) options.max_num_seqs = factor * engine.max_num_seqs;
-  if (obstacle == Obstacle::token_budget) options.max_num_batched_tokens = factor * engine.max_num_batched_tokens;
-  // Larger steps take larger workspaces, and a larger device has other defaults. Neither is what is being tested.
-  options.max_num_seqs = options.max_num_seqs.value_or(engine.max_num_seqs);
-  options.max_num_batched_tokens = options.max_num_batched_tokens.value_or(engine.max_num_batched_tokens);
+  const auto times = [&](Obstacle limit) { return limit == obstacle ? factor : 1; };
+  // All three are pinned: larger steps take larger workspaces, and a larger device has other defaults.
+  options.max_num_seqs = times(Obstacle::sequence_cap) * engine.max_num_seqs;
+  options.max_num_batched_tokens = times(Obstacle::token_budget) * engine.max_num_batched_tokens;
   DeviceProfile larger = *engine.profile;
   constexpr double ample_memory = 0x1p56;
   larger.usable_memory = ample_memory;
   options.profile = std::make_shared<const DeviceProfile>(std::move(larger));
   options.num_blocks.reset();
-  options.cache_memory = (obstacle == Obstacle::memory ? factor : 1) * engine.cache_memory;
+  options.cache_memory = times(Obstacle::memory) * engine.cache_memory;
   return options;
 }
 
