@@ -35,7 +35,7 @@ void EngineLoop::check_room(std::int64_t count) {
 }
 
 void EngineLoop::check_room_under_lock(std::int64_t count) const {
-  if (closed_) throw ApiError(*closed_);
+  if (closed_) throw closed_->unshared();
   if (in_server_ + count <= max_requests_) return;
   throw ApiError(count > max_requests_ ? HttpStatus::bad_request : HttpStatus::too_many_requests,
                  fmt::format("the server has {} sequences, and {} more would pass its limit of {} (--max-requests)",
@@ -237,7 +237,7 @@ void EngineLoop::deliver(const StepReport& report) {
 
 void EngineLoop::fail_all(const ApiError& error) {
   const std::lock_guard lock(mutex_);
-  closed_ = error;
+  closed_ = error.unshared();
   for (std::promise<bool>& reset : std::exchange(resets_, {})) {
     reset.set_value(false);
   }

@@ -48,14 +48,14 @@ class Mailbox {
 
   void fail(const ApiError& error) {
     const std::lock_guard lock(mutex_);
-    if (!failure_) failure_ = error;
+    if (!failure_) failure_ = error.unshared();
     wake_();
   }
 
   /// Throws the failure, if there is one.
   std::vector<Update> take() {
     const std::lock_guard lock(mutex_);
-    if (failure_) throw ApiError(*failure_);
+    if (failure_) throw failure_->unshared();
     return std::exchange(updates_, {});
   }
 

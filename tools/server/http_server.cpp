@@ -62,7 +62,7 @@ std::string path_of(const std::string& target) {
 }
 
 ApiError as_api_error(const std::exception& error) {
-  if (const auto* own = dynamic_cast<const ApiError*>(&error)) return *own;
+  if (const auto* own = dynamic_cast<const ApiError*>(&error)) return own->unshared();
   const bool is_clients = dynamic_cast<const InputError*>(&error) != nullptr;
   return {is_clients ? HttpStatus::bad_request : HttpStatus::internal_error, error.what()};
 }

@@ -35,6 +35,9 @@ class ApiError : public Error {
 
   /// In OpenAI's shape: {"error": {"message", "type", "param", "code"}}.
   std::string body() const;
+  /// For another thread. A plain copy shares its message through a count inside the standard library, which
+  /// ThreadSanitizer cannot see.
+  ApiError unshared() const { return {status, what(), field, code}; }
 
   HttpStatus status;
   std::string field;
