@@ -31,6 +31,7 @@ class KvStore {
 
   int block_size() const { return block_size_; }
   int first_layer_head(int layer) const { return first_layer_heads_[layer]; }
+  int layer_of(int layer_head) const { return layer_heads_[layer_head].layer; }
   int layer_heads() const { return static_cast<int>(layer_heads_.size()); }
   int head_size() const { return head_size_; }
   const AnyCodec& codec(int layer_head, KvHalf half) const {

@@ -19,6 +19,7 @@ class StateFormat {
   StateFormat(const DeltaNetShape& shape, AnyCodec codec, int strip);
 
   Form form() const { return codec_.form(); }
+  const AnyCodec& codec() const { return codec_; }
   bool in_strips() const { return strip_ > 0; }
   Bytes bytes() const { return codec_.bytes(rows_, columns_); }
   /// The room that `encode` and `decode` need for the row-major matrix: its rows, padded to whole bands.
@@ -52,6 +53,7 @@ class StateStore {
   }
 
   const StateFormat& format() const { return live_.format; }
+  const StateFormat& saved_format() const { return saved_.format; }
   std::byte* matrix(SlotId slot, int layer, int head) const { return matrix(live_, number(slot), layer, head); }
   /// The row for a position from 1 - taps on; those below 0 hold zeros. There must be two taps or more.
   std::byte* window_row(SlotId slot, int layer, Tokens position) const;

@@ -55,8 +55,11 @@ class Engine {
   /// Ends a request at any stage and frees its memory. False if it had ended already.
   bool cancel(RequestId id) { return core_.cancel(id); }
 
-  /// Empties the prefix cache, pins included. False, with nothing changed, while a request is running.
-  bool reset_prefix_cache() { return core_.reset_prefix_cache(); }
+  /// Empties the prefix cache in every tier, holds included. False, with nothing changed, while a request is running
+  /// or swapped out.
+  bool reset_prefix_cache() { return core_.empty_tiers_above(std::nullopt); }
+  /// The same for the tiers above `tier`, which gets what they had, as far as it has room.
+  bool move_prefix_cache_to(Tier tier) { return core_.empty_tiers_above(tier); }
 
   /// Whether a request is waiting or resident, or has an ending that no report has carried yet.
   bool busy() const { return core_.busy(); }
@@ -66,6 +69,7 @@ class Engine {
   void advance_to(Time time) { core_.advance_to(time); }
 
   PoolUse pool() const { return core_.pool(); }
+  TierUse tier_use(Tier tier) const { return core_.tier_use(tier); }
   const EngineInfo& info() const { return core_.info(); }
   S& scheduler() { return scheduler_; }
   C& cache() { return cache_; }
@@ -80,7 +84,8 @@ class Engine {
                   "See docs/schedulers.md.");
     static_assert(!Scheduler<S> || CachePolicy<C>,
                   "The second argument of Engine must be a cache policy: a serve::Cache<...>, or a class with "
-                  "`serve::Eviction evict(const serve::Shortage&)`, `void place(serve::Placement&)`, or both "
+                  "`serve::Eviction evict(const serve::Shortage&)`, `void place(serve::Placement&)`, "
+                  "`void offload(serve::Offload&)`, or both "
                   "`serve::Budget budget(int)` and `void select(serve::Selection&)`. See docs/caches.md.");
     static_assert(!Scheduler<S> || !CachePolicy<C> || QuantScheme<Q>,
                   "The third argument of Engine must be a quantization scheme, with a public "

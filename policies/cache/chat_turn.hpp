@@ -19,10 +19,11 @@ struct ChatTurn {
   }
 
   void place(Placement& placement) const {
-    const auto prompt = placement.tokens().first(placement.request().prompt_length);
-    const auto ending = prompt.last(std::min(within, std::ssize(prompt)));
+    const Tokens length = placement.request().prompt_length;
+    const Tokens searched = std::min(within, length);
+    const auto ending = placement.tokens(length - searched).first(searched);
     const auto found = std::ranges::find(ending, marker);
-    placement.save_at(std::ssize(prompt) - std::max<Tokens>(ending.end() - found, 1));
+    placement.save_at(length - std::max<Tokens>(ending.end() - found, 1));
   }
 };
 

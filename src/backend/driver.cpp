@@ -4,8 +4,10 @@
 
 #include <fmt/format.h>
 
+#include <serve/core/moment.hpp>
 #include <serve/model/footprint.hpp>
 
+#include "src/backend/recoder.hpp"
 #include "src/support/machine.hpp"
 
 namespace serve::detail {
@@ -87,9 +89,18 @@ void Driver::reserve(const PoolExtent& extent) {
 
 void Driver::execute(const Batch& asked, BatchOutput& output) {
   check(asked);
-  carry_all(asked, Copy::Direction::out);
+  output.copy_time = {};
+  const bool has_copies = !asked.copies.empty();
+  if (has_copies) timed(output.copy_time, [&] { carry_urgent(asked, Copy::Direction::out); });
   settle(asked);
-  carry_all(asked, Copy::Direction::in);
+  if (has_copies) {
+    timed(output.copy_time, [&] {
+      carry_urgent(asked, Copy::Direction::in);
+      for (const Copy& copy : asked.copies) {
+        if (copy.in_background) start_copy(copy);
+      }
+    });
+  }
   restore_states(asked);
   output.mtp_drafts.clear();
   const bool drafts_here = std::ranges::any_of(asked.segments, &Segment::drafts_from_mtp);
@@ -97,12 +108,19 @@ void Driver::execute(const Batch& asked, BatchOutput& output) {
   keep_samples(batch, forward(batch), output);
   accept(batch, output.sample_counts);
   if (shape().mtp) catch_up_mtp(batch, output);
+  if (has_copies) timed(output.copy_time, [&] { finish_copies(); });
 }
 
-void Driver::carry_all(const Batch& batch, Copy::Direction direction) {
+std::unique_ptr<Recoder> Driver::recoder(const CodecTable& of_tier) const {
+  return make_recoder({shape(), codecs(), pages(), saved_state_format(), size_of(SavedStateId{}), info().name},
+                      of_tier);
+}
+
+void Driver::carry_urgent(const Batch& batch, Copy::Direction direction) {
   for (const Copy& copy : batch.copies) {
-    if (copy.direction == direction) carry(copy);
+    if (copy.direction == direction && !copy.in_background) start_copy(copy);
   }
+  finish_copies();
 }
 
 void Driver::check(const Batch& batch) const {

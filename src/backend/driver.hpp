@@ -12,6 +12,7 @@
 #include <serve/engine/backend.hpp>
 
 #include "kernels/kv_store.hpp"
+#include "kernels/state_store.hpp"
 
 namespace serve::detail {
 
@@ -19,6 +20,7 @@ class Driver : public Backend {
  public:
   void reserve(const PoolExtent& extent) final;
   void execute(const Batch& asked, BatchOutput& output) override;
+  std::unique_ptr<Recoder> recoder(const CodecTable& of_tier) const final;
 
  private:
   virtual const ModelShape& shape() const = 0;
@@ -29,7 +31,11 @@ class Driver : public Backend {
 
   /// Gives up what the batch vacates, and finds a place for all that it names.
   virtual void settle(const Batch& batch) = 0;
-  virtual void carry(const Copy& copy) = 0;
+  /// It may go on until finish_copies().
+  virtual void start_copy(const Copy& copy) = 0;
+  virtual void finish_copies() {}
+  /// How a saved state's matrices lie at its start, one after another; null if they lie otherwise.
+  virtual const StateFormat* saved_state_format() const { return nullptr; }
   /// Clears or restores the states of the sequences that have just been admitted.
   virtual void restore_states(const Batch& batch) = 0;
   /// Runs the layers, and draws from each row of logits as if every draft token before it were right.
@@ -46,7 +52,8 @@ class Driver : public Backend {
   void check(const Batch& batch) const;
   void check(const PoolItem& item) const;
   void check_pages(const Segment& segment) const;
-  void carry_all(const Batch& batch, Copy::Direction direction);
+  /// Those that the batch depends on.
+  void carry_urgent(const Batch& batch, Copy::Direction direction);
   /// `batch`, with the draft tokens that it leaves to the head filled in. That lasts until the next call.
   const Batch& with_mtp_drafts(const Batch& batch, std::vector<Sample>& drafts);
   void catch_up_mtp(const Batch& batch, const BatchOutput& output);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include <fmt/format.h>
 #include <sys/resource.h>
 
 #include <serve/model/footprint.hpp>
@@ -68,6 +69,12 @@ class RealFactory final : public BackendFactory {
   PoolRoom pool_room(const ModelShape& shape, const CodecTable& codecs, const PoolExtent& largest_step) const override {
     const Backend* loaded = options_.loaded_backend.get();
     const Bytes weights = footprint(shape, codecs, largest_step.block_size).lowered_weights;
+    const Bytes host_tier = options_.host_memory.value_or(0);
+    const Bytes for_host_tier = usable_memory() - (traits_.on_gpu || loaded != nullptr ? 0 : weights);
+    if (host_tier > 0 && host_tier >= for_host_tier) {
+      throw InputError(fmt::format("--host-memory {} does not fit: this machine has room for {}",
+                                   format_size(host_tier), format_size(std::max<Bytes>(0, for_host_tier))));
+    }
     if (traits_.on_gpu) {
       return {.most = gpu_pool_room(shape, codecs, largest_step,
                                     loaded != nullptr ? loaded->info().device_memory : std::nullopt,
@@ -77,14 +84,19 @@ class RealFactory final : public BackendFactory {
     }
     const double share = options_.gpu_memory_utilization.value_or(Hardware::usable_share) / Hardware::usable_share;
     const double usable = share * static_cast<double>(usable_memory());
-    const Bytes most = static_cast<Bytes>(usable) - (loaded != nullptr ? 0 : weights);
-    return {.most = most, .by_default = within_address_limit(most), .weights = weights, .holder = "this machine"};
+    const Bytes most = static_cast<Bytes>(usable) - (loaded != nullptr ? 0 : weights) - host_tier;
+    return {.most = most,
+            .by_default = within_address_limit(most),
+            .weights = weights,
+            .holder = host_tier > 0 ? "this machine, less --host-memory," : "this machine"};
   }
 
   StepTime step_time(const ModelShape& shape, const CodecTable& codecs) const override {
     if (!is_described()) return {};
     return [model = CostModel(*profile(), shape, codecs)](const StepLoad& load) { return model.cost(load).total(); };
   }
+
+  LinkRates links() const override { return profile()->links; }
 
   std::shared_ptr<Backend> load(const Model& model, const CodecTable& codecs) const override {
     if (options_.loaded_backend) return options_.loaded_backend;

@@ -87,7 +87,9 @@ class HostBackend final : public Driver {
   void make_pool(const PoolExtent& extent) override { context_.reserve(extent); }
   void settle(const Batch& batch) override { context_.vacate(batch.vacated); }
 
-  void carry(const Copy& copy) override {
+  const StateFormat* saved_state_format() const override { return &context_.states.saved_format(); }
+
+  void start_copy(const Copy& copy) override {
     const std::span<std::byte> inside = context_.bytes_of(copy.item);
     const bool is_out = copy.direction == Copy::Direction::out;
     std::ranges::copy(is_out ? inside : copy.outside, (is_out ? copy.outside : inside).begin());

@@ -15,21 +15,36 @@ namespace serve {
 namespace {
 
 template <class Any>
+const Catalogue::Entry<Any>& entry_named(const std::vector<Catalogue::Entry<Any>>& entries, std::string_view kind,
+                                         const std::string& name) {
+  const auto found = std::ranges::find(entries, detail::canonical_name(name), &Catalogue::Entry<Any>::name);
+  if (found != entries.end()) return *found;
+  std::vector<std::string> known(entries.size());
+  std::ranges::transform(entries, known.begin(), &Catalogue::Entry<Any>::name);
+  throw InputError(detail::unknown_name(kind, name, known));
+}
+
+template <class Any>
 Any assemble(const std::vector<Catalogue::Entry<Any>>& entries, std::string_view kind,
              const std::vector<std::string>& names) {
-  std::vector<std::string> known;
-  known.reserve(entries.size());
-  for (const auto& entry : entries) {
-    known.push_back(entry.name);
-  }
   Any parts;
   for (const std::string& name : names) {
-    const auto found = std::ranges::find(known, detail::canonical_name(name));
-    if (found == known.end()) throw InputError(detail::unknown_name(kind, name, known));
+    const Catalogue::Entry<Any>& entry = entry_named(entries, kind, name);
     if (std::ranges::count(names, name) > 1) throw InputError(fmt::format("the {} '{}' is named twice", kind, name));
-    parts = entries[found - known.begin()].add_to(std::move(parts));
+    parts = entry.add_to(std::move(parts));
   }
   return parts;
+}
+
+/// `name` is an eviction order's or a quantization scheme's.
+template <Tier tier>
+void add_in_tier(const Catalogue& policies, const std::string& name, AnyCache& cache) {
+  if (std::ranges::count(policies.quants(), name, &Catalogue::Entry<AnyQuant>::name) > 0) {
+    return cache.add(InTier<tier, AnyQuant>{policies.quant(name)});
+  }
+  const auto& entry = entry_named(policies.caches(), "eviction order or quantization scheme", name);
+  if (name == "none") throw InputError(fmt::format("{0}:none: for no such tier, give --{0}-memory 0", name_of(tier)));
+  cache.add(InTier<tier, AnyCache>{entry.add_to({})});
 }
 
 /// `lru`, unless the simulated engine reuses no prefixes, as vLLM 0.18 does not for a hybrid.
@@ -60,7 +75,22 @@ std::string detail::scheduler_name(const PolicyNames& names, const EngineOptions
 
 AnyScheduler Catalogue::scheduler(const std::string& name) const { return assemble(schedulers_, "scheduler", {name}); }
 AnyCache Catalogue::cache(const std::string& names) const {
-  return assemble(caches_, "cache", detail::split(names, '+'));
+  const std::vector<std::string> parts = detail::split(names, '+');
+  AnyCache joined;
+  for (const std::string& part : parts) {
+    if (std::ranges::count(parts, part) > 1) throw InputError(fmt::format("the cache '{}' is named twice", part));
+    const std::vector<std::string> halves = detail::split(detail::canonical_name(part), ':');
+    if (halves.size() != 2) {
+      joined = entry_named(caches_, "cache", part).add_to(std::move(joined));
+    } else if (halves[0] == name_of(Tier::host)) {
+      add_in_tier<Tier::host>(*this, halves[1], joined);
+    } else if (halves[0] == name_of(Tier::disk)) {
+      add_in_tier<Tier::disk>(*this, halves[1], joined);
+    } else {
+      throw InputError(detail::unknown_name("tier", halves[0], {name_of(Tier::host), name_of(Tier::disk)}));
+    }
+  }
+  return joined;
 }
 AnyQuant Catalogue::quant(const std::string& names) const {
   return assemble(quants_, "quant", detail::split(names, '+'));

@@ -30,6 +30,7 @@ bool Compactor::reserve(Sequence& running) {
 
 /// In their order, since one's new pages may be an earlier one's old.
 void Compactor::move_tokens() {
+  if (carrier_ != nullptr && !moves_.empty()) carrier_->flush();  // New pages may be ones that are being copied down.
   for (const Move& move : moves_) {
     if (move.sequence->retained) {
       carry_out(move);

@@ -8,6 +8,7 @@
 #include "src/engine/config.hpp"
 #include "src/engine/retention_record.hpp"
 #include "src/engine/sequence.hpp"
+#include "src/engine/tiers/carrier.hpp"
 
 namespace serve::detail {
 
@@ -39,12 +40,13 @@ class Compaction {
 class Compactor {
  public:
   Compactor(const EngineConfig& config, Moment& moment, const std::vector<Wiring::Retention>& policies, Layout& pool,
-            Backend* backend)
+            Backend* backend, Carrier* carrier)
       : config_(config),
         moment_(moment),
         policy_(policies.empty() ? nullptr : &policies.front()),
         pool_(pool),
-        backend_(backend) {}
+        backend_(backend),
+        carrier_(carrier) {}
 
   bool is_due(const Sequence& running) const {
     return running.computed ==
@@ -82,6 +84,7 @@ class Compactor {
   const Wiring::Retention* policy_;
   Layout& pool_;
   Backend* backend_;
+  Carrier* carrier_;
   std::vector<Move> moves_;
   Tokens moved_tokens_ = 0;
   double scoring_operations_ = 0;

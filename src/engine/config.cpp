@@ -154,6 +154,21 @@ void check_simulator_flags(const EngineConfig& config, const EngineOptions& opti
 
 }  // namespace
 
+Duration EngineConfig::estimate(const StepLoad& load, std::string_view policy) const {
+  if (step_time) return step_time(load);
+  throw InputError(
+      fmt::format("{} estimates a step's time, and no shipped profile describes this GPU; give --device one that "
+                  "`servelab calibrate` has made",
+                  policy));
+}
+
+void EngineConfig::require_prefix_cache(std::string_view method, const Moment& moment) const {
+  if (reuses_prefixes) return;
+  throw NeedsPrefixCache(fmt::format(
+      "{}, in step {}: called {}(), though the cache '{}' reuses no prefixes; add an eviction policy such as lru",
+      info.scheduler, moment.step, method, info.cache));
+}
+
 EngineConfig configure(const Model& model, const EngineOptions& options, const BackendFactory& factory,
                        const Policies& policies) {
   const Wiring& wiring = policies.wiring;
@@ -178,6 +193,7 @@ EngineConfig configure(const Model& model, const EngineOptions& options, const B
   resolve_limits(config, options);
   resolve_speculation(config, wiring, options, factory);
   size_pool(config, options, factory, wiring);
+  size_tiers(config, options, factory, wiring);
   if (!options.checks_only) config.step_time = factory.step_time(config.model.shape, config.codecs);
   return config;
 }

@@ -1,12 +1,22 @@
 #pragma once
 // An engine's options with every default resolved. It is made once, without the weights, and never changes.
 
+#include <filesystem>
+
 #include <serve/engine/core.hpp>
 #include <serve/memory/layout.hpp>
 
 #include "src/memory/retention_plan.hpp"
 
 namespace serve::detail {
+
+/// What a tier's own codec adds to a copy's time on `sim`.
+struct Recoding {
+  Duration encode_token{};
+  Duration decode_token{};
+  Duration encode_state{};
+  Duration decode_state{};
+};
 
 struct EngineConfig {
   Model model;  ///< With the MTP head, if the drafter uses that.
@@ -23,6 +33,15 @@ struct EngineConfig {
   /// save.
   bool saves_within_grants = false;
 
+  LinkRates links;
+  ByTier<std::optional<CodecTable>> tier_codecs;  ///< Of a lower tier that has its own.
+  ByTier<Recoding> recoding;
+  std::filesystem::path disk_folder;
+
+  /// A step's time. Throws InputError, which names `policy`, if no profile describes the device.
+  Duration estimate(const StepLoad& load, std::string_view policy) const;
+  void require_prefix_cache(std::string_view method, const Moment& moment) const;
+
   bool has_tensors() const { return !traits.simulated; }
   bool caches_states_in_place() const {
     return info.pool_layout == PoolLayout::vllm_0_36 && reuses_prefixes && model.shape.hybrid();
@@ -33,8 +52,10 @@ struct EngineConfig {
 EngineConfig configure(const Model& model, const EngineOptions& options, const BackendFactory& factory,
                        const Policies& policies);
 
-/// Its last stage: the pool's layout, block size and budget, and the plan of token retention, which counts in pages.
+/// Its last stages: the pool's layout, block size and budget, and the plan of token retention, which counts in pages.
 void size_pool(EngineConfig& config, const EngineOptions& options, const BackendFactory& factory, const Wiring& wiring);
+void size_tiers(EngineConfig& config, const EngineOptions& options, const BackendFactory& factory,
+                const Wiring& wiring);
 
 /// Throws InputError for a pool that cannot hold one request.
 std::unique_ptr<Layout> make_layout(const EngineConfig& config, const Wiring& wiring, Moment& moment);

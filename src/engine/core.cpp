@@ -8,6 +8,8 @@
 
 #include <serve/engine/core.hpp>
 #include <serve/engine/event_queue.hpp>
+#include <serve/policy/blocks/hicache.hpp>
+#include <serve/policy/by_key.hpp>
 
 #include "src/engine/executor.hpp"
 
@@ -24,16 +26,40 @@ void clear(StepReport& report) {
   report.tokens.clear();
   report.drafts.clear();
   report.ended.clear();
+  report.copies.clear();
   report = {.batch = std::move(report.batch),
             .admitted = std::move(report.admitted),
             .preempted = std::move(report.preempted),
             .tokens = std::move(report.tokens),
             .drafts = std::move(report.drafts),
-            .ended = std::move(report.ended)};
+            .ended = std::move(report.ended),
+            .copies = std::move(report.copies)};
+}
+
+template <class Policy>
+void wire_default(Wiring& wiring, const std::string& name) {
+  const auto policy = std::make_shared<Policy>();
+  wiring.owned.push_back(policy);
+  wire_as<true>(*policy, wiring, name);
+}
+
+/// Unless the cache has parts for them, lower tiers are written through and evict as `lru` does.
+void wire_tier_defaults(Wiring& wiring, const EngineOptions& options) {
+  using Lru = ByKey<&Prefix::last_use>;
+  if (!options.host_memory && !options.disk_memory) return;
+  if (wiring.offloadings.empty()) {
+    wire_default<CopyAfterHits<0>>(wiring, "write-through");
+  } else if (wiring.evictions.empty()) {
+    throw InputError(wiring.offloadings.front().policy +
+                     " copies cached prefixes, and this cache reuses none; add an eviction policy such as lru");
+  }
+  if (wiring.lower[Tier::host].evictions.empty()) wire_default<Host<Lru>>(wiring, "lru");
+  if (wiring.lower[Tier::disk].evictions.empty()) wire_default<Disk<Lru>>(wiring, "lru");
 }
 
 Policies with_settings(Policies policies, const EngineOptions& options, const SimulatedRuntime& runtime) {
   options.drafter.wire_erased(policies.wiring);
+  wire_tier_defaults(policies.wiring, options);
   for (const Parameter& parameter : policies.wiring.parameters.all()) {
     const std::string start = parameter.key() + "=";
     if (runtime.setting.starts_with(start)) parameter.set(runtime.setting.substr(start.size()));
@@ -63,28 +89,30 @@ struct Core::Parts {
   const std::shared_ptr<Backend> backend;
   const std::shared_ptr<EventQueue> events;
   RequestTable requests;
-  Lifecycle lifecycle{config, moment, wiring.listeners, requests, *pool};
+  Hierarchy hierarchy{config, moment, wiring, *pool, backend.get()};
+  Offloader offloader{config, moment, wiring, requests, *pool, hierarchy};
+  Holds holds{config, moment, wiring.listeners, *pool, hierarchy};
+  Lifecycle lifecycle{config, moment, wiring.listeners, requests, *pool, offloader, holds};
   Speculation speculation{config, moment, wiring.drafters};
-  Compactor compactor{config, moment, wiring.retentions, *pool, backend.get()};
-  Planner planner{config, moment, wiring, requests, *pool, lifecycle, speculation, compactor};
+  Compactor compactor{config, moment, wiring.retentions, *pool, backend.get(), hierarchy.carrier()};
+  Planner planner{config, moment, wiring, requests, *pool, lifecycle, speculation, compactor, offloader, holds};
   Watchdog watchdog;
-  Executor executor{config,    moment,      wiring.listeners, *pool,   backend.get(),
-                    lifecycle, speculation, compactor,        watchdog};
+  Executor executor{config,    moment,      wiring.listeners, *pool,     backend.get(),
+                    lifecycle, speculation, compactor,        offloader, watchdog};
 
   // What users and policies are shown. Each stays at its address.
   EngineInfo info = config.info;
-  Setup setup;
+  ByTier<Setup> setups;
   Step view{planner};
   StepReport report;
 
-  std::vector<Copy> copies;  ///< For the next batch, each with the next's callback.
-  std::vector<std::function<void(Time)>> on_copied;
   StepObserver on_completed;
   /// Set while a policy or the back end may be called. An exception leaves it set, as the records may be half changed.
   bool in_call = false;
-  bool observed = false;        ///< Set while a run's observer is called.
-  bool scheduled = false;       ///< The scheduler was asked in this step.
-  Time asleep_until = never;    ///< Set by a scheduler that idles, until something wakes it.
+  bool observed = false;      ///< Set while a run's observer is called.
+  bool scheduled = false;     ///< The scheduler was asked in this step.
+  Time asleep_until = never;  ///< Set by a scheduler that idles, until something wakes it.
+  Obstacle while_asleep = Obstacle::scheduler;
   WallClock::time_point began;  ///< Of this step.
   Duration bookkeeping{};       ///< Of the last step, which came after its time was taken and so counts in this one.
 
@@ -92,7 +120,7 @@ struct Core::Parts {
   void start(const Plan& plan);
   void complete();
   void judge_idling(const Plan& plan);
-  void post_copies(std::span<const Time> modelled_ends);
+  void wait_for_copies(const Plan& plan);
   void advance_to(Time time);
   void start_policies();
 
@@ -132,14 +160,18 @@ void Core::launch(StepObserver completed) {
 /// The scheduler grants tokens through `view`, and each grant takes its memory at once.
 const Plan& Core::Parts::plan() {
   if (const Time wake = std::exchange(asleep_until, never); wake != never) advance_to(wake);
+  while_asleep = Obstacle::scheduler;
   while (pool->unpin_one(moment.now)) {  // Ends the pins that have expired.
   }
+  holds.announce();
   clear(report);
   moment.cache_time = {};
   planner.begin();
   scheduled = !requests.empty();
   began = WallClock::now();
+  if (offloader.is_active()) offloader.begin_plan();
   if (scheduled) policies.schedule(view);
+  holds.announce();
   const Plan& settled = planner.settled_plan();  // Without the grants that were taken back.
   report.scheduler_time = WallClock::now() - began;
   return settled;
@@ -158,19 +190,21 @@ void Core::Parts::start(const Plan& plan) {
 
   // On a device whose steps have a fixed length, idle time passes as empty steps.
   const bool ticks_while_idle = !scheduled && config.info.runtime.fixed_step && !lifecycle.has_outcomes();
-  report.ran = !plan.granted.empty() || !plan.preempted.empty() || !copies.empty() || ticks_while_idle;
+  const Links& links = hierarchy.links();
+  const bool ends_copies = links.needs_step() || (!links.is_modelled() && plan.next_landing != never);
+  report.ran = !plan.granted.empty() || !plan.preempted.empty() || ends_copies || ticks_while_idle;
   if (!report.ran) {
     if (scheduled) judge_idling(plan);
     report.wake = asleep_until;
     report.pool = pool->use();
     return;
   }
-  const BatchOutput& output = executor.launch(plan, copies, report);
+  const BatchOutput& output = executor.launch(plan, report);
   report.duration = output.modelled_time ? *output.modelled_time
                                          : Duration(WallClock::now() - began + std::exchange(bookkeeping, {}));
   report.causes = output.causes;
   report.kernels = output.kernels;
-  post_copies(output.copy_ends);
+  if (offloader.is_active()) wait_for_copies(plan);
 }
 
 /// The clock moves on, tokens are appended, and the requests that are done leave.
@@ -184,6 +218,10 @@ void Core::Parts::complete() {
     requests.charge_wait(report.obstacle, report.duration);  // For the account of what waiters waited for.
     executor.complete(planner.plan(), report);
     wiring.listeners.send(Stepped{report.batch, report.start, report.duration});
+    if (offloader.is_active()) {
+      hierarchy.links().hand_record_to(report);
+      report.tier_bytes = {{0, Tiers(hierarchy).used(Tier::host), Tiers(hierarchy).used(Tier::disk)}};
+    }
     if (measured) bookkeeping = WallClock::now() - from;
   }
   if (scheduled && watchdog.tick()) {
@@ -200,11 +238,12 @@ void Core::Parts::complete() {
 }
 
 /// A step in which the scheduler granted and preempted nothing is lawful if it sleeps, if it rejected a request, or
-/// if there is a pin to end or an ending to hear of, which may be what it is waiting for.
+/// if there is a copy to wait for, a pin to end or an ending to hear of, which may be what it is waiting for.
 void Core::Parts::judge_idling(const Plan& plan) {
   if (executor.has_unheard_endings()) return;
-  if (plan.wake != never) {
-    asleep_until = plan.wake;
+  if (std::min(plan.wake, plan.next_landing) != never) {
+    asleep_until = std::min(plan.wake, plan.next_landing);
+    while_asleep = plan.next_landing != never ? report.obstacle : Obstacle::scheduler;
   } else if (!plan.rejected && !pool->unpin_one(never)) {
     planner.break_rule(fmt::format("ran nothing and did not call wake_at(), with {} waiting and {} resident",
                                    requests.waiting_count(), requests.running_count()));
@@ -213,24 +252,23 @@ void Core::Parts::judge_idling(const Plan& plan) {
   }
 }
 
-void Core::Parts::post_copies(std::span<const Time> modelled_ends) {
-  for (std::size_t i = 0; i < copies.size(); ++i) {
-    const Time end = modelled_ends.empty() ? report.end() : modelled_ends[i];
-    events->post(end, EventQueue::Kind::copy, std::bind_front(std::move(on_copied[i]), end));
-  }
-  copies.clear();
-  on_copied.clear();
+void Core::Parts::wait_for_copies(const Plan& plan) {
+  Links& links = hierarchy.links();
+  const Duration stall = links.stall(report.duration, links.drained(hierarchy.free_on_device()), plan.loaded);
+  report.causes[Cause::copies] += stall;
+  report.duration += stall;
 }
 
 void Core::Parts::advance_to(Time time) {
   if (!std::isfinite(seconds(time))) throw InputError("the clock can only advance to a finite time");
   if (time <= moment.now) return;
-  requests.charge_wait(Obstacle::scheduler, time - moment.now);
+  requests.charge_wait(while_asleep, time - moment.now);
   moment.now = time;
 }
 
 void Core::Parts::start_policies() {
   const ModelWork work = work_of(config.model.shape);
+  Setup& setup = setups[Tier::device];
   setup.shape = &config.model.shape;
   setup.block_size = info.block_size;
   setup.page = pool->page();
@@ -240,8 +278,15 @@ void Core::Parts::start_policies() {
   setup.seed = info.seed;
   setup.token_operations = work.per_token;
   setup.pair_operations = work.per_pair;
-  for (const auto& start : wiring.starts) {
-    start(setup);
+  for (const Tier tier : lower_tiers) {
+    Setup& lower = setups[tier] = setup;
+    lower.tier = tier;
+    lower.page = info.tiers[tier].page;
+    lower.saved_state = info.tiers[tier].saved_state;
+    lower.capacity = info.tiers[tier].capacity;
+  }
+  for (const auto& [tier, start] : wiring.starts) {
+    start(setups[tier]);
   }
 }
 
@@ -302,23 +347,17 @@ bool Core::cancel(RequestId id) {
   return true;
 }
 
-bool Core::reset_prefix_cache() {
+bool Core::empty_tiers_above(std::optional<Tier> kept) {
   Parts& parts = *parts_;
   parts.require_between_steps();
-  if (parts.requests.running_count() > 0) return false;
+  if (parts.requests.running_count() > 0 || parts.offloader.has_swapped_requests()) return false;
   parts.in_call = true;
   while (parts.pool->unpin_one(never)) {
   }
-  parts.pool->evict_all();
+  parts.hierarchy.empty_above(kept);
+  parts.holds.announce();
   parts.in_call = false;
   return true;
-}
-
-void Core::copy(const Copy& copy, std::function<void(Time)> arrived) {
-  parts_->require_between_steps();
-  parts_->backend->size_of(copy.item);  // One that cannot copy says so.
-  parts_->copies.push_back(copy);
-  parts_->on_copied.push_back(std::move(arrived));
 }
 
 void Core::show(const StepObserver& observer, const StepReport& report) {
@@ -330,12 +369,11 @@ void Core::show(const StepObserver& observer, const StepReport& report) {
 void Core::advance_to(Time time) { parts_->advance_to(time); }
 void Core::abandon() noexcept { parts_->in_call = true; }
 
-bool Core::busy() const {
-  return !parts_->requests.empty() || parts_->lifecycle.has_outcomes() || !parts_->copies.empty();
-}
+bool Core::busy() const { return !parts_->requests.empty() || parts_->lifecycle.has_outcomes(); }
 Time Core::now() const { return parts_->moment.now; }
 Time Core::asleep_until() const { return parts_->asleep_until; }
 PoolUse Core::pool() const { return parts_->pool->use(); }
+TierUse Core::tier_use(Tier tier) const { return parts_->hierarchy.use(tier); }
 EventQueue& Core::events() const { return *parts_->events; }
 const Backend& Core::backend() const { return *parts_->backend; }
 const Model& Core::model() const { return parts_->config.model; }

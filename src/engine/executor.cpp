@@ -25,9 +25,7 @@ void append(Sequence& sequence, Sample&& sample, StepReport& report) {
 
 }  // namespace
 
-const BatchOutput& Executor::launch(const Plan& plan, std::span<const Copy> copies, StepReport& report) {
-  batch_.start = report.start;
-  batch_.copies.assign(copies.begin(), copies.end());
+const BatchOutput& Executor::launch(const Plan& plan, StepReport& report) {
   batch_.load = plan.load;
   compactor_.hand_work_to(batch_.load);
   pool_.planned();
@@ -40,10 +38,15 @@ const BatchOutput& Executor::launch(const Plan& plan, std::span<const Copy> copi
   report.load = batch_.load;
   report.pool = pool_.use();
 
+  Carrier* carrier = offloader_.hierarchy().carrier();
+  batch_.copies.clear();
+  if (carrier != nullptr) carrier->hand_copies_to(batch_, plan.loaded > moment_.now);
+
   // A step that only preempts costs a simulated device its overhead, and gives a real one nothing to do.
-  if (batch_.segments.empty() && copies.empty() && config_.has_tensors()) return output_ = {};
+  if (batch_.segments.empty() && batch_.copies.empty() && config_.has_tensors()) return output_ = {};
   pool_.collect(batch_.vacated);
   backend_->execute(batch_, output_);
+  if (carrier != nullptr) carrier->finish(batch_, output_);
   batch_.vacated = {};
   return output_;
 }
@@ -71,6 +74,7 @@ void Executor::describe(Sequence& sequence, Segment& segment, StepReport& report
   const std::span<const TokenId> text = sequence.text;
   const bool samples = sequence.granted >= sequence.uncomputed();
   const bool admitted = std::exchange(sequence.admitted, false);
+  const bool starts_afresh = admitted && !std::exchange(sequence.swapped_in, false);
   segment.request = sequence.id;
   segment.start = sequence.computed;
   segment.count = sequence.granted;
@@ -78,12 +82,12 @@ void Executor::describe(Sequence& sequence, Segment& segment, StepReport& report
   segment.kv = {.pages = sequence.holding.pages};
   segment.watch = nullptr;
   if (sequence.first_compaction != all_tokens && config_.has_tensors()) {
-    compactor_.describe(sequence, admitted, segment);
+    compactor_.describe(sequence, starts_afresh, segment);
   }
   segment.state.slot = sequence.holding.slot;
-  segment.state.admitted = admitted;
+  segment.state.admitted = starts_afresh;
   segment.state.restore.reset();
-  if (admitted) segment.state.restore = pool_.state_to_restore(sequence);
+  if (starts_afresh) segment.state.restore = pool_.state_to_restore(sequence);
   segment.state.save = sequence.holding.saving;
   segment.order.sampling = samples ? &sequence.submission->sampling : nullptr;
   segment.order.seed = sequence.seed;
@@ -142,6 +146,7 @@ void Executor::complete(const Plan& plan, StepReport& report) {
 void Executor::advance(Sequence& sequence, std::span<Sample> samples, Tokens drafts, StepReport& report) {
   if (drafts > 0) speculation_.record_verdict(sequence, drafts, std::ssize(samples) - 1);
   const Tokens generated_before = sequence.generated;
+  const bool has_news_for_tiers = offloader_.is_active() && !sequence.decoding();
   for (Sample& sample : samples) {
     append(sequence, std::move(sample), report);
     if (ending_of(sequence)) break;
@@ -153,13 +158,17 @@ void Executor::advance(Sequence& sequence, std::span<Sample> samples, Tokens dra
   count_computed(sequence, computed);
   pool_.commit(sequence);
   if (config_.saves_within_grants) save_passed_windows(sequence, report);
+  if (has_news_for_tiers) offloader_.computed(sequence);
   if (is_async_) sequence.in_flight = {moment_.plans, computed, !samples.empty()};
   if (sequence.retained) sequence.retained->signals.take_in(sequence.computed);
   listeners_.send(Advanced{sequence, computed, sequence.generated - generated_before, report.duration, drafts});
 }
 
 void Executor::count_computed(Sequence& sequence, Tokens count) {
-  sequence.prefix_hit_tokens += std::max<Tokens>(0, sequence.computed - sequence.furthest);
+  if (sequence.computed > sequence.furthest) {
+    sequence.prefix_hit_tokens += sequence.computed - sequence.furthest;
+    sequence.hits_from_below += std::exchange(sequence.loaded, {});
+  }
   sequence.recomputed_tokens += std::clamp<Tokens>(sequence.furthest - sequence.computed, 0, count);
   sequence.computed += count;
   watchdog_.advanced(sequence);

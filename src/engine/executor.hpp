@@ -43,7 +43,8 @@ class Watchdog {
 class Executor {
  public:
   Executor(const EngineConfig& config, const Moment& moment, const Listeners& listeners, Layout& pool, Backend* backend,
-           Lifecycle& lifecycle, Speculation& speculation, Compactor& compactor, Watchdog& watchdog)
+           Lifecycle& lifecycle, Speculation& speculation, Compactor& compactor, Offloader& offloader,
+           Watchdog& watchdog)
       : config_(config),
         is_async_(config.info.runtime.async_scheduling),
         moment_(moment),
@@ -53,10 +54,11 @@ class Executor {
         lifecycle_(lifecycle),
         speculation_(speculation),
         compactor_(compactor),
+        offloader_(offloader),
         watchdog_(watchdog) {}
 
   /// `report` has the step's start, and gets what the batch holds.
-  const BatchOutput& launch(const Plan& plan, std::span<const Copy> copies, StepReport& report);
+  const BatchOutput& launch(const Plan& plan, StepReport& report);
   /// `report` has the step's duration, and gets its tokens.
   void complete(const Plan& plan, StepReport& report);
   /// An asynchronous scheduler gets a step's tokens only once it has planned the next. It then frees those that have
@@ -85,6 +87,7 @@ class Executor {
   Lifecycle& lifecycle_;
   Speculation& speculation_;
   Compactor& compactor_;
+  Offloader& offloader_;
   Watchdog& watchdog_;
   Batch batch_;
   BatchOutput output_;

@@ -6,7 +6,7 @@
 
 #include <serve/core/error.hpp>
 #include <serve/core/random.hpp>
-#include <serve/memory/prefix_tree.hpp>
+#include <serve/memory/text.hpp>
 
 namespace serve::detail {
 namespace {
@@ -97,15 +97,18 @@ void Lifecycle::foretell(const Workload& workload) const {
   // How long a request takes is not known yet, so one that follows another counts from when that one is due.
   std::vector<std::pair<Duration, std::int64_t>> due;
   for (const Arrival& arrival : workload.arrivals) {
-    const Duration earliest = arrival.after ? due[*arrival.after].first + arrival.delay : Duration{};
+    Duration earliest = arrival.after ? due[*arrival.after].first + arrival.delay : Duration{};
+    for (const std::int64_t other : arrival.also_after) {
+      earliest = std::max(earliest, due[other].first + arrival.delay);
+    }
     due.emplace_back(std::max(arrival.at, earliest), std::ssize(due));
   }
   std::ranges::sort(due);
   for (const auto& [time, index] : due) {
     const Submission& request = workload.arrivals[index].request;
     if (!reason_to_refuse(request).empty()) continue;
-    const std::vector<TokenId> text = request.prompt.spell(config_.model.text_vocabulary);
-    const auto keys = page_keys(std::span(text).first(text.size() - 1), request.cache_salt, config_.info.block_size);
+    const Text text(request.prompt, config_.model.text_vocabulary);
+    const auto keys = page_keys(text, text.size() - 1, request.cache_salt, config_.info.block_size);
     listeners_.send(PrefixForeseen{RequestId{index}, keys});
   }
 }
@@ -143,14 +146,18 @@ RequestId Lifecycle::arrive(std::shared_ptr<const Submission> submission, Time a
   return sequence.id;
 }
 
-void Lifecycle::spell_out(Sequence& sequence) const {
+void spell_out(Sequence& sequence, const EngineConfig& config) {
   if (std::exchange(sequence.spelled_out, true)) return;
   const Submission& submission = *sequence.submission;
-  if (config_.has_tensors() || config_.reuses_prefixes)
-    sequence.text = submission.prompt.spell(config_.model.text_vocabulary);
+  const int vocabulary = config.model.text_vocabulary;
+  if (config.has_tensors()) sequence.text = submission.prompt.spell(vocabulary);
+  if (config.reuses_prefixes) {
+    sequence.runs = Text(submission.prompt, vocabulary);
+    sequence.runs.append(submission.forced_output);
+  }
   constexpr Tokens most_room_ahead = 1024;  // A server's limit may be far beyond any answer.
   sequence.text.reserve(sequence.text.size() + std::min(sequence.output_length, most_room_ahead));
-  sequence.forced = submission.forced_output.spell(config_.model.text_vocabulary);
+  sequence.forced = submission.forced_output.spell(vocabulary);
 }
 
 Outcome& Lifecycle::end(Sequence& sequence, Ending ending, std::string reason) {
@@ -162,6 +169,8 @@ Outcome& Lifecycle::end(Sequence& sequence, Ending ending, std::string reason) {
 Outcome& Lifecycle::file_outcome(const Sequence& sequence, Ending ending, std::string reason) {
   const Submission& submission = *sequence.submission;
   const Tokens wanted = submission.output_length.value_or(submission.max_tokens);
+  ByTier<Tokens> hits = sequence.hits_from_below;
+  hits[Tier::device] = sequence.prefix_hit_tokens - hits[Tier::host] - hits[Tier::disk];
   outcomes_.push_back({.id = sequence.id,
                        .ending = ending,
                        .preemptions = sequence.preemptions,
@@ -176,17 +185,15 @@ Outcome& Lifecycle::file_outcome(const Sequence& sequence, Ending ending, std::s
                        .cache_bytes = bytes_held_by(sequence),
                        .digest = sequence.digest,
                        .waits = requests_.waits_of(sequence),
-                       .truncated = ending == Ending::length && sequence.generated < wanted});
+                       .truncated = ending == Ending::length && sequence.generated < wanted,
+                       .hit_tokens = hits});
   return outcomes_.back();
 }
 
 void Lifecycle::retire(Sequence& sequence, Ending ending) {
   const bool policies_know = sequence.stage != Stage::ended;  // One that is refused on arrival never waited.
-  if (sequence.stage == Stage::resident) {
-    sequence.completed = ending == Ending::length || ending == Ending::stop;
-    if (sequence.pin_until > moment_.now) pool_.pin(sequence, sequence.pin_until);
-    pool_.release(sequence);
-  }
+  if (sequence.stage == Stage::resident) release(sequence, ending);
+  offloader_.drop_swap(sequence);
   requests_.retire(sequence);
   if (policies_know) listeners_.send(Finished{sequence, ending});
 
@@ -195,6 +202,15 @@ void Lifecycle::retire(Sequence& sequence, Ending ending) {
   sequence.retained.reset();
   sequence.text = std::vector<TokenId>();
   sequence.forced = std::vector<TokenId>();
+  sequence.runs = Text();
+}
+
+void Lifecycle::release(Sequence& resident, Ending ending) {
+  resident.completed = ending == Ending::length || ending == Ending::stop;
+  if (offloader_.is_active()) offloader_.release(resident, Offload::Occasion::finished);
+  if (resident.pin_until > moment_.now) holds_.add(resident, resident.pin_until, false);
+  if (resident.completed) listeners_.send(Finishing{resident, resident.submission->tool, moment_.now, &holds_});
+  pool_.release(resident);
 }
 
 bool Lifecycle::refuse_if_outgrown(Sequence& sequence) {

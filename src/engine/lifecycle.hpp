@@ -5,7 +5,9 @@
 #include <vector>
 
 #include "src/engine/config.hpp"
+#include "src/engine/holds.hpp"
 #include "src/engine/request_table.hpp"
+#include "src/engine/tiers/offloader.hpp"
 
 namespace serve::detail {
 
@@ -15,8 +17,14 @@ void check_submission(const Submission& submission, const ModelShape& shape);
 class Lifecycle {
  public:
   Lifecycle(const EngineConfig& config, const Moment& moment, const Listeners& listeners, RequestTable& requests,
-            Layout& pool)
-      : config_(config), moment_(moment), listeners_(listeners), requests_(requests), pool_(pool) {}
+            Layout& pool, Offloader& offloader, Holds& holds)
+      : config_(config),
+        moment_(moment),
+        listeners_(listeners),
+        requests_(requests),
+        pool_(pool),
+        offloader_(offloader),
+        holds_(holds) {}
 
   /// Why a well-formed request can never be served by this engine; empty if it can.
   std::string reason_to_refuse(const Submission& submission) const;
@@ -27,8 +35,6 @@ class Lifecycle {
 
   /// Queues a well-formed request, or refuses it.
   RequestId arrive(std::shared_ptr<const Submission> submission, Time arrival, std::optional<RequestId> id);
-  /// Fills a sequence's `text` and `forced`. It is put off until they are needed, which keeps a long queue small.
-  void spell_out(Sequence& sequence) const;
   /// Ends a running request as refused, and says so, if its next token could not fit even in an empty pool.
   bool refuse_if_outgrown(Sequence& sequence);
   /// Frees whatever a sequence holds, tells the policies and files its outcome.
@@ -47,6 +53,7 @@ class Lifecycle {
 
  private:
   Tokens pool_tokens() const { return pool_.most_pages() * config_.info.block_size; }
+  void release(Sequence& resident, Ending ending);
   std::string too_long_for_pool(Tokens tokens) const;
 
   const EngineConfig& config_;
@@ -54,6 +61,8 @@ class Lifecycle {
   const Listeners& listeners_;
   RequestTable& requests_;
   Layout& pool_;
+  Offloader& offloader_;
+  Holds& holds_;
   std::int64_t next_id_ = 0;
   std::vector<Outcome> outcomes_;
   Witness hindsight_was_read_ = std::make_shared<bool>(false);

@@ -16,7 +16,8 @@ void Planner::begin() {
            .changed = std::move(plan_.changed),
            .preempted = std::move(plan_.preempted),
            .number = plan_.number + 1,
-           .load = config_.no_load};
+           .load = config_.no_load,
+           .preemption_mode = config_.info.preemption_mode};
 }
 
 const Plan& Planner::settled_plan() {
@@ -35,6 +36,7 @@ Obstacle Planner::obstacle() const {
   if (plan_.obstacle != Obstacle::none) return plan_.obstacle;
   if (!plan_.preempted.empty()) return Obstacle::memory;
   if (seats_left() == 0) return Obstacle::sequence_cap;
+  if (plan_.next_landing != never && tokens_left() > 0) return Obstacle::copy;
   return tokens_left() == 0 ? Obstacle::token_budget : Obstacle::scheduler;
 }
 
@@ -49,26 +51,9 @@ Sequence& Planner::own(const Request& request, std::string_view method) const {
 
 void Planner::break_rule(const std::string& rule) const { detail::break_rule(config_.info.scheduler, moment_, rule); }
 
-void Planner::require_prefix_cache(std::string_view method) const {
-  if (config_.reuses_prefixes) return;
-  throw NeedsPrefixCache(fmt::format(
-      "{}, in step {}: called {}(), though the cache '{}' reuses no prefixes; add an eviction policy such as lru",
-      config_.info.scheduler, moment_.step, method, config_.info.cache));
-}
-
-Duration Planner::estimate(const StepLoad& load) const {
-  if (config_.step_time) return config_.step_time(load);
-  throw InputError(
-      fmt::format("{} estimates a step's time, and no shipped profile describes this GPU; give --device one that "
-                  "`servelab calibrate` has made",
-                  config_.info.scheduler));
-}
-
-Match Planner::probe(Sequence& sequence) const {
-  if (sequence.stage == Stage::resident) return {sequence.computed, sequence.computed};
-  if (!config_.reuses_prefixes) return {};
-  lifecycle_.spell_out(sequence);
-  return pool_.probe(sequence);
+Reuse Planner::probe(Sequence& sequence) const {
+  if (sequence.stage == Stage::resident) return {{sequence.computed, sequence.computed}};
+  return offloader_.probe(sequence);
 }
 
 Bytes Planner::need(Sequence& sequence, Tokens total) const {
@@ -82,7 +67,9 @@ Bytes Planner::need(Sequence& sequence, Tokens total) const {
   // Up to its first compaction, which is all the way without token retention.
   const Tokens whole = holding.compacted_at > 0 ? 0 : config_.retention.room(first, 0, std::min(total, first));
   const bool waits = sequence.stage == Stage::waiting;
-  const Bytes before = waits ? pool_.need(sequence, probe(sequence), whole) : pages_beyond(whole, holding.room);
+  const Reuse match = probe(sequence);
+  const Tokens loaded = sequence.swap ? sequence.swap->room : match.tokens;
+  const Bytes before = waits ? pool_.need(sequence, match, std::max(whole, loaded)) : pages_beyond(whole, holding.room);
   if (total <= first) return before + (total > sequence.known() ? pool_.spare_states() : 0);
   // From its first compaction on it shares nothing, and others may go on holding the pages that it shared.
   const Tokens compacted = config_.retention.peak_room(first, std::max(first, holding.compacted_at), total);
@@ -96,10 +83,12 @@ Work Planner::uncut_work(Sequence& sequence, const Match& match, Tokens at_most)
 }
 
 Work Planner::work(Sequence& sequence, Tokens at_most) const {
-  const Match match = probe(sequence);
+  const Reuse match = probe(sequence);
   if (sequence.stage == Stage::waiting) place_checkpoints(sequence, match);
   // A compaction that is due comes before the grant, which then ends at the one after it.
-  const bool thins_first = sequence.stage == Stage::resident && compactor_.is_due(sequence);
+  const bool has_run = sequence.stage == Stage::resident || sequence.swap;
+  const bool thins_first = has_run && match.tokens == config_.retention.next_compaction(sequence.first_compaction,
+                                                                                        sequence.holding.compacted_at);
   const Tokens most = thins_first ? config_.retention.budget().interval : cut_grant(sequence, match.tokens, all_tokens);
   return uncut_work(sequence, match, std::min(at_most, most));
 }
@@ -120,26 +109,50 @@ Grant Planner::run(Sequence& sequence, Tokens at_most) {
     return {.ends = true};
   }
   plan_.changed.push_back(&sequence);
+  if (sequence.awaits_copy) [[unlikely]] {
+    // A scheduler that asks again in the same step has to get no for an answer, or it might ask for ever.
+    if (sequence.awaited_in == plan_.number) return {.obstacle = Obstacle::copy};
+    if (sequence.ready > moment_.now) return await_copy(sequence);
+    end_wait(sequence);
+  }
   if (sequence.stage == Stage::resident) return extend(sequence, at_most);
   const Grant admission = admit(sequence, at_most);
   blame(admission.obstacle);
   return admission;
 }
 
-void Planner::preempt(Sequence& sequence) {
+bool Planner::can_swap(const Sequence& sequence) const {
+  const bool has_state = !sequence.admitted || sequence.swapped_in;
+  return sequence.stage == Stage::resident && has_state && !sequence.unheard_ending &&
+         sequence.compacted_in != plan_.number;
+}
+
+bool Planner::preempt(Sequence& sequence, PreemptionMode mode) {
   if (sequence.stage != Stage::resident) {
     break_rule(fmt::format("preempted request {}, which is not resident", number(sequence.id)));
   }
   plan_.changed.push_back(&sequence);
+  const bool swaps = mode == PreemptionMode::swap && can_swap(sequence) && offloader_.swap_out(sequence);
+  const Tokens compacted_at = sequence.holding.compacted_at;
   take_back_grant(sequence);
+  if (offloader_.is_active()) offloader_.release(sequence, Offload::Occasion::preempted);
   pool_.release(sequence);
-  sequence.retained.reset();
   requests_.enqueue(sequence);
+  const Tokens computed = std::exchange(sequence.computed, 0);
+  if (swaps) {
+    sequence.swapped = computed;
+    sequence.holding.compacted_at = compacted_at;
+  } else {
+    offloader_.drop_swap(sequence);
+    sequence.retained.reset();
+  }
   ++sequence.preemptions;
   plan_.preempted.push_back(sequence.id);
   sequence.in_flight = {};
-  const Tokens lost = std::exchange(sequence.computed, 0);
-  listeners_.send(Preempted{sequence, lost});
+  sequence.admitted = sequence.swapped_in = sequence.awaits_copy = false;
+  sequence.ready = {};
+  listeners_.send(Preempted{sequence, swaps ? 0 : computed});
+  return swaps;
 }
 
 void Planner::reject(Sequence& sequence, std::string reason) {
@@ -167,8 +180,12 @@ Grant Planner::extend(Sequence& resident, Tokens at_most) {
   requests_.prefetch_after(resident);
   Tokens count = std::min({resident.uncomputed(), at_most, tokens_left()});
   if (count <= 0) return {.obstacle = Obstacle::token_budget};
-  while (compactor_.is_due(resident) && !compactor_.reserve(resident)) {
-    if (!pool_.unpin_one(never)) return {.obstacle = Obstacle::memory};
+  while (compactor_.is_due(resident)) {
+    if (compactor_.reserve(resident)) {
+      resident.compacted_in = plan_.number;
+    } else if (!pool_.unpin_one(never)) {
+      return {.obstacle = Obstacle::memory};
+    }
   }
   count = cut_grant(resident, resident.computed, count);
   while (!pool_.grow(resident, room_at(resident, resident.computed + count))) {
@@ -191,7 +208,7 @@ Tokens Planner::fit_drafts(Sequence& resident) {
 Grant Planner::admit(Sequence& waiting, Tokens at_most) {
   if (seats_left() == 0) return {.obstacle = Obstacle::sequence_cap};
   if (std::min(at_most, tokens_left()) <= 0) return {.obstacle = Obstacle::token_budget};
-  const Match match = probe(waiting);
+  const Reuse match = probe(waiting);
   Grant admission = admit_on(waiting, match, at_most);
 
   // With nobody resident, waiting frees nothing. So pins give way, and at last the hit itself does: resuming from a
@@ -200,35 +217,101 @@ Grant Planner::admit(Sequence& waiting, Tokens at_most) {
   while (stuck() && pool_.unpin_one(never)) {
     admission = admit_on(waiting, match, at_most);
   }
-  return stuck() ? admit_on(waiting, {}, at_most) : admission;
+  if (!stuck()) return admission;
+  offloader_.drop_swap(waiting);
+  return admit_on(waiting, {}, at_most);
 }
 
-Grant Planner::admit_on(Sequence& waiting, const Match& match, Tokens at_most) {
+Grant Planner::admit_on(Sequence& waiting, const Reuse& match, Tokens at_most) {
   const EngineInfo& info = config_.info;
   Tokens count = std::min(waiting.known() - match.tokens, at_most);
   // Even with chunking off, a recompute that no step could hold has to be cut.
   const bool may_cut = info.enable_chunked_prefill || count > info.max_num_batched_tokens;
   if (count > tokens_left() && !may_cut) return {.obstacle = Obstacle::token_budget};
+  if (match.loads()) return admit_to_load(waiting, match, at_most);
+  if (offloader_.is_active()) {
+    // Another request may still be loading what this one reuses.
+    waiting.ready = offloader_.ready_at(match);
+    if (waiting.ready > std::max(moment_.now, plan_.loaded)) return await_copy(waiting);
+  }
   place_checkpoints(waiting, match);
   count = cut_grant(waiting, match.tokens, std::min(count, tokens_left()));
-  if (!pool_.admit(waiting, match, room_at(waiting, match.tokens + count))) {
-    return {.obstacle = Obstacle::memory};
-  }
-
-  lifecycle_.spell_out(waiting);
-  requests_.start_running(waiting);
-  waiting.computed = match.tokens;
-  waiting.admitted = true;
+  if (!pool_.admit(waiting, match, room_at(waiting, match.tokens + count))) return {.obstacle = Obstacle::memory};
+  start(waiting, match);
   const Grant admission = grant(waiting, count);
   listeners_.send(Admitted{waiting});
   return admission;
 }
 
-void Planner::place_checkpoints(Sequence& waiting, const Match& match) const {
-  if (!config_.reuses_prefixes || pool_.slot() == 0) return;
+Grant Planner::admit_to_load(Sequence& waiting, const Reuse& match, Tokens at_most) {
+  const Tokens room = waiting.swap ? waiting.swap->room : room_at(waiting, match.tokens);
+  if (pool_.need(waiting, match, room) > pool_.available() || !fits_beside_promises(waiting)) {
+    return {.obstacle = Obstacle::memory};
+  }
+  if (match.fetch.via_host && !std::exchange(waiting.is_staged, true)) {
+    offloader_.stage(waiting, match);
+    return waiting.ready > moment_.now ? await_copy(waiting) : admit(waiting, at_most);
+  }
+  if (!offloader_.load(waiting, match, room)) return admit(waiting, at_most);
+
+  place_checkpoints(waiting, match);
+  start(waiting, match);
+  waiting.ready = std::max(waiting.ready, offloader_.ready_at({.node = waiting.holding.tip}));
+  Grant admission = match.fetch.layer_by_layer ? extend(waiting, at_most) : Grant{};
+  if (admission) {
+    plan_.loaded = std::max(plan_.loaded, waiting.ready);
+  } else {
+    admission = await_copy(waiting);
+  }
+  listeners_.send(Admitted{waiting});
+  return admission;
+}
+
+bool Planner::fits_beside_promises(Sequence& waiting) const {
+  if (requests_.running_count() == 0) return true;
+  Bytes promised = need(waiting, waiting.known());
+  for (Sequence* resident : requests_.running()) {
+    if (!resident->decoding() || resident->awaits_copy) promised += need(*resident, resident->known());
+  }
+  return promised <= pool_.available();
+}
+
+void Planner::start(Sequence& waiting, const Reuse& match) {
+  spell_out(waiting, config_);
+  requests_.start_running(waiting);
+  waiting.computed = match.tokens;
+  waiting.swapped = 0;
+  waiting.admitted = true;
+  waiting.swapped_in = match.source == Reuse::Source::swap;
+  if (offloader_.is_active()) offloader_.admitted(waiting, match);
+  holds_.admitted(waiting);
+}
+
+Grant Planner::await_copy(Sequence& sequence) {
+  if (!std::exchange(sequence.awaits_copy, true)) sequence.awaiting_since = moment_.now;
+  sequence.awaited_in = plan_.number;
+  plan_.next_landing = std::min(plan_.next_landing, sequence.ready);
+  return {.loads = true};
+}
+
+void Planner::end_wait(Sequence& sequence) {
+  sequence.awaits_copy = false;
+  if (sequence.stage != Stage::resident) return;
+  sequence.waits[Obstacle::copy] += moment_.now - sequence.awaiting_since;
+  offloader_.drop_swap(sequence);
+}
+
+void Planner::place_checkpoints(Sequence& waiting, const Reuse& match) const {
+  if (!config_.reuses_prefixes || pool_.slot() == 0 || match.source == Reuse::Source::swap) return;
   std::vector<Tokens>& positions = waiting.checkpoints;
   positions.clear();
-  Placement placement(waiting, match, waiting.text, config_.info.block_size, positions);
+  std::vector<std::vector<TokenId>> spelled;  // A policy may keep several spans at once.
+  const auto spell = [&waiting, &spelled](Tokens from) -> std::span<const TokenId> {
+    from = std::clamp<Tokens>(from, 0, waiting.known());
+    waiting.known_text().spell(from, spelled.emplace_back(waiting.known() - from));
+    return spelled.back();
+  };
+  Placement placement(waiting, match, spell, config_.info.block_size, positions);
   if (placements_.empty() && !pool_.places_checkpoints()) {
     placement.save_at(waiting.prompt_length - 1);  // As `prompt-end` does: a hit has to leave one token to compute.
     placement.save_at(match.known_path);           // As `branch-point` does.
@@ -269,7 +352,6 @@ void Planner::take_back_grant(Sequence& sequence) {
   count_grant(sequence, -1);
   plan_.granted[sequence.grant] = nullptr;
   sequence.granted = 0;
-  sequence.admitted = false;
 }
 
 void Planner::count_grant(const Sequence& sequence, int sign) {

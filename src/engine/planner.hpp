@@ -28,13 +28,16 @@ struct Plan {
   Time wake = never;
   bool rejected = false;
   Tokens draft_limit = all_tokens;
+  PreemptionMode preemption_mode = PreemptionMode::recompute;
+  Time loaded;                ///< When the loads end that its grants follow layer by layer.
+  Time next_landing = never;  ///< The earliest end of those that a request was told to wait for.
 };
 
 class Planner {
  public:
   /// It only counts: whatever it does to the pool takes effect in the back end when the step is launched.
   Planner(const EngineConfig& config, Moment& moment, const Wiring& wiring, RequestTable& requests, Layout& pool,
-          Lifecycle& lifecycle, Speculation& speculation, Compactor& compactor)
+          Lifecycle& lifecycle, Speculation& speculation, Compactor& compactor, Offloader& offloader, Holds& holds)
       : config_(config),
         moment_(moment),
         listeners_(wiring.listeners),
@@ -44,7 +47,9 @@ class Planner {
         pool_(pool),
         lifecycle_(lifecycle),
         speculation_(speculation),
-        compactor_(compactor) {}
+        compactor_(compactor),
+        offloader_(offloader),
+        holds_(holds) {}
 
   void begin();
   const Plan& plan() const { return plan_; }
@@ -59,17 +64,19 @@ class Planner {
   /// The engine's record of a request that a scheduler has named in a call of `method`.
   Sequence& own(const Request& request, std::string_view method) const;
   [[noreturn]] void break_rule(const std::string& rule) const;
-  void require_prefix_cache(std::string_view method) const;
 
-  Duration estimate(const StepLoad& load) const;
-  Match probe(Sequence& sequence) const;
+  Duration estimate(const StepLoad& load) const { return config_.estimate(load, config_.info.scheduler); }
+  Reuse probe(Sequence& sequence) const;
   Bytes need(Sequence& sequence, Tokens total) const;
   Work uncut_work(Sequence& sequence, const Match& match, Tokens at_most) const;
   Work work(Sequence& sequence, Tokens at_most) const;
 
   void limit_drafts(Tokens most) { plan_.draft_limit = most; }
   Grant run(Sequence& sequence, Tokens at_most);
-  void preempt(Sequence& sequence);
+  /// Says whether it was swapped out.
+  bool preempt(Sequence& sequence, PreemptionMode mode);
+  /// Whether it is a resident whose pages and state are all in the pool.
+  bool can_swap(const Sequence& sequence) const;
   void reject(Sequence& sequence, std::string reason);
   void wake_at(Time time);
   void blame(Obstacle obstacle);
@@ -82,8 +89,15 @@ class Planner {
   Grant extend(Sequence& resident, Tokens at_most);
   Tokens fit_drafts(Sequence& resident);
   Grant admit(Sequence& waiting, Tokens at_most);
-  Grant admit_on(Sequence& waiting, const Match& match, Tokens at_most);
-  void place_checkpoints(Sequence& waiting, const Match& match) const;
+  Grant admit_on(Sequence& waiting, const Reuse& match, Tokens at_most);
+  Grant admit_to_load(Sequence& waiting, const Reuse& match, Tokens at_most);
+  /// Makes it a resident, once it has its memory.
+  void start(Sequence& waiting, const Reuse& match);
+  /// Whether the rest of its prompt fits beside the rest of those that are being read or loaded.
+  bool fits_beside_promises(Sequence& waiting) const;
+  Grant await_copy(Sequence& sequence);
+  void end_wait(Sequence& sequence);
+  void place_checkpoints(Sequence& waiting, const Reuse& match) const;
   Tokens cut_grant(const Sequence& sequence, Tokens start, Tokens count) const;
   Tokens room_at(const Sequence& sequence, Tokens total) const;
   Grant grant(Sequence& sequence, Tokens count);
@@ -101,6 +115,8 @@ class Planner {
   Lifecycle& lifecycle_;
   Speculation& speculation_;
   Compactor& compactor_;
+  Offloader& offloader_;
+  Holds& holds_;
   Plan plan_;
 };
 

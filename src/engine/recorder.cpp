@@ -69,6 +69,12 @@ void Recorder::add_to_totals(const StepReport& report) {
   totals.scheduler_time += report.scheduler_time;
   totals.cache_time += report.cache_time;
   totals.drafter_time += report.drafter_time;
+  if (result_.engine.has_lower_tier()) {
+    totals.traffic += report.traffic;
+    for (const Tier tier : lower_tiers) {
+      totals.peak_tier_bytes[tier] = std::max(totals.peak_tier_bytes[tier], report.tier_bytes[tier]);
+    }
+  }
   totals.drafts.decodes += report.load.decodes + report.load.verifications;
   for (const Drafted& draft : report.drafts) {
     totals.drafts.add(draft);

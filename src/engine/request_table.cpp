@@ -112,6 +112,14 @@ Requests RequestTable::waiting_by(const std::type_info& type, std::string_view i
   return {std::move(kept), stamp_};
 }
 
+Requests RequestTable::waiting_in_order() {
+  // A request that was preempted has its stamp from that moment.
+  static const std::function<Rank(const Request&)> rank = [](const Request& request) {
+    return Rank{request.preemptions > 0 ? -static_cast<double>(request.handle.stamp) : 0};
+  };
+  return waiting_by(typeid(RequestTable), {}, rank);
+}
+
 void RequestTable::change_stage(Sequence& sequence, Stage stage) {
   if (sequence.stage == Stage::resident) {
     running_[sequence.place] = nullptr;

@@ -58,6 +58,9 @@ class RequestTable {
   Requests waiting_by(const std::type_info& type, std::string_view identity,
                       const std::function<Rank(const Request&)>& rank);
 
+  /// The preempted, latest first, and then the others by arrival.
+  Requests waiting_in_order();
+
   /// Charges `time` to everybody who is waiting.
   void charge_wait(Obstacle obstacle, Duration time) { queue_waits_[obstacle] += time; }
   /// So far, whether or not it is waiting now.

@@ -1,6 +1,7 @@
 #include "src/engine/retention_record.hpp"
 
 #include <algorithm>
+#include <unordered_map>
 
 #include <serve/model/rotary.hpp>
 
@@ -36,6 +37,18 @@ PageTable KeptTokens::table(std::span<const PageId> pages, Tokens total) {
     pages_used = std::max(pages_used, ceil_div(dealt, in_a_page));
   }
   return {pages.first(pages_used), tables_, fewest_dropped};
+}
+
+void KeptTokens::move_frames(std::span<const PageId> from, std::span<const PageId> to) {
+  std::unordered_map<PageId, PageId> moved;
+  for (std::size_t page = 0; page < std::min(from.size(), to.size()); ++page) {
+    moved[from[page]] = to[page];
+  }
+  for (std::vector<Frame>& frames : frames_) {
+    for (Frame& frame : frames) {
+      frame.page = moved.at(frame.page);
+    }
+  }
 }
 
 void KeptTokens::list_up_to(Tokens total) {

@@ -34,6 +34,9 @@ class KeptTokens {
   /// those must stay the same from call to call. The table lasts until the next one.
   PageTable table(std::span<const PageId> pages, Tokens total);
 
+  /// The sequence's pages have other ids now.
+  void move_frames(std::span<const PageId> from, std::span<const PageId> to);
+
   /// Brings positions() up to a sequence of `total` tokens.
   void list_up_to(Tokens total);
   std::span<const std::int32_t> positions(int layer_head) const { return positions_[layer_head]; }

@@ -31,6 +31,10 @@ class Client {
       const Arrival& arrival = workload.arrivals[index];
       if (arrival.after) {
         followers_.emplace(*arrival.after, index);
+        for (const std::int64_t other : arrival.also_after) {
+          followers_.emplace(other, index);
+          ++further_awaited_[index];
+        }
       } else {
         unconditional.emplace_back(origin + arrival.at, index);
       }
@@ -61,6 +65,7 @@ class Client {
     const auto [first, last] = followers_.equal_range(index);
     std::for_each(first, last, [&](const auto& follower) {
       const Arrival& arrival = workload_->arrivals[follower.second];
+      if (!arrival.also_after.empty() && further_awaited_[follower.second]-- > 0) return;
       due_.emplace(std::max(origin_ + arrival.at, time + arrival.delay), follower.second);
     });
   }
@@ -75,6 +80,7 @@ class Client {
   Time origin_;
   Queue due_;
   std::unordered_multimap<std::int64_t, std::int64_t> followers_;
+  std::unordered_map<std::int64_t, std::int64_t> further_awaited_;  ///< By a join, beside the one that ends last.
   std::deque<Time> freed_;  ///< When each place in flight that is not taken again came free.
   std::int64_t sent_ = 0;
 };
@@ -133,9 +139,13 @@ void check_workload(const Workload& workload, const ModelShape& shape) {
     const Arrival& arrival = workload.arrivals[index];
     try {
       if (!is_span(arrival.at) || !is_span(arrival.delay)) throw InputError("its time must be finite, and 0 or more");
-      if (arrival.after && (*arrival.after < 0 || *arrival.after >= index)) {
-        throw InputError(fmt::format("it follows request {}, which is not an earlier one", *arrival.after));
-      }
+      const auto check_earlier = [index](std::int64_t other) {
+        if (other >= 0 && other < index) return;
+        throw InputError(fmt::format("it follows request {}, which is not an earlier one", other));
+      };
+      if (arrival.after) check_earlier(*arrival.after);
+      if (!arrival.after && !arrival.also_after.empty()) throw InputError("it has `also_after`, but no `after`");
+      std::ranges::for_each(arrival.also_after, check_earlier);
       check_submission(arrival.request, shape);
     } catch (const InputError& error) {
       throw InputError(fmt::format("request {}: {}", index, error.what()));

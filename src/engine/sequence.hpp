@@ -24,12 +24,25 @@ struct DraftTokens {
   std::int64_t limited_in = -1;
 };
 
+/// What the host keeps of a request that is swapped out, until it runs again.
+struct SwapRecord {
+  PrefixNode* tip = nullptr;  ///< The host holds the path to it.
+  Tokens shared = 0;          ///< Its tokens on that path.
+  Tokens room = 0;            ///< With those in pages of its own.
+  Time stored;                ///< When the host has those.
+  // On a back end with tensors.
+  std::vector<PageId> page_ids;  ///< All that it last had on the device.
+  std::vector<Parcel> pages;
+  Parcel state;
+};
+
 /// All that the engine keeps of a request. What a decode reads comes first, from `id` up to `limit`.
 struct Sequence : Occupant {
   Tokens output_length = 0;   ///< Where it stops at the latest: at most `limit`.
   bool may_stop = false;      ///< At a stop token. It spares each token a look at the submission, which lies far away.
   bool spelled_out = false;   ///< Until then `text` and `forced` are empty.
-  bool admitted = false;      ///< In this step.
+  bool admitted = false;      ///< And has not run since.
+  bool awaits_copy = false;   ///< It cannot go on before `ready`.
   bool is_penalised = false;  ///< For repetition, or for stopping early.
   /// Under asynchronous scheduling: its client has the last token, and the scheduler will hear of that a plan later.
   std::optional<Ending> unheard_ending;
@@ -58,6 +71,19 @@ struct Sequence : Occupant {
   /// While it waits, the queue's running totals at its joining are subtracted; they are added again as it leaves.
   Waits waits;
 
+  // With a lower tier.
+  Time ready;
+  Time awaiting_since;
+  std::int64_t awaited_in = -1;    ///< The last plan in which it was told to wait.
+  std::int64_t compacted_in = -1;  ///< The last plan in which it was compacted, whose moves come after all reads.
+  bool is_staged = false;          ///< In this stay in the queue, the host has been asked to take in what it reuses.
+  std::vector<std::pair<Tokens, Tokens>> staged_from_disk;
+  bool swapped_in = false;  ///< Beside `admitted`: its slot and its signals are as it left them.
+  std::unique_ptr<SwapRecord> swap;
+  Tokens offered = 0;     ///< To the tier policy, since its admission.
+  ByTier<Tokens> loaded;  ///< For this admission, of tokens that it has never had. They are hits once it runs.
+  ByTier<Tokens> hits_from_below;
+
   // Neighbours among the waiting, in order of joining.
   Sequence* earlier = nullptr;
   Sequence* later = nullptr;
@@ -74,6 +100,11 @@ struct Sequence : Occupant {
             .drafts_from_mtp = beyond > 0 && draft.from_mtp};
   }
 };
+
+struct EngineConfig;
+
+/// Fills in a sequence's tokens. It is put off until they are needed, which keeps a long queue small.
+void spell_out(Sequence& sequence, const EngineConfig& config);
 
 /// For a walk that is at `place` among `sequences`, which may have gaps. A thousand records outgrow a core's own cache,
 /// and the processor cannot guess where the next one lies. g++ drops a call that only prefetches, unless it is inlined.

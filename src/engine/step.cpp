@@ -11,13 +11,7 @@ Time Step::now() const { return planner_->moment_.now; }
 
 std::int64_t Step::number() const { return planner_->plan().number; }
 
-Requests Step::waiting() const {
-  // A request that was preempted has its stamp from that moment.
-  static const std::function<detail::Rank(const Request&)> rank = [](const Request& request) {
-    return detail::Rank{request.preemptions > 0 ? -static_cast<double>(request.handle.stamp) : 0};
-  };
-  return indexed(typeid(Step), {}, rank);
-}
+Requests Step::waiting() const { return planner_->requests_.waiting_in_order(); }
 
 Requests Step::indexed(const std::type_info& type, std::string_view identity,
                        const std::function<detail::Rank(const Request&)>& rank) const {
@@ -79,12 +73,15 @@ Match Step::probe(const Request& request) const { return planner_->probe(planner
 bool Step::reuses_prefixes() const { return planner_->config_.reuses_prefixes; }
 std::uint64_t Step::prefix_hash(const Request& request, Tokens length) const {
   detail::Sequence& sequence = planner_->own(request, "prefix_hash");
-  planner_->require_prefix_cache("prefix_hash");
-  planner_->lifecycle_.spell_out(sequence);
-  const std::span<const TokenId> text = sequence.text;
+  planner_->config_.require_prefix_cache("prefix_hash", planner_->moment_);
+  detail::spell_out(sequence, planner_->config_);
+  std::vector<TokenId> ids(std::clamp<Tokens>(length, 0, sequence.known()));
+  sequence.known_text().spell(0, ids);
   const std::uint64_t salt = std::hash<std::string>{}(sequence.submission->cache_salt);
-  return detail::hash_tokens(salt, text.first(std::clamp<Tokens>(length, 0, std::ssize(text))));
+  return detail::hash_tokens(salt, ids);
 }
+
+Tiers Step::tiers() const { return Tiers(planner_->offloader_.hierarchy()); }
 
 Work Step::work(const Request& request, Tokens at_most) const {
   return planner_->work(planner_->own(request, "work"), at_most);
@@ -109,6 +106,16 @@ Duration Step::estimate_alone(const Work& work) const {
   return planner_->estimate(load);
 }
 
+Duration Step::swap_cost(const Request& request) const {
+  const detail::Sequence& sequence = planner_->own(request, "swap_cost");
+  return planner_->can_swap(sequence) ? planner_->offloader_.swap_cost(sequence) : forever;
+}
+
+Duration Step::recompute_cost(const Request& request) const {
+  const Tokens computed = planner_->own(request, "recompute_cost").computed;
+  return computed > 0 ? estimate_alone({.request = request.id, .count = computed, .samples = false}) : Duration{};
+}
+
 Tokens Step::output_length(const Request& request) const {
   if (!planner_->is_oracle_) {
     planner_->break_rule("asked for a true output length without declaring `static constexpr bool oracle = true`");
@@ -128,14 +135,22 @@ void Step::limit_drafts(const Request& request, Tokens most) {
   offer.limited_in = planner_->plan().number;
 }
 
-void Step::preempt(const Request& request) { planner_->preempt(planner_->own(request, "preempt")); }
+void Step::preempt(const Request& request) {
+  planner_->preempt(planner_->own(request, "preempt"), planner_->plan().preemption_mode);
+}
+
+bool Step::swap_out(const Request& request) {
+  return planner_->preempt(planner_->own(request, "swap_out"), PreemptionMode::swap);
+}
+
+void Step::set_preemption_mode(PreemptionMode mode) { planner_->plan_.preemption_mode = mode; }
 
 void Step::reject(const Request& request, std::string reason) {
   planner_->reject(planner_->own(request, "reject"), std::move(reason));
 }
 
 void Step::pin(const Request& request, Time until) {
-  planner_->require_prefix_cache("pin");
+  planner_->config_.require_prefix_cache("pin", planner_->moment_);
   planner_->own(request, "pin").pin_until = until;
 }
 

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <utility>
 
-#include <fmt/format.h>
-
 #include <serve/core/moment.hpp>
+
+#include "src/memory/eviction.hpp"
 
 namespace serve::detail {
 
@@ -24,40 +24,66 @@ PoolUse NativeLayout::use() const {
           .cached = cached_pages + cached_states};
 }
 
-Match NativeLayout::probe(Occupant& waiting) const {
+Match NativeLayout::probe(Occupant& waiting) {
   if (!reuses_prefixes()) return {};
-  const auto text = std::span(waiting.text).first(std::min(waiting.known() - 1, waiting.longest_hit));
-  return tree_.match(text, waiting.submission->cache_salt, hybrid());
+  tree_.follow(waiting, std::min(waiting.known() - 1, waiting.longest_hit));
+  return tree_.match(waiting.trail, hybrid());
 }
 
-Bytes NativeLayout::need(const Occupant& /*waiting*/, const Match& match, Tokens total) const {
+bool NativeLayout::takes_state(const Reuse& match) const {
+  if (!hybrid() || match.tokens == 0) return false;
+  return match.loads() ? match.source == Reuse::Source::lower_tier : match.node->state_holders == 0;
+}
+
+Bytes NativeLayout::need(const Occupant& /*waiting*/, const Reuse& match, Tokens total) const {
   // The hit costs nothing from the first node on that somebody holds already.
   const Prefix* held = match.node;
   while (held != nullptr && held->holders == 0) {
     held = held->parent;
   }
-  const Tokens shared = held == nullptr ? 0 : std::min(held->end(), match.tokens);
-  const bool takes_state = hybrid() && match.tokens > 0 && match.node->state_holders == 0;
-  return pages_for(std::max(total, match.tokens) - shared) * sizes_.page + sizes_.slot +
-         (takes_state ? sizes_.saved_state : 0);
+  const Tokens shared = held == nullptr ? 0 : std::min(held->end(), match.on_device());
+  return pages_for(std::max(total, match.on_device()) - shared) * sizes_.page + sizes_.slot +
+         (takes_state(match) ? sizes_.saved_state : 0);
 }
 
-bool NativeLayout::admit(Occupant& waiting, const Match& match, Tokens total) {
+bool NativeLayout::admit(Occupant& waiting, const Reuse& match, Tokens total) {
   if (need(waiting, match, total) > available()) return false;
   if (reuses_prefixes() && wiring_->listeners.want<PrefixSought>()) {
-    const auto text = std::span(waiting.text).first(waiting.known() - 1);
-    const std::vector<PageKey> keys = page_keys(text, waiting.submission->cache_salt, sizes_.block_size);
+    const std::vector<PageKey> keys =
+        page_keys(waiting.known_text(), waiting.known() - 1, waiting.submission->cache_salt, sizes_.block_size);
     wiring_->listeners.send(PrefixSought{waiting, keys, match});
   }
 
   Holding& holding = waiting.holding;
   holding.tip = &tree_.root();
-  if (match.tokens > 0) reuse(waiting, tree_.cut_at(*tree_.find(match.node->id), match.tokens));
+  if (match.on_device() > 0) {
+    reuse(waiting, tree_.cut_at(*tree_.find(match.node->id), match.on_device()), hybrid() && !match.loads());
+  }
   if (hybrid()) {
     make_room(sizes_.slot);
     holding.slot = pool_.slots.take();
   }
   return grow(waiting, total);
+}
+
+void NativeLayout::adopt(Occupant& resident, Tokens tokens, bool state) {
+  Holding& holding = resident.holding;
+  const Tokens shared = holding.tip->end();
+  publish(resident, tokens);
+  for (PrefixNode* node = holding.tip; node->end() > shared; node = node->above) {
+    ++node->hits;
+  }
+  if (!state || !hybrid()) return;
+  if (!holding.tip->has_state) {
+    make_room(sizes_.saved_state);
+    tree_.attach_state(*holding.tip, pool_.saved_states.take());
+  }
+  resume_from_tip(holding);
+}
+
+void NativeLayout::resume_from_tip(Holding& holding) {
+  tree_.hold_state(*holding.tip);
+  holding.resume = holding.tip;
 }
 
 bool NativeLayout::grow(Occupant& resident, Tokens total) {
@@ -104,12 +130,8 @@ bool NativeLayout::save_windows(Occupant& resident, Tokens position) {
 }
 
 PrefixNode* NativeLayout::node_ending_at(const Occupant& resident, Tokens position) {
-  PrefixNode* node = resident.holding.tip;
-  if (node->end() < position) return nullptr;
-  while (node->start >= position) {
-    node = node->above;
-  }
-  return &tree_.cut_at(*node, position);
+  PrefixNode& tip = *resident.holding.tip;
+  return tip.end() < position ? nullptr : &tree_.cut_at(node_at(tip, position), position);
 }
 
 std::optional<SavedStateId> NativeLayout::state_to_restore(const Occupant& resident) const {
@@ -153,43 +175,50 @@ PrefixNode* NativeLayout::node_to_pin(const Occupant& resident) const {
   return node->above == nullptr ? nullptr : node;
 }
 
-void NativeLayout::pin(const Occupant& resident, Time until) {
-  if (PrefixNode* node = node_to_pin(resident)) pin_node(*node, until, {});
+PrefixNode* NativeLayout::pin(const Occupant& resident, PinKey key, PinListener on_end) {
+  PrefixNode* node = node_to_pin(resident);
+  if (node != nullptr) pin_node(*node, key, std::move(on_end));
+  return node;
 }
 
-void NativeLayout::pin_node(PrefixNode& node, Time until, std::function<void()> on_end) {
+void NativeLayout::pin_node(PrefixNode& node, PinKey key, PinListener on_end) {
   tree_.hold(node);
   if (hybrid()) tree_.hold_state(node);
-  pins_by_node_.emplace(std::pair{node.id, until}, pins_.emplace(until, Pin{&node, std::move(on_end)}));
+  pins_.emplace(key, Pin{&node, std::move(on_end)});
+  pins_by_node_.emplace(node.id, key);
+}
+
+void NativeLayout::move_pin(PinKey key, Time until) {
+  auto pin = pins_.extract(key);
+  pin.key().first = until;
+  pins_by_node_.erase({pin.mapped().node->id, key});
+  pins_by_node_.emplace(pin.mapped().node->id, pin.key());
+  pins_.insert(std::move(pin));
 }
 
 bool NativeLayout::unpin_one(Time limit) {
-  if (pins_.empty() || pins_.begin()->first > limit) return false;
-  unpin(pins_.begin());
+  if (pins_.empty() || pins_.begin()->first.first > limit) return false;
+  const PinKey key = pins_.begin()->first;
+  unpin(key, key.first <= moment_->now ? HoldEnd::expired : HoldEnd::displaced);
   return true;
 }
 
-/// It has to be the first of its node's pins.
-void NativeLayout::unpin(Pins::iterator pin) {
-  auto& [node, on_end] = pin->second;
+void NativeLayout::unpin(PinKey key, HoldEnd why) {
+  const auto [node, on_end] = std::move(pins_.extract(key).mapped());
+  pins_by_node_.erase({node->id, key});
   if (hybrid()) tree_.let_go_of_state(*node);
   tree_.let_go(*node);
-  if (on_end) on_end();
-  pins_by_node_.erase(pins_by_node_.lower_bound({node->id, pin->first}));
-  pins_.erase(pin);
+  on_end(why);
 }
 
-void NativeLayout::reuse(Occupant& waiting, PrefixNode& node) {
+void NativeLayout::reuse(Occupant& waiting, PrefixNode& node, bool resumes) {
   Holding& holding = waiting.holding;
   holding.tip = &node;
   holding.room = node.end();
   holding.shared_pages = pages_for(node.end());
   holding.pages.resize(holding.shared_pages);
   tree_.hold(node);
-  if (hybrid()) {
-    tree_.hold_state(node);
-    holding.resume = &node;
-  }
+  if (resumes) resume_from_tip(holding);
   for (PrefixNode* on_path = &node; on_path->above != nullptr; on_path = on_path->above) {
     std::ranges::copy(on_path->pages, holding.pages.begin() + pages_for(on_path->start));
     ++on_path->hits;
@@ -197,8 +226,8 @@ void NativeLayout::reuse(Occupant& waiting, PrefixNode& node) {
   tree_.touch(node);
   wiring_->listeners.send(PrefixHit{node, waiting});
 
-  const auto served = pins_by_node_.lower_bound({node.id, Time{}});
-  if (served != pins_by_node_.end() && served->first.first == node.id) unpin(served->second);
+  const auto served = pins_by_node_.lower_bound({node.id, {}});
+  if (served != pins_by_node_.end() && served->first == node.id) unpin(served->second, HoldEnd::resumed);
 }
 
 void NativeLayout::release_pages(const Occupant& resident) {
@@ -223,30 +252,11 @@ void NativeLayout::make_room(Bytes bytes) {
 }
 
 const NativeLayout::Evicted& NativeLayout::evict_for(Bytes shortage) {
-  using Kind = Eviction::Kind;
-  const auto& policy = wiring_->evictions.front();
-  const Eviction eviction = timed(moment_->cache_time, [&] { return policy.call({shortage, moment_->now}); });
-  const auto require = [&](bool holds, std::string_view rule) {
-    if (!holds)
-      break_rule(policy.policy, *moment_, fmt::format("chose to evict node {}, {}", number(eviction.node()), rule));
-  };
-  PrefixNode* node = tree_.find(eviction.node());
-  require(node != nullptr, "which is not in the prefix tree");
-  evicted_.pages.clear();
-  evicted_.state = node->has_state ? std::optional(node->state) : std::nullopt;
-
-  if (eviction.kind() == Kind::state || (eviction.kind() == Kind::enough && node->state_evictable())) {
-    require(node->state_evictable(), "whose state is absent or in use");
-    tree_.drop_state(*node);
-    return evicted_;
-  }
-  require(node->pages_evictable(), "which is in use or is not a leaf");
-  std::int64_t pages = std::ssize(node->pages);
-  if (eviction.kind() == Kind::enough) pages = std::min(pages, ceil_div(shortage, sizes_.page));
-  if (eviction.kind() == Kind::tail) pages = std::min(pages, pages_for(eviction.tokens()));
-  require(pages > 0, "but none of its tokens");
-  evicted_.pages.assign(node->pages.end() - pages, node->pages.end());
-  tree_.drop_tail(*node, pages);
+  const auto [node, pages] =
+      choose_victim(wiring_->evictions.front(), shortage, tree_, Tier::device, sizes_.page, *moment_);
+  evicted_.state = node.has_state ? std::optional(node.state) : std::nullopt;
+  evicted_.pages.assign(node.pages.end() - pages, node.pages.end());
+  tree_.evict(node, pages);
   return evicted_;
 }
 

@@ -35,18 +35,18 @@ std::vector<BlockId> StatesInPlace::blocks_of(PageKey text) const {
   return ids;
 }
 
-std::vector<BlockId> StatesInPlace::blocks_of(const Match& match) const {
-  if (match.tokens == 0) return {};
+std::vector<BlockId> StatesInPlace::blocks_of(const Reuse& match) const {
+  if (match.tokens == 0 || match.loads()) return {};
   return blocks_of(match.node->keys[(match.tokens - match.node->start) / block_size_ - 1]);
 }
 
 PageKey StatesInPlace::key_at(const Occupant& sequence, Tokens position) const {
-  return page_keys(std::span(sequence.text).first(position), sequence.submission->cache_salt, block_size_).back();
+  return page_keys(sequence.known_text(), position, sequence.submission->cache_salt, block_size_).back();
 }
 
 Match StatesInPlace::resumable(const Match& pages) const {
   Match match = pages;
-  while (match.tokens > 0 && blocks_of(match).empty()) {
+  while (match.tokens > 0 && blocks_of({match}).empty()) {
     match.tokens -= block_size_;
     if (match.tokens == match.node->start) match.node = match.node->parent;
   }
@@ -78,24 +78,31 @@ Tokens StatesInPlace::cut(const Occupant& sequence, Tokens start, Tokens count) 
   return count;
 }
 
-std::int64_t StatesInPlace::need_to_admit(const Occupant& waiting, const Match& match, Tokens total) const {
-  const auto unheld = std::ranges::count_if(blocks_of(match), [&](BlockId id) { return blocks_.holders(id) == 0; });
-  return unheld + draft_blocks_ + blocks_to_write(waiting, match.tokens, total);
+/// A state that is loaded takes blank blocks, and the first grant comes later.
+std::int64_t StatesInPlace::blocks_to_admit(const Occupant& waiting, const Reuse& match, Tokens total) const {
+  return draft_blocks_ + (match.loads() ? groups_ : blocks_to_write(waiting, match.tokens, total));
 }
 
-bool StatesInPlace::is_ready(const Match& match) const {
+std::int64_t StatesInPlace::need_to_admit(const Occupant& waiting, const Reuse& match, Tokens total) const {
+  const auto unheld = std::ranges::count_if(blocks_of(match), [&](BlockId id) { return blocks_.holders(id) == 0; });
+  const bool goes_on = match.loads() && total > match.tokens;
+  return unheld + blocks_to_admit(waiting, match, total) +
+         (goes_on ? blocks_to_write(waiting, match.tokens, total) : 0);
+}
+
+bool StatesInPlace::is_ready(const Reuse& match) const {
   return std::ranges::none_of(blocks_of(match), [&](BlockId id) { return blocks_.filled_in(id) == moment_.step; });
 }
 
-std::int64_t StatesInPlace::admit(const Occupant& waiting, const Match& match, Tokens total) {
+std::int64_t StatesInPlace::admit(const Occupant& waiting, const Reuse& match, Tokens total) {
   Chain& chain = chains_[waiting.id];
-  if (match.tokens > 0) {
+  if (match.tokens > 0 && !match.loads()) {
     chain.hit = key_at(waiting, match.tokens);
     chain.states.push_back({match.tokens / block_size_, blocks_of(match)});
     blocks_.hold(chain.states.back().blocks);
   }
   chain.states.push_back({ceil_div(total, block_size_)});
-  const std::int64_t blank = draft_blocks_ + blocks_to_write(waiting, match.tokens, total);
+  const std::int64_t blank = blocks_to_admit(waiting, match, total);
   blank_blocks_ += blank;
   return blank;
 }
@@ -148,6 +155,7 @@ void StatesInPlace::retire_old(Occupant& resident) {
 
 std::vector<BlockId> StatesInPlace::fill(const Occupant& resident, Tokens position, Chain& chain, std::int64_t step) {
   const PageKey text = key_at(resident, position);
+  chain.cached.emplace_back(position, text);
   if (position / block_size_ > chain.tip_pages) {
     chain.tip = text;
     chain.tip_pages = position / block_size_;
@@ -217,9 +225,19 @@ void StatesInPlace::cache_resume_state(const Occupant& resident, Chain& chain) {
   if (state != nullptr && state->blocks.empty()) state->blocks = fill(resident, state->pages * block_size_, chain, -1);
 }
 
+std::vector<Tokens> StatesInPlace::cached_by(const Occupant& resident, bool leaves) {
+  Chain& chain = chains_.at(resident.id);
+  if (leaves) cache_resume_state(resident, chain);
+  std::vector<Tokens> positions;
+  for (const auto& [position, text] : chain.cached) {
+    if (!blocks_of(text).empty()) positions.push_back(position);
+  }
+  return positions;
+}
+
 std::vector<BlockId> StatesInPlace::to_pin(const Occupant& resident, const Prefix& tip) {
   cache_resume_state(resident, chains_.at(resident.id));
-  return blocks_of(resumable({tip.end(), tip.end(), &tip}));
+  return blocks_of({resumable({tip.end(), tip.end(), &tip})});
 }
 
 void StatesInPlace::release(const Occupant& resident) {

@@ -25,11 +25,11 @@ class StatesInPlace {
   Tokens cut(const Occupant& sequence, Tokens start, Tokens count) const;
 
   /// By how many the free blocks would fall.
-  std::int64_t need_to_admit(const Occupant& waiting, const Match& match, Tokens total) const;
+  std::int64_t need_to_admit(const Occupant& waiting, const Reuse& match, Tokens total) const;
   /// A state that this very step computes cannot be resumed from yet.
-  bool is_ready(const Match& match) const;
+  bool is_ready(const Reuse& match) const;
   // These two return how many blank blocks the caller has to take.
-  std::int64_t admit(const Occupant& waiting, const Match& match, Tokens total);
+  std::int64_t admit(const Occupant& waiting, const Reuse& match, Tokens total);
   std::int64_t grow(const Occupant& resident, Tokens total);
   std::int64_t need_to_grow(const Occupant& resident, Tokens total) const;
 
@@ -40,6 +40,8 @@ class StatesInPlace {
   void cache_latest(const Occupant& resident);
   void planned();
   void release(const Occupant& resident);
+  /// See Layout::loose_states.
+  std::vector<Tokens> cached_by(const Occupant& resident, bool leaves);
   /// The blocks of the deepest state that is cached on the way to `tip`, which is the resident's.
   std::vector<BlockId> to_pin(const Occupant& resident, const Prefix& tip);
 
@@ -56,6 +58,7 @@ class StatesInPlace {
     std::optional<PageKey> hit;
     std::optional<PageKey> tip;  ///< The deepest state that it has cached.
     std::int64_t tip_pages = 0;
+    std::vector<std::pair<Tokens, PageKey>> cached;  ///< All that it has cached, which may have been evicted since.
   };
 
   /// A state that is written in the middle of a grant, and held only while the step is planned.
@@ -76,8 +79,9 @@ class StatesInPlace {
   bool takes_checkpoint(const Occupant& sequence, Tokens start, Tokens end) const;
   /// For the state at `end`, and for a checkpoint on the way.
   std::int64_t blocks_to_write(const Occupant& sequence, Tokens start, Tokens end) const;
+  std::int64_t blocks_to_admit(const Occupant& waiting, const Reuse& match, Tokens total) const;
   std::vector<BlockId> blocks_of(PageKey text) const;
-  std::vector<BlockId> blocks_of(const Match& match) const;
+  std::vector<BlockId> blocks_of(const Reuse& match) const;
   PageKey key_at(const Occupant& sequence, Tokens position) const;
   std::vector<BlockId> fill(const Occupant& resident, Tokens position, Chain& chain, std::int64_t step);
   State* resume_state(const Occupant& resident, Chain& chain) const;

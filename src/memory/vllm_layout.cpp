@@ -50,27 +50,28 @@ class VllmLayout final : public Layout {
     return states_ ? states_->cut(sequence, start, count) : count;
   }
 
-  Match probe(Occupant& waiting) const override {
+  PrefixTree& tree() override { return index_.tree(); }
+
+  Match probe(Occupant& waiting) override {
     if (!states_) return index_.probe(waiting);
     const Match match = states_->resumable(index_.probe(waiting));
     waiting.junction = match.known_path > match.tokens ? match.known_path : 0;
     return match;
   }
 
-  Bytes need(const Occupant& waiting, const Match& match, Tokens total) const override {
+  Bytes need(const Occupant& waiting, const Reuse& match, Tokens total) const override {
     const auto is_held = [&](PageId page) { return blocks_.holders(blocks_.copies(page).front()) > 0; };
     std::int64_t shared = 0;
     for (auto* node = static_cast<const PrefixNode*>(match.node); node != nullptr; node = node->above) {
-      const Tokens hit = std::min(node->end(), match.tokens) - node->start;
+      const Tokens hit = std::min(node->end(), match.on_device()) - node->start;
       if (node->holders > 0) shared += std::ranges::count_if(std::span(node->pages).first(blocks_for(hit)), is_held);
     }
-    const std::int64_t pages = blocks_for(std::max(total, match.tokens)) - shared;
+    const std::int64_t pages = blocks_for(std::max(total, match.on_device())) - shared;
     if (states_) return (pages + states_->need_to_admit(waiting, match, total)) * sizes_.page;
-    const bool takes_state = sizes_.slot > 0 && match.tokens > 0 && match.node->state_holders == 0;
-    return pages * sizes_.page + sizes_.slot + (takes_state ? sizes_.saved_state : 0);
+    return pages * sizes_.page + sizes_.slot + (index_.takes_state(match) ? sizes_.saved_state : 0);
   }
 
-  bool admit(Occupant& waiting, const Match& match, Tokens total) override {
+  bool admit(Occupant& waiting, const Reuse& match, Tokens total) override {
     if (need(waiting, match, total) > available() || (states_ && !states_->is_ready(match))) return false;
     const std::int64_t for_states = states_ ? states_->admit(waiting, match, total) : sizes_.slot / sizes_.page;
     index_.admit(waiting, match, total);
@@ -82,6 +83,22 @@ class VllmLayout final : public Layout {
     blocks_.hold(state_blocks(holding.resume));
     take(for_states + own_blocks(holding));
     return true;
+  }
+
+  void adopt(Occupant& resident, Tokens tokens, bool state) override {
+    Holding& holding = resident.holding;
+    index_.adopt(resident, tokens, false);
+    fill_published(holding);
+    if (!state || states_ || sizes_.slot == 0) return;  // A state in place is loaded into the resident's own blocks.
+    const bool is_new = !holding.tip->has_state;
+    if (is_new) take(sizes_.saved_state / sizes_.page);
+    index_.adopt(resident, tokens, true);
+    if (is_new) cache_state(holding.tip->state);
+    blocks_.hold(state_blocks(holding.resume));
+  }
+
+  std::vector<Tokens> loose_states(const Occupant& resident, bool leaves) override {
+    return states_ ? states_->cached_by(resident, leaves) : std::vector<Tokens>();
   }
 
   bool grow(Occupant& resident, Tokens total) override {
@@ -162,17 +179,23 @@ class VllmLayout final : public Layout {
     index_.release(resident);
   }
 
-  void pin(const Occupant& resident, Time until) override {
+  PrefixNode* pin(const Occupant& resident, PinKey key, PinListener on_end) override {
     PrefixNode* node = index_.node_to_pin(resident);
-    if (node == nullptr) return;
+    if (node == nullptr) return nullptr;
     const auto first = resident.holding.blocks.begin();
     std::vector<BlockId> pinned(first, first + blocks_for(node->end()));
     std::ranges::copy(state_blocks(node), std::back_inserter(pinned));
     if (states_) std::ranges::copy(states_->to_pin(resident, *node), std::back_inserter(pinned));
     blocks_.hold(pinned);
-    index_.pin_node(*node, until, [this, pinned] { blocks_.let_go(pinned); });
+    index_.pin_node(*node, key, [this, pinned, on_end = std::move(on_end)](HoldEnd why) {
+      blocks_.let_go(pinned);
+      on_end(why);
+    });
+    return node;
   }
 
+  void move_pin(PinKey key, Time until) override { index_.move_pin(key, until); }
+  void unpin(PinKey key, HoldEnd why) override { index_.unpin(key, why); }
   bool unpin_one(Time limit) override { return index_.unpin_one(limit); }
 
   void evict_all() override {
@@ -195,6 +218,10 @@ class VllmLayout final : public Layout {
     Holding& holding = resident.holding;
     if (tokens < (holding.shared_pages + 1) * sizes_.block_size) return;
     index_.publish(resident, tokens);
+    fill_published(holding);
+  }
+
+  void fill_published(Holding& holding) {
     while (std::ssize(holding.blocks) < holding.shared_pages) {
       holding.blocks.push_back(blocks_.fill(holding.pages[holding.blocks.size()]));
     }

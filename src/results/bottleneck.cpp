@@ -83,6 +83,8 @@ std::string limit_behind(Obstacle obstacle, const Result& result) {
       return fmt::format("--max-num-seqs {}", engine.max_num_seqs);
     case Obstacle::token_budget:
       return fmt::format("the budget of {} tokens a step", engine.max_num_batched_tokens);
+    case Obstacle::copy:
+      return "copies from the host or the disk";
     default:
       return fmt::format("the admission rule of {}", engine.scheduler);
   }
@@ -110,7 +112,8 @@ std::string where_time_went(const Result& result) {
                                                           "recurrent states",
                                                           "fixed and host costs",
                                                           "the modelled engine's quirks",
-                                                          "communication between the GPUs"};
+                                                          "communication between the GPUs",
+                                                          "waiting for copies"};
     return largest(totals.causes.parts, totals.causes.total(), causes);
   }
   const std::array kinds{totals.decode_time, totals.prefill_time, totals.mixed_time};
@@ -157,6 +160,8 @@ const char* why_the_queue_stood(Obstacle obstacle) {
       return "waits: there is no memory for the head of the queue";
     case Obstacle::scheduler:
       return "waits: the scheduler admits no more, though nothing stops it";
+    case Obstacle::copy:
+      return "waits: what it or one before it reuses is on its way from a lower tier";
     default:
       return "waits: the step was planned before it arrived";
   }

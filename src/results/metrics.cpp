@@ -107,12 +107,14 @@ class Jobs {
     if (turn.arrival < span.start) span.counts = counts;
     span.start = std::min(span.start, turn.arrival);
     span.end = std::max(span.end, turn.completed() ? turn.end : never);
+    span.generated += turn.generated;
   }
 
-  Distribution completion_times() const {
+  Distribution completion_times(bool per_token) const {
     Entries times;
     for (const auto& [conversation, span] : spans_) {
-      if (span.counts && span.end != never) times.push_back({seconds(span.end - span.start)});
+      if (span.counts && span.end != never)
+        times.push_back({seconds(span.end - span.start) / static_cast<double>(per_token ? span.generated : 1)});
     }
     return Distribution(std::move(times));
   }
@@ -121,6 +123,7 @@ class Jobs {
   struct Span {
     Time start = never;
     Time end;
+    Tokens generated = 0;
     bool counts = false;
   };
   std::map<std::int64_t, Span> spans_;
@@ -189,6 +192,7 @@ Metrics Meter::measure(std::span<const std::size_t> requests) {
     metrics.preemptions += request.preemptions;
     metrics.recomputed_tokens += request.recomputed_tokens;
     metrics.prefix_hit_tokens += request.prefix_hit_tokens;
+    metrics.hit_tokens += request.hit_tokens;
     const Slo slo = stricter(goodput_, labels.slo);
     any_target = any_target || std::min({slo.ttft, slo.tpot, slo.e2el}) < forever;
     if (!request.completed()) continue;
@@ -197,7 +201,8 @@ Metrics Meter::measure(std::span<const std::size_t> requests) {
   }
 
   measure_completed(completed, metrics);
-  metrics.jct = jobs.completion_times();
+  metrics.jct = jobs.completion_times(false);
+  metrics.job_normalized = jobs.completion_times(true);
   if (any_target) metrics.good = good;
   return metrics;
 }

@@ -63,6 +63,21 @@ std::string drafts_list(const std::vector<Drafted>& drafts) {
   return "[" + objects + "]";
 }
 
+std::string copy_members(const Transfer& copy) {
+  return fmt::format(R"("purpose":"{}","from":"{}","to":"{}","request":{},"tokens":{},"states":{},"bytes":{})",
+                     name_of(copy.purpose), name_of(copy.from), name_of(copy.to),
+                     copy.request ? std::to_string(number(*copy.request)) : "null", copy.tokens, copy.states,
+                     copy.bytes);
+}
+
+std::string copies_list(const std::vector<Transfer>& copies) {
+  std::string objects;
+  for (const Transfer& copy : copies) {
+    objects += fmt::format("{}{{{}}}", objects.empty() ? "" : ",", copy_members(copy));
+  }
+  return "[" + objects + "]";
+}
+
 std::string causes_object(const StepCost& causes) {
   std::string members;
   for (int cause = 0; cause < cause_count; ++cause) {
@@ -89,6 +104,7 @@ std::string step_log_line(const StepReport& report, const EngineSettings& engine
   line += fmt::format(R"(,"pool":{{"pages":{},"states":{},"cached":{}}},"load":{})", report.pool.pages,
                       report.pool.states, report.pool.cached, load_object(report.load));
   if (!report.drafts.empty()) line += R"(,"drafts":)" + drafts_list(report.drafts);
+  if (!report.copies.empty()) line += R"(,"copies":)" + copies_list(report.copies);
   if (report.causes.total() > Duration{}) line += R"(,"causes":)" + causes_object(report.causes);
   if (report.index == 0) line += origin_members(engine);
   return line + "}\n";
@@ -110,13 +126,18 @@ Timeline::Timeline(const std::filesystem::path& path) : file_(path) {
 
 void Timeline::record(const StepReport& report) {
   if (report.ran) write_step(report);
+  for (const Transfer& copy : report.copies) {
+    write_copy(copy);
+  }
   for (const RequestId id : report.preempted) {
     stories_[id].phases.push_back({"preempted", report.start});
   }
   for (const RequestId id : report.admitted) {
     Story& story = stories_[id];
-    story.phases.push_back({story.phases.empty() ? "prefill" : "recompute", report.start});
-    story.decoding = false;
+    const auto work = std::ranges::find(report.batch, id, &Work::request);
+    const bool only_decodes = story.decoding && work->samples && work->count - work->drafts == 1;
+    story.phases.push_back({only_decodes ? "decode" : story.phases.empty() ? "prefill" : "recompute", report.start});
+    story.decoding = only_decodes;
   }
   for (const Generated& token : report.tokens) {
     Story& story = stories_[token.request];
@@ -157,8 +178,26 @@ void Timeline::write_step(const StepReport& report) {
                           load.prefill_tokens, report.preempted.size(), name_of(report.obstacle)));
   if (left_ && left_->time < report.start) write_levels(*left_);
   write_levels({report.start, report.resident, report.waiting, report.pool});
+  if (copies_ > 0) {
+    write_counter(R"("tier bytes")", report.end(),
+                  fmt::format(R"("host":{},"disk":{})", report.tier_bytes[Tier::host], report.tier_bytes[Tier::disk]));
+  }
   const auto leavers = std::ranges::count(report.ended, report.end(), &Outcome::end);
   left_ = {report.end(), report.resident - leavers, report.waiting, report.pool_after};
+}
+
+/// Copies of one direction may overlap, as one may wait for its source, so they are no slices of a thread.
+void Timeline::write_copy(const Transfer& copy) {
+  if (copies_++ == 0)
+    file_.write(
+        ",\n"
+        R"({"ph":"M","pid":3,"name":"process_name","args":{"name":"copies"}})");
+  for (const auto& [edge, time] : {std::pair{'b', copy.start}, {'e', copy.end}}) {
+    file_.write(fmt::format(
+        R"(,{}{{"ph":"{}","pid":3,"cat":"copy","id2":{{"local":"{:#x}"}},"name":"{} to {}","ts":{:.3f},"args":{{{}}}}})",
+        '\n', edge, copies_, name_of(copy.from), name_of(copy.to), microseconds(time),
+        edge == 'b' ? copy_members(copy) : ""));
+  }
 }
 
 void Timeline::write_levels(const Snapshot& levels) {

@@ -41,6 +41,7 @@ class Timeline {
   };
 
   void write_step(const StepReport& report);
+  void write_copy(const Transfer& copy);
   void write_levels(const Snapshot& levels);
   void write_request(const Outcome& outcome);
   void write_counter(std::string_view quoted_name, Time time, std::string_view values);
@@ -49,6 +50,7 @@ class Timeline {
   std::unordered_map<RequestId, Story> stories_;
   /// What the last step left. It is written only if no step follows at once.
   std::optional<Snapshot> left_;
+  std::int64_t copies_ = 0;
 };
 
 /// One request's way through a run, in words: why it waited, and what the pool looked like when it was preempted.

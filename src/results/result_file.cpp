@@ -55,7 +55,9 @@ Object limits_json(const EngineInfo& engine) {
           {"async_scheduling", engine.runtime.async_scheduling},
           {"block_size", engine.block_size},
           {"num_blocks", engine.cache_memory / engine.footprint.page},
-          {"cache_memory", engine.cache_memory}};
+          {"cache_memory", engine.cache_memory},
+          {"host_memory", engine.tiers[Tier::host].capacity},
+          {"disk_memory", engine.tiers[Tier::disk].capacity}};
 }
 
 Object profile_json(const DeviceProfile& profile) {
@@ -109,6 +111,7 @@ Object engine_provenance(const EngineInfo& engine) {
           {"oracle", engine.oracle},
           {"scheduler", engine.scheduler},
           {"cache", engine.cache},
+          {"tier_policy", engine.tier_policy},
           {"quant", engine.quant},
           {"drafter", engine.drafter},
           {"draft_tokens", engine.draft_tokens},
@@ -174,12 +177,30 @@ void add_metrics(Object& json, const Metrics& metrics, const BenchSettings& sett
   add_distribution(json, "itl", metrics.itl, settings);
   add_distribution(json, "e2el", metrics.e2el, settings);
   add_distribution(json, "normalized", metrics.normalized, settings);
-  if (metrics.jct.count() > 0) add_distribution(json, "jct", metrics.jct, settings);
+  if (metrics.jct.count() > 0) {
+    add_distribution(json, "jct", metrics.jct, settings);
+    add_distribution(json, "job_normalized", metrics.job_normalized, settings);
+  }
   if (metrics.good) json["slo_attainment"] = static_cast<double>(*metrics.good) / (metrics.completed + metrics.failed);
   json["preemptions"] = metrics.preemptions;
   json["recomputed_tokens"] = metrics.recomputed_tokens;
   json["prefix_hit_tokens"] = metrics.prefix_hit_tokens;
+  for (const Tier tier : all_tiers) {
+    json["prefix_hit_tokens_by_tier"][name_of(tier)] = metrics.hit_tokens[tier];
+  }
   json["mean_wait_ms"] = waits_json(metrics.waits, 1e3 / std::max<double>(1, metrics.completed));
+}
+
+void add_tiers(Object& json, const Totals& totals) {
+  const TierTraffic& traffic = totals.traffic;
+  json["swapped_out_tokens"] = traffic.swapped_out_tokens;
+  for (const Tier tier : lower_tiers) {
+    json["peak_tier_bytes"][name_of(tier)] = totals.peak_tier_bytes[tier];
+  }
+  for (const Route route : all_routes) {
+    json["links"][name_of(route)] = {{"bytes", traffic.bytes[route]}, {"busy_seconds", seconds(traffic.busy[route])}};
+  }
+  json["disk_errors"] = traffic.disk_errors;
 }
 
 void add_totals(Object& json, const Result& result) {
@@ -192,6 +213,7 @@ void add_totals(Object& json, const Result& result) {
   json["checkpoints_skipped"] = totals.checkpoints_skipped;
   json["thinnings"] = totals.thinnings;
   json["freed_by_thinning_bytes"] = totals.freed_by_thinning;
+  add_tiers(json, totals);
   json["steps"] = result.step_ends.size();
   json["computed_tokens"] = totals.computed_tokens;
   json["step_seconds"] = {{"decode", seconds(totals.decode_time)},
@@ -254,8 +276,11 @@ void add_series(Object& json, const Result& result) {
 /// How long the client held a request back for `--max-concurrency`, in seconds.
 double client_queue_time(const Result& result, const Workload& workload, const RequestRecord& request) {
   const Arrival& arrival = workload.arrivals[number(request.id)];
-  const Time due = std::max(result.start + arrival.at,
-                            arrival.after ? result.requests[*arrival.after].end + arrival.delay : result.start);
+  Time due = std::max(result.start + arrival.at,
+                      arrival.after ? result.requests[*arrival.after].end + arrival.delay : result.start);
+  for (const std::int64_t other : arrival.also_after) {
+    due = std::max(due, result.requests[other].end + arrival.delay);
+  }
   return seconds(request.arrival - due);
 }
 

@@ -122,6 +122,23 @@ void add_simulated_engine(Flags& flags, EngineOptions& options) {
              Flag::Kind::toggle, set, get});
 }
 
+void add_tiers(Flags& flags, EngineOptions& options) {
+  static const Texts modes{"recompute", "swap"};
+  flags.begin_group("Memory tiers");
+  add_size(flags, "host-memory", options.host_memory, "for cached prefixes and swapped requests, on the host");
+  add_size(flags, "disk-memory", options.disk_memory, "for cached prefixes, on the disk");
+  flags.add("disk-folder", options.disk_folder, "DIR", "where that tier's file is made; by default $TMPDIR")
+      .only_if(or_in_a_replay(
+          options, {[&] { return !backend_traits(options.backend).simulated; }, "does nothing on the sim back end"}));
+  const auto set = [&options](const std::string& text) {
+    const auto mode = std::ranges::find(modes, canonical_name(text));
+    if (mode == modes.end()) throw InputError(unknown_name("mode", text, modes));
+    options.preemption_mode = static_cast<PreemptionMode>(mode - modes.begin());
+  };
+  const auto get = [&options] { return Texts{modes[number(options.preemption_mode)]}; };
+  flags.add({"preemption-mode", "NAME", "recompute, or swap to the host", Flag::Kind::value, set, get});
+}
+
 void add_speculation(Flags& flags, EngineSettings& settings) {
   EngineOptions& options = settings.options;
   flags.begin_group("Speculation");
@@ -188,6 +205,7 @@ void add_engine_flags(Flags& flags, EngineSettings& settings) {
   flags.add("num-blocks", options.num_blocks, {1}, "the pool's size in pages").aliases = {"num-gpu-blocks-override"};
   flags.add("block-size", options.block_size, {1}, "tokens in a page; 16 unless the vllm layout needs more");
   add_layout(flags, options.pool_layout);
+  add_tiers(flags, options);
   add_simulated_engine(flags, options);
   add_speculation(flags, settings);
 }

@@ -119,6 +119,24 @@ std::string describe_latencies(const Metrics& metrics) {
   return text;
 }
 
+std::string describe_tiers(const Result& result, const Metrics& metrics) {
+  const EngineInfo& engine = result.engine;
+  const TierTraffic& traffic = result.totals.traffic;
+  std::string text =
+      line("Tiers", fmt::format("{}; {} tokens swapped out", engine.tier_policy, traffic.swapped_out_tokens));
+  const auto describe = [&](const char* label, Tier tier, Route down, Route up) {
+    if (engine.tiers[tier].capacity == 0) return;
+    text += line(label,
+                 fmt::format("{} tokens reused; at most {} of {}; {} written in {:.2f} s, {} read in {:.2f} s",
+                             metrics.hit_tokens[tier], format_size(result.totals.peak_tier_bytes[tier]),
+                             format_size(engine.tiers[tier].capacity), format_size(traffic.bytes[down]),
+                             seconds(traffic.busy[down]), format_size(traffic.bytes[up]), seconds(traffic.busy[up])));
+  };
+  describe("Host", Tier::host, Route::device_to_host, Route::host_to_device);
+  describe("Disk", Tier::disk, Route::host_to_disk, Route::disk_to_host);
+  return text;
+}
+
 std::string describe_inside(const Result& result, const Metrics& metrics) {
   const Totals& totals = result.totals;
   const auto steps = std::ssize(result.step_ends);
@@ -132,6 +150,7 @@ std::string describe_inside(const Result& result, const Metrics& metrics) {
     text += line("Prefixes", fmt::format("{} tokens reused; {} states saved and {} skipped", metrics.prefix_hit_tokens,
                                          totals.checkpoints_saved, totals.checkpoints_skipped));
   }
+  if (result.engine.has_lower_tier()) text += describe_tiers(result, metrics);
   if (totals.thinnings > 0) {
     text += line("Retention", fmt::format("{} thinnings {} {}", totals.thinnings,
                                           totals.freed_by_thinning < 0 ? "took another" : "freed",

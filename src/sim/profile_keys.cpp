@@ -79,6 +79,7 @@ class Keys {
     arithmetic(profile.arithmetic);
     kernels(profile.kernels);
     interconnect(profile.interconnect);
+    links(profile.links);
     section_ = "memory";
     real("usable_gib", profile.usable_memory, gib, "for weights, workspaces and the pool: 90% of a GPU's");
     of_hardware_ = false;
@@ -150,6 +151,15 @@ class Keys {
     list("latency_us", links.latency, us, "of an all-reduce among 2, 4 and 8 GPUs");
     list("ramp_us", links.ramp, us, "times the root of its MiB");
     list("gb_per_s", links.bandwidth, gb_per_s, "");
+  }
+
+  void links(LinkRates& links) {
+    section_ = "links";
+    real("host_gb_per_s", links.host, gb_per_s, "between one GPU and the host, each way at once");
+    real("host_latency_us", links.host_latency, us, "");
+    real("disk_read_gb_per_s", links.disk_read, gb_per_s, "");
+    real("disk_write_gb_per_s", links.disk_write, gb_per_s, "reads and writes take turns");
+    real("disk_latency_us", links.disk_latency, us, "");
   }
 
   void memory(Runtime& runtime) {

@@ -1,7 +1,6 @@
 // The back end `sim`, and its factory.
 
 #include <algorithm>
-#include <array>
 #include <functional>
 #include <utility>
 #include <vector>
@@ -34,41 +33,25 @@ ModelDemand demand_of(const ModelShape& shape, const CodecTable& codecs, const D
 
 class SimBackend final : public Backend {
  public:
-  SimBackend(const Model& model, CodecTable codecs, const DeviceProfile& profile, const ModelDemand& demand,
-             SimOptions options)
-      : shape_(shard_of(model.shape, options.parallelism)),
-        codecs_(std::move(codecs)),
-        costs_(with_derived_rates(profile), demand),
+  SimBackend(const Model& model, const DeviceProfile& profile, const ModelDemand& demand, SimOptions options)
+      : costs_(with_derived_rates(profile), demand),
         info_{.name = "sim",
               .device = profile.name,
               .resident_weights = demand.gpus * resident_weights(profile, demand),
-              .has_tensors = false},
+              .has_tensors = false,
+              .models_time = !options.step_times},
         vocabulary_(model.text_vocabulary),
         step_times_(std::move(options.step_times)),
         step_loads_(std::move(options.step_loads)) {}
 
   const BackendInfo& info() const override { return info_; }
 
-  void reserve(const PoolExtent& extent) override {
-    steps_ = 0;
-    block_size_ = extent.block_size;
-    sizes_.reset();
-  }
-
-  Bytes size_of(const PoolItem& item) const override {
-    if (!sizes_) sizes_ = footprint(shape_, codecs_, block_size_);
-    return std::array{sizes_->page, sizes_->slot, sizes_->saved_state}[item.index()];
-  }
+  void reserve(const PoolExtent& /*extent*/) override { steps_ = 0; }
 
   void execute(const Batch& batch, BatchOutput& output) override {
     sample(batch, output);
     output.causes = step_times_ ? StepCost{} : costs_.cost(batch.load);
     output.modelled_time = step_times_ ? replay(*step_times_, batch.load) : output.causes.total();
-    output.copy_ends.clear();
-    for (const Copy& copy : batch.copies) {
-      if (copy.link == nullptr) throw Error("a copy on sim needs a link, or it would take no time");
-      output.copy_ends.push_back(copy.link->carry(size_of(copy.item), batch.start));
-    }
   }
 
  private:
@@ -108,10 +91,6 @@ class SimBackend final : public Backend {
     return times[steps_++];
   }
 
-  ModelShape shape_;
-  CodecTable codecs_;
-  Tokens block_size_ = 1;
-  mutable std::optional<Footprint> sizes_;  ///< Worked out at the first copy.
   CostModel costs_;
   BackendInfo info_;
   std::uint32_t vocabulary_;
@@ -183,6 +162,9 @@ class SimFactory final : public BackendFactory {
     return [model](const StepLoad& load) { return model.cost(load).total(); };
   }
 
+  LinkRates links() const override { return profile_->links; }
+  double codec_rate() const override { return profile_->arithmetic.codec; }
+
   DraftModel draft_model() const override {
     const detail::SimulatedDrafter drafter(options_);
     return drafter.is_informed() ? std::bind_front(&detail::SimulatedDrafter::draft, drafter) : DraftModel{};
@@ -239,7 +221,7 @@ std::shared_ptr<const DeviceProfile> detail::chosen_profile(const EngineOptions&
 std::unique_ptr<Backend> make_sim_backend(const Model& model, const CodecTable& codecs, const DeviceProfile& profile,
                                           SimOptions options) {
   const ModelDemand demand = demand_of(model.shape, codecs, profile, options);
-  return std::make_unique<SimBackend>(model, codecs, profile, demand, std::move(options));
+  return std::make_unique<SimBackend>(model, profile, demand, std::move(options));
 }
 
 }  // namespace serve

@@ -11,6 +11,7 @@
 #include <serve/core/request.hpp>
 #include <serve/core/step_cost.hpp>
 #include <serve/core/submission.hpp>
+#include <serve/core/tiers.hpp>
 #include <serve/core/version.hpp>
 
 #include "src/support/words.hpp"
@@ -20,7 +21,7 @@ namespace serve {
 std::string_view version() { return SERVE_VERSION; }
 
 const char* name_of(Obstacle obstacle) {
-  constexpr std::array names{"none", "token_budget", "sequence_cap", "memory", "scheduler", "step_running"};
+  constexpr std::array names{"none", "token_budget", "sequence_cap", "memory", "scheduler", "step_running", "copy"};
   return names.at(number(obstacle));
 }
 
@@ -30,9 +31,20 @@ const char* name_of(Ending ending) {
 }
 
 const char* name_of(Cause cause) {
-  constexpr std::array names{"weights", "arithmetic", "kv", "attention", "state", "host", "quirks", "collectives"};
+  constexpr std::array names{"weights", "arithmetic", "kv",          "attention", "state",
+                             "host",    "quirks",     "collectives", "copies"};
   static_assert(names.size() == cause_count);
   return names.at(number(cause));
+}
+
+const char* name_of(Tier tier) { return std::array{"device", "host", "disk"}.at(number(tier)); }
+
+const char* name_of(Route route) {
+  return std::array{"device_to_host", "host_to_device", "host_to_disk", "disk_to_host"}.at(number(route));
+}
+
+const char* name_of(Transfer::Purpose purpose) {
+  return std::array{"offload", "load", "prefetch", "swap_out", "swap_in"}.at(number(purpose));
 }
 
 const char* name_of(KernelFamily family) {

@@ -36,9 +36,10 @@ void check_endings(const Rig& rig, const Playback& playback) {
       throw Fault(fmt::format("request {} gave {} tokens, not {}", index, playback.outputs[index].size(), output));
     }
   }
-  if (playback.pool_at_end.held() != 0) {
-    throw Fault(
-        fmt::format("{} bytes of the pool are still held when the engine is idle", playback.pool_at_end.held()));
+  for (const Tier tier : all_tiers) {
+    if (playback.held_at_end[tier] == 0) continue;
+    throw Fault(fmt::format("{} bytes of the {} are still held when the engine is idle", playback.held_at_end[tier],
+                            tier == Tier::device ? "pool" : name_of(tier)));
   }
 }
 

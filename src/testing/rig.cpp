@@ -4,6 +4,7 @@
 
 #include <serve/policies/cache/lru.hpp>
 #include <serve/policies/cache/streaming_llm.hpp>
+#include <serve/policies/cache/vllm_offload.hpp>
 #include <serve/policies/scheduler/vllm_v1.hpp>
 #include <serve/sim/sim.hpp>
 
@@ -41,6 +42,7 @@ std::shared_ptr<const DeviceProfile> slow_device() {
   profile.name = "trial";
   profile.usable_memory = 0x1p40;
   profile.host = {.step = 0.01, .sequence = 1e-4};
+  profile.links = {.host = 1e6, .disk_read = 3e5, .disk_write = 2e5};
   constexpr double operations_a_second = 5e8;
   auto& rates = profile.arithmetic;
   rates.fp32 = rates.bf16 = rates.int8 = rates.int4 = rates.generic = operations_a_second;
@@ -68,6 +70,7 @@ void note(const StepReport& report, Playback& playback) {
   if (report.ran) {
     Playback::Decisions& decisions = playback.steps.emplace_back();
     decisions.preempted = report.preempted;
+    decisions.copied = report.traffic.bytes;
     for (const Work& work : report.batch) {
       decisions.batch.emplace_back(work.request, work.count);
     }
@@ -104,24 +107,48 @@ Playback drive(const std::shared_ptr<TrialEngine>& engine, const std::vector<Tri
   // Pins outlast their requests, and are let go by the first step after their time.
   engine->advance_to(at_second(1e12));
   engine->step();
-  playback.pool_at_end = engine->pool();
+  for (const Tier tier : all_tiers) {
+    playback.held_at_end[tier] = engine->tier_use(tier).held;
+  }
   return playback;
 }
 
-}  // namespace
+/// Which of a cache policy's jobs the subject does.
+struct Jobs {
+  bool evicts = false;
+  bool places = false;
+  bool retains = false;
+  bool offloads = false;
+};
 
-bool has_retention(const Subject& subject) {
+Jobs jobs_of(const Subject& subject) {
   AnyCache parts;
   if (subject.add_cache) subject.add_cache(parts);
   Wiring wiring;
   wire(parts, wiring);
-  return !wiring.retentions.empty();
+  return {!wiring.evictions.empty(), !wiring.placements.empty(), !wiring.retentions.empty(),
+          !wiring.offloadings.empty()};
 }
+
+template <Tier tier>
+void add_in_tier(const Subject& subject, AnyCache& cache) {
+  InTier<tier, AnyCache> order;
+  subject.add_cache(order.part);
+  cache.add(std::move(order));
+}
+
+}  // namespace
+
+bool has_retention(const Subject& subject) { return jobs_of(subject).retains; }
 
 Trial Rig::fitted(const Subject& subject, Trial trial) {
   trial.hybrid = trial.hybrid || uses_mtp(subject);
   trial.drops_tokens = has_retention(subject) || (trial.drops_tokens && !subject.drafter);
   trial.speculates = subject.drafter || (trial.speculates && !trial.drops_tokens);
+  const bool offloads = jobs_of(subject).offloads;
+  trial.has_tiers = trial.has_tiers || offloads;
+  trial.reuses_prefixes = trial.reuses_prefixes || offloads;
+  if (!trial.reuses_prefixes) trial.disk_pools = 0;
   return trial;
 }
 
@@ -193,6 +220,8 @@ Playback Rig::replay(const Playback& real) const {
 Playback Rig::run_each_alone() const {
   EngineOptions alone = options("cpu");
   alone.drafter = {};
+  alone.host_memory = alone.disk_memory = std::nullopt;
+  alone.preemption_mode = PreemptionMode::recompute;
   alone.max_num_seqs = 1;
   alone.max_num_batched_tokens = Trial::max_model_len;
   alone.cache_memory = Bytes{64} << 20;
@@ -218,6 +247,15 @@ AnyCache Rig::cache(bool alone) const {
   wire(parts, wiring);
   const bool wants_eviction = !wiring.placements.empty() || (trial_.reuses_prefixes && !alone);
   if (wants_eviction && wiring.evictions.empty()) parts.add(Lru{});
+  if (!trial_.has_tiers || alone) return parts;
+
+  const Jobs jobs = jobs_of(*subject_);
+  if (trial_.loads_whole && trial_.reuses_prefixes && !jobs.offloads) parts.add(VllmOffload{});
+  // An order has to work in any tier. A parameter that is given by its name alone would then be ambiguous.
+  if (jobs.evicts && !jobs.places && !jobs.retains && !jobs.offloads && settings_.empty()) {
+    add_in_tier<Tier::host>(*subject_, parts);
+    add_in_tier<Tier::disk>(*subject_, parts);
+  }
   return parts;
 }
 
@@ -225,17 +263,24 @@ EngineOptions Rig::options(std::string backend) const {
   static const auto device = slow_device();
   std::map<std::string, std::string> settings = settings_;
   settings.insert(retention_settings_.begin(), retention_settings_.end());
+  const Bytes pool = trial_.pages * sizes_.page + trial_.slots * (sizes_.slot + signal_bytes_);
+  const auto tier_of = [&](double pools) {
+    return trial_.has_tiers ? std::optional(static_cast<Bytes>(pools * static_cast<double>(pool))) : std::nullopt;
+  };
   return {.backend = std::move(backend),
           .threads = 1,
           .max_num_seqs = trial_.max_num_seqs,
           .max_num_batched_tokens = trial_.max_num_batched_tokens,
           .enable_chunked_prefill = trial_.chunked_prefill,
-          .cache_memory = trial_.pages * sizes_.page + trial_.slots * (sizes_.slot + signal_bytes_),
+          .cache_memory = pool,
           .block_size = trial_.block_size,
           .settings = std::move(settings),
           .profile = device,
           .drafter = trial_.speculates ? subject_->drafter.value_or(AnyDrafter(RandomDrafts{})) : AnyDrafter(),
-          .draft_tokens = trial_.draft_tokens};
+          .draft_tokens = trial_.draft_tokens,
+          .host_memory = tier_of(trial_.host_pools),
+          .disk_memory = tier_of(trial_.disk_pools),
+          .preemption_mode = trial_.has_tiers && trial_.swaps ? PreemptionMode::swap : PreemptionMode::recompute};
 }
 
 Playback Rig::play(const EngineOptions& options) const {

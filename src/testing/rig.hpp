@@ -48,6 +48,11 @@ struct Trial {
   std::int64_t pages = 1;              ///< The pool has room for these pages,
   std::int64_t slots = 1;              ///< and in a hybrid for these states.
   std::vector<TrialRequest> requests;  ///< By arrival.
+  bool has_tiers = false;              ///< Then they have room for so many times what the pool has, which may be 0.
+  double host_pools = 1;
+  double disk_pools = 1;
+  bool swaps = false;
+  bool loads_whole = false;  ///< Under vllm-offload and not write-through, unless the policy under test is for tiers.
 
   static constexpr Tokens max_model_len = 512;
 };
@@ -64,6 +69,7 @@ struct Playback {
   struct Decisions {
     std::vector<std::pair<RequestId, Tokens>> batch;
     std::vector<RequestId> preempted;
+    ByRoute<Bytes> copied;
 
     bool operator==(const Decisions&) const = default;
   };
@@ -74,7 +80,7 @@ struct Playback {
   std::vector<std::vector<Sample>> outputs;    ///< By request, as is the next.
   std::vector<std::vector<Outcome>> outcomes;  ///< There should be exactly one.
   std::int64_t thinnings = 0;
-  PoolUse pool_at_end;
+  ByTier<Bytes> held_at_end;
   /// Kept alive, so that a second run gets other addresses and a policy that sorts by them shows it.
   std::shared_ptr<void> engine;
 };

@@ -62,6 +62,7 @@ Submission TrialRequest::submission() const {
                         .ignore_eos = true};
   submission.sampling = {.temperature = 1, .seed = seed, .logprobs = 2};
   if (labelled) submission.labels = draw_labels(*this);
+  if (submission.labels.attributes.has("tool_seconds")) submission.tool = "tool";
   return submission;
 }
 
@@ -86,6 +87,11 @@ Trial draw_trial(std::uint64_t seed, bool real) {
   trial.interval = dice.among({1, 5, 16});
   trial.speculates = dice.one_in(3);
   trial.draft_tokens = dice.among({1, 3, 9});
+  trial.has_tiers = dice.one_in(3);
+  trial.host_pools = 0.5 * static_cast<double>(dice.among({0, 1, 2, 2, 8}));
+  trial.disk_pools = static_cast<double>(dice.among({0, 1, 8}));
+  trial.swaps = dice.one_in(2);
+  trial.loads_whole = dice.one_in(2);
   return trial;
 }
 
@@ -99,6 +105,10 @@ std::string describe_trial(const Trial& trial) {
   if (trial.drops_tokens) {
     text +=
         fmt::format("  Tokens are dropped, with a budget of {} and an interval of {}.\n", trial.budget, trial.interval);
+  }
+  if (trial.has_tiers) {
+    text += fmt::format("  The host has {:g} times the pool's room, and the disk {:g}; victims {}.\n", trial.host_pools,
+                        trial.disk_pools, trial.swaps ? "are swapped out" : "recompute");
   }
   if (trial.speculates) text += fmt::format("  A drafter guesses up to {} tokens.\n", trial.draft_tokens);
   text += "  request  at step  prompt  output  limit\n";
@@ -167,6 +177,8 @@ class Shrinker {
     for (const auto& [flag, plain] : {std::pair{&Trial::real, false},
                                       {&Trial::hybrid, false},
                                       {&Trial::speculates, false},
+                                      {&Trial::swaps, false},
+                                      {&Trial::has_tiers, false},
                                       {&Trial::reuses_prefixes, false},
                                       {&Trial::drops_tokens, false},
                                       {&Trial::chunked_prefill, true}}) {

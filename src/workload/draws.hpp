@@ -70,6 +70,8 @@ enum class Draw {
   output_tail,
   length_hint,
   lap,
+  session,
+  turns_tail,
 };
 
 constexpr std::uint64_t stream_of(std::uint64_t seed, Draw use) {

@@ -92,7 +92,7 @@ std::string spell(const SloTier& tier) {
 constexpr Bounds a_length{1, max_workload_tokens};
 constexpr Bounds a_length_or_none{0, max_workload_tokens};
 constexpr Bounds some_seconds{0, 1e12};
-constexpr Bounds some_turns{1, 10'000};
+constexpr Bounds some_turns{1, most_turns};
 constexpr double most_labels = 1e6;
 
 template <class Spec>
@@ -147,11 +147,17 @@ void add_conversation_flags(Flags& flags, WorkloadOptions& options) {
   flags.add("streams", options.streams, {0}, "closed loops, each sending a prompt when its last has been answered");
   flags.add("turns", options.turns, some_turns, "requests in a conversation or an agent job");
   flags.add("max-turns", options.max_turns, some_turns, "draws the number of turns, from --turns to this");
+  flags.add("turns-spread", options.turns_spread, {0, 100}, "draws it with a tail, around --turns: 1 is exponential")
+      .only_if(has_turns);
   flags.add("turn-len", options.turn_len, a_length, "mean new tokens in a later turn's prompt (--input-len)")
       .only_if(has_turns);
   flags.add("think-seconds", options.think_seconds, some_seconds, "mean pause before a later turn, or in a stream")
       .only_if(has_pauses);
   flags.add("tool-seconds", options.tool_seconds, some_seconds, "mean tool call between turns").only_if(has_turns);
+  flags.add("fan-out", options.fan_out, {0, 1000}, "sub-agents between two turns, which the second waits for")
+      .only_if(has_turns);
+  flags.add("fan-out-turns", options.fan_out_turns, some_turns, "requests of each sub-agent")
+      .only_if({[&] { return options.fan_out > 0; }, "needs --fan-out"});
   flags.add("delay-spread", options.delay_spread, {0, 100}, "of pauses and tool calls: 0 is fixed, 1 exponential")
       .only_if(has_pauses)
       .only_if({[&] { return options.think_seconds + options.tool_seconds > 0; },
@@ -186,6 +192,8 @@ void add_trace_flags(Flags& flags, TraceOptions& trace) {
   flags.add("trace-end", trace.end, some_seconds, "second of the trace before which to stop");
   flags.add("time-scale", trace.time_scale, {0, 1e9}, "multiplies the times of arrival: 0.5 doubles the load");
   flags.add("delay-scale", trace.delay_scale, {0, 1e9}, "multiplies the pauses and tool calls within a job");
+  flags.add("max-pause", trace.max_pause, some_seconds, "in agents' sessions, cuts a longer pause to so many seconds");
+  flags.add("max-context", trace.max_context, a_length, "ends an agent's session before a request of more tokens");
   flags.toggle("repeat-trace", trace.repeat, "plays the window again until there are --num-prompts requests");
   flags.toggle("skip-idle-start", trace.skip_idle_start, "time 0 is never before the trace's first request");
   flags.add("trace-time-unit", trace.time_unit, "UNIT", "s, ms, us or ns, for times of arrival that state none").set =
@@ -252,7 +260,7 @@ void add_workload_flags(Flags& flags, WorkloadOptions& options) {
   flags.begin_group("Traces");
   flags
       .add("trace", options.trace.source, "FILE|NAME",
-           "replays a file, or a published trace such as azure-conversation")
+           "replays a file, a folder of sessions, or a published trace such as azure-conversation")
       .aliases = {"dataset-path"};
   flags.begin_group("Traces", {{has_trace, "needs --trace"}});
   add_trace_flags(flags, options.trace);

@@ -6,6 +6,8 @@
 
 namespace serve::detail {
 
+inline constexpr int most_turns = 10'000;
+
 /// A flag for every option but the seed, under headings of their own. `options` must outlive `flags`.
 void add_workload_flags(Flags& flags, WorkloadOptions& options);
 

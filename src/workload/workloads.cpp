@@ -13,6 +13,7 @@
 #include "src/workload/draws.hpp"
 #include "src/workload/flags.hpp"
 #include "src/workload/trace/entries.hpp"
+#include "src/workload/trace/sessions.hpp"
 #include "src/workload/trace/sheet.hpp"
 
 namespace serve::detail {
@@ -102,26 +103,33 @@ class Synthesizer {
     std::vector<Opening> openings(options_.num_prompts.value_or(WorkloadOptions::default_num_prompts));
     Pcg64Integers lengths(options_.seed);
     Pcg64Integers turns(stream(Draw::turn_count));
+    LegacyGamma turns_tails(stream(Draw::turns_tail));
     for (Opening& opening : openings) {
       opening.input = inputs_.draw(lengths, input_tails_);
     }
     for (Opening& opening : openings) {
       opening.output = outputs_.draw(lengths, output_tails_);
       opening.turns = static_cast<int>(turns.draw(options_.turns, options_.max_turns.value_or(options_.turns)));
+      if (options_.turns_spread == 0) continue;
+      const double drawn = std::round(draw_around(options_.turns, options_.turns_spread, turns_tails));
+      opening.turns = static_cast<int>(std::clamp<double>(drawn, 1, options_.max_turns.value_or(most_turns)));
     }
     return openings;
   }
 
-  static std::int64_t count_requests(const std::vector<Opening>& openings) {
+  std::int64_t count_requests(const std::vector<Opening>& openings) const {
     std::int64_t requests = 0;
     std::int64_t remembered = 0;
     for (const Opening& opening : openings) {
-      requests += opening.turns;
-      remembered += std::int64_t{opening.turns} * (opening.turns - 1) / 2;
+      const std::int64_t of_sub_agents = std::int64_t{opening.turns - 1} * options_.fan_out * options_.fan_out_turns;
+      const std::int64_t before_the_last = std::int64_t{opening.turns - 1} * (1 + options_.fan_out);
+      requests += opening.turns + of_sub_agents;
+      remembered += (opening.turns + of_sub_agents) * before_the_last / 2 + of_sub_agents * options_.fan_out_turns / 2;
+      if (requests > max_workload_requests) break;
     }
     if (requests > max_workload_requests) {
-      throw InputError(
-          fmt::format("--num-prompts and --turns make {} requests; the limit is {}", requests, max_workload_requests));
+      throw InputError(fmt::format("--num-prompts and --turns make {} requests or more; the limit is {}", requests,
+                                   max_workload_requests));
     }
     if (remembered > max_remembered_turns) {
       throw InputError(fmt::format("--turns: the prompts would hold {} earlier turns in all; the limit is {}",
@@ -132,44 +140,92 @@ class Synthesizer {
 
   Duration draw_delay(double mean) { return Duration{draw_around(mean, options_.delay_spread, delays_)}; }
 
-  void add_conversation(std::int64_t number, const Opening& opening, Duration start) {
-    const std::uint32_t group = random_below(stream(Draw::prefix_group), number, options_.prefix_groups);
-    Prompt history = Prompt::made_up(random_bits(stream(Draw::prefix_tokens), group), options_.prefix_len);
-    const std::uint64_t prompt_seeds = random_bits(stream(Draw::prompt_tokens), number);
-    const std::uint64_t output_seeds = random_bits(stream(Draw::output_tokens), number);
-    const bool has_turns = options_.max_turns.value_or(options_.turns) > 1;
+  /// One agent of a conversation, as far as it has got.
+  struct Agent {
+    int number = 0;
+    Prompt history;
+    std::optional<std::int64_t> last;  ///< The request that its next one follows.
+  };
 
-    for (int turn = 0; turn < opening.turns; ++turn) {
-      const Tokens input = turn == 0 ? opening.input : later_inputs_.draw(later_lengths_, input_tails_);
-      const Tokens output = turn == 0 ? opening.output : outputs_.draw(later_lengths_, output_tails_);
-      history.append_made_up(random_bits(prompt_seeds, turn), input);
-      Arrival arrival{.request = labeller_.request(number, turn, output), .at = start};
-      Submission& request = arrival.request;
-      request.prompt = history;
-      if (options_.prefix_groups > 1) request.labels.attributes.set("prefix_group", group);
-      if (has_turns) {
-        request.labels.conversation = number;
-        request.labels.turn = turn;
-        if (options_.tool_seconds > 0) request.labels.attributes.set("expected_tool_seconds", options_.tool_seconds);
-        // The last turn is forced too, so that nothing but `tool_seconds` tells that a conversation goes on.
-        const Tokens generated = std::min(output, request.max_tokens);
-        request.forced_output = Prompt::made_up(random_bits(output_seeds, turn), generated);
-        history.append_made_up(random_bits(output_seeds, turn), generated);
+  /// What its agents have in common.
+  struct Conversation {
+    std::int64_t number = 0;
+    Duration start{};
+    std::uint32_t prefix_group = 0;
+    int turns = 0;
+    int agents = 1;
+  };
+
+  void add_conversation(std::int64_t number, const Opening& opening, Duration start) {
+    Conversation conversation{number, start, random_below(stream(Draw::prefix_group), number, options_.prefix_groups)};
+    const std::uint64_t prefix = random_bits(stream(Draw::prefix_tokens), conversation.prefix_group);
+    Agent main{.history = Prompt::made_up(prefix, options_.prefix_len)};
+    add_turn(conversation, main, opening.input, opening.output);
+    for (int turn = 1; turn < opening.turns; ++turn) {
+      if (options_.fan_out > 0) {
+        fan_out_and_join(conversation, main);
+      } else {
+        add_later_turn(conversation, main);
       }
-      if (turn > 0) follow_last_turn(arrival);
-      workload_.arrivals.push_back(std::move(arrival));
     }
   }
 
-  void follow_last_turn(Arrival& arrival) {
+  void fan_out_and_join(Conversation& conversation, Agent& main) {
+    const Agent parent = main;
+    std::vector<std::int64_t> ends;
+    for (int count = 0; count < options_.fan_out; ++count) {
+      Agent sub_agent = parent;
+      sub_agent.number = conversation.agents++;
+      for (int turn = 0; turn < options_.fan_out_turns; ++turn) {
+        add_later_turn(conversation, sub_agent);
+      }
+      ends.push_back(std::ssize(workload_.arrivals) - 1);
+      const Prompt::Stretch answer = sub_agent.history.stretches().back();
+      main.history.append_made_up(answer.seed, answer.end);
+    }
+    const Tokens input = later_inputs_.draw(later_lengths_, input_tails_);
+    add_turn(conversation, main, input, outputs_.draw(later_lengths_, output_tails_));
+    Arrival& join = workload_.arrivals.back();
+    join.after = ends.back();
+    join.also_after.assign(ends.begin(), ends.end() - 1);
+    workload_.arrivals[parent.last.value_or(0)].request.tool = "sub-agents";
+  }
+
+  void add_later_turn(Conversation& conversation, Agent& agent) {
+    const std::int64_t before = agent.last.value_or(0);
+    const Tokens input = later_inputs_.draw(later_lengths_, input_tails_);
+    add_turn(conversation, agent, input, outputs_.draw(later_lengths_, output_tails_));
     const Duration tool_call = draw_delay(options_.tool_seconds);
     if (options_.tool_seconds > 0) {
-      Attributes& attributes = workload_.arrivals.back().request.labels.attributes;
-      attributes.set("tool_seconds", seconds(tool_call));
-      attributes.mark_as_hindsight("tool_seconds");
+      Submission& caller = workload_.arrivals[before].request;
+      caller.tool = "tool";
+      caller.labels.attributes.set("tool_seconds", seconds(tool_call));
+      caller.labels.attributes.mark_as_hindsight("tool_seconds");
     }
-    arrival.after = std::ssize(workload_.arrivals) - 1;
-    arrival.delay = tool_call + draw_delay(options_.think_seconds);
+    workload_.arrivals.back().after = before;
+    workload_.arrivals.back().delay = tool_call + draw_delay(options_.think_seconds);
+  }
+
+  void add_turn(Conversation& conversation, Agent& agent, Tokens input, Tokens output) {
+    const int turn = conversation.turns++;
+    const auto seed_of = [&](Draw use) { return random_bits(random_bits(stream(use), conversation.number), turn); };
+    agent.history.append_made_up(seed_of(Draw::prompt_tokens), input);
+    Arrival arrival{.request = labeller_.request(conversation.number, turn, output), .at = conversation.start};
+    Submission& request = arrival.request;
+    request.prompt = agent.history;
+    if (options_.prefix_groups > 1) request.labels.attributes.set("prefix_group", conversation.prefix_group);
+    if (options_.max_turns.value_or(options_.turns) > 1) {
+      request.labels.conversation = conversation.number;
+      request.labels.turn = turn;
+      request.labels.agent = agent.number;
+      if (options_.tool_seconds > 0) request.labels.attributes.set("expected_tool_seconds", options_.tool_seconds);
+      // The last turn is forced too, so that until it ends nothing but `tool_seconds` tells that it is the last.
+      const Tokens generated = std::min(output, request.max_tokens);
+      request.forced_output = Prompt::made_up(seed_of(Draw::output_tokens), generated);
+      agent.history.append_made_up(seed_of(Draw::output_tokens), generated);
+    }
+    agent.last = std::ssize(workload_.arrivals);
+    workload_.arrivals.push_back(std::move(arrival));
   }
 
   const WorkloadOptions& options_;
@@ -201,12 +257,20 @@ namespace traces = detail::traces;
 Workload load_trace(const WorkloadOptions& options, const Progress& progress) {
   const std::string& source = options.trace.source;
   const traces::PublishedTrace* published = traces::find_published(source);
+  std::error_code ignored;
+  if (published == nullptr && std::filesystem::is_directory(source, ignored)) {
+    return traces::draw_sessions_from_folder(source, options, progress);
+  }
   const std::filesystem::path file =
       published == nullptr ? traces::require_trace_file(source)
                            : traces::fetch_published(*published, traces::TraceStore::from_environment(), progress);
   const std::string name = source == "-" ? "standard input" : source;
-  return traces::replay_trace(name, detail::read_text(file, traces::max_trace_size, traces::RowCounter(name)), options,
-                              progress);
+  std::string text = detail::read_text(file, traces::max_trace_size, traces::RowCounter(name));
+  if (traces::holds_sessions(text)) return traces::draw_sessions(name, std::move(text), options);
+  if (options.trace.max_pause || options.trace.max_context) {
+    throw InputError(name + ": the trace has no agents' sessions for --max-pause or --max-context to act on");
+  }
+  return traces::replay_trace(name, std::move(text), options, progress);
 }
 
 /// Injected requests are numbered after the background's, so that adding them renumbers nothing.
@@ -283,6 +347,7 @@ std::string trace_digest(const WorkloadOptions& options) {
   if (source.empty() || source == "-") return {};
   if (const traces::PublishedTrace* published = traces::find_published(source)) return std::string(published->sha256);
   const std::filesystem::path file = traces::require_trace_file(source);
+  if (std::filesystem::is_directory(file)) return traces::digest_of_folder(file);
   return std::filesystem::is_regular_file(file) ? detail::hash_file(file, detail::HashKind::sha256) : "";
 }
 

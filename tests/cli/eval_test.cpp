@@ -112,6 +112,13 @@ BOOST_AUTO_TEST_CASE(a_codec_of_saved_states_loses_only_on_a_prefix_hit) {
   BOOST_TEST(briefly(joined(flags, {"--cached-context"})).at("kl") > 0);
 }
 
+BOOST_AUTO_TEST_CASE(a_lower_tier_loses_only_by_a_codec_of_its_own) {
+  const Words tiers = {"--host-memory", "16MiB", "--disk-memory", "16MiB"};
+  BOOST_TEST(briefly(joined(tiers, {"--cache", "vllm-offload", "--cached-context"})).at("kl") == 0);
+  BOOST_TEST(refused(run_eval(joined(tiers, {"--cache", "disk:kv-int4"})), "only --cached-context reads"));
+  BOOST_TEST(briefly(joined(tiers, {"--cache", "vllm-offload+disk:kv-int4", "--cached-context"})).at("kl") > 0);
+}
+
 BOOST_AUTO_TEST_CASE(the_divergence_of_two_coins_is_its_closed_form) {
   const std::vector<TokenLogprob> biased{{1, std::log(0.75F)}, {0, std::log(0.25F)}, {2, -INFINITY}};
   const std::vector<TokenLogprob> fair{{0, std::log(0.5F)}, {1, std::log(0.5F)}, {2, -INFINITY}};

@@ -94,8 +94,8 @@ BOOST_AUTO_TEST_CASE(a_quality_result) {
 BOOST_AUTO_TEST_CASE(a_recorded_trace) {
   const Workload workload = make_workload({.trace = {.source = sample("trace.jsonl")}});
   BOOST_TEST_REQUIRE(workload.arrivals.size() == 2);
-  const auto& [second, at, after, delay] = workload.arrivals[1];
-  BOOST_TEST(seconds(at) == 0.119286, boost::test_tools::tolerance(1e-12));
+  const Submission& second = workload.arrivals[1].request;
+  BOOST_TEST(seconds(workload.arrivals[1].at) == 0.119286, boost::test_tools::tolerance(1e-12));
   BOOST_TEST((second.prompt.size() == 35 && second.max_tokens == 3));
   BOOST_TEST((second.labels.tenant == "b" && second.labels.priority == 1));
   BOOST_TEST((second.prompt.spell(1000) == workload.arrivals[0].request.prompt.spell(1000)));

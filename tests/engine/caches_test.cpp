@@ -126,8 +126,8 @@ BOOST_AUTO_TEST_CASE(with_room_for_all_a_shadow_cache_reuses_what_the_engine_doe
     ShadowCache shadow(setup);  // Nothing else has a size, so nothing is evicted.
     std::vector<Tokens> reused;
     for (const Submission& each : requests) {
-      const std::vector<TokenId> text = each.prompt.spell(rig.model.text_vocabulary);
-      const auto keys = detail::page_keys(text, each.cache_salt, 16);
+      const detail::Text text(each.prompt, rig.model.text_vocabulary);
+      const auto keys = detail::page_keys(text, text.size(), each.cache_salt, 16);
       reused.push_back(shadow.serve(keys, {}, [](const auto& nodes) -> const Prefix& { return *nodes.at(0); }));
     }
     BOOST_TEST(std::ranges::max(reused) > 0);

@@ -1,4 +1,4 @@
-// Steps, arrivals and copies as events on one queue, of one engine or several.
+// Steps and arrivals as events on one queue, of one engine or several.
 
 #include <serve/engine.hpp>
 #include <serve/engine/event_queue.hpp>
@@ -20,12 +20,12 @@ BOOST_AUTO_TEST_CASE(they_come_by_time_then_kind_then_as_posted) {
   const auto post = [&](double second, EventQueue::Kind kind, char name) {
     queue.post(at_second(second), kind, [&order, name] { order += name; });
   };
-  post(2, EventQueue::Kind::copy, 'f');
+  post(2, EventQueue::Kind::completion, 'f');
   post(1, EventQueue::Kind::timer, 'e');
   post(1, EventQueue::Kind::arrival, 'c');
   post(1, EventQueue::Kind::arrival, 'd');
+  post(1, EventQueue::Kind::completion, 'a');
   post(1, EventQueue::Kind::completion, 'b');
-  post(1, EventQueue::Kind::copy, 'a');
   while (queue.run_next()) {
   }
   BOOST_TEST(order == "abcdef");
@@ -63,23 +63,6 @@ BOOST_AUTO_TEST_CASE(a_launched_step_yields_nothing_until_it_completes) {
   BOOST_CHECK_THROW(engine.submit(request(2, 10, 1)), Error);
   BOOST_TEST(engine.core().events().run_next());
   BOOST_TEST((tokens == 1 && !engine.busy() && engine.now() == at_second(1)));
-}
-
-/// A page of Qwen3.5-4B has 512 KiB, so each takes 2 s of the link, and arrives half a second later. A step takes 1 s.
-BOOST_AUTO_TEST_CASE(copies_share_their_link_and_do_not_hold_up_steps) {
-  Replica engine(open_model("qwen3.5-4b"), {.backend = "sim", .device = "unit", .block_size = 16});
-  Link link(256 << 10, Duration(0.5));
-  std::vector<std::array<double, 2>> arrivals;  // When it came, and where the engine's clock stood.
-  for (const int page : {0, 1}) {
-    engine.core().copy({.item = PageId(page), .link = &link},
-                       [&](Time time) { arrivals.push_back({seconds(time), seconds(engine.now())}); });
-  }
-  engine.submit(request(1, 10, 6));
-  while (engine.busy()) {
-    engine.step();
-  }
-  BOOST_TEST((arrivals == std::vector<std::array<double, 2>>{{2.5, 2}, {4.5, 4}}));
-  BOOST_TEST(seconds(engine.now()) == 6);
 }
 
 BOOST_AUTO_TEST_SUITE_END()

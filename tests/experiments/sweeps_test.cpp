@@ -12,13 +12,14 @@ using namespace serve;
 using namespace serve::test;
 
 /// The cache policies of one kind, as their wiring tells.
+/// Without the tier policies, which need a tier.
 std::vector<std::string> caches_that(auto detail::Wiring::* hooks) {
   std::vector<std::string> names;
   for (const auto& entry : catalogue().caches()) {
     AnyCache cache = entry.add_to({});
     detail::Wiring wiring;
     wire(cache, wiring);
-    if (!(wiring.*hooks).empty()) names.push_back(entry.name);
+    if (!(wiring.*hooks).empty() && wiring.offloadings.empty()) names.push_back(entry.name);
   }
   return names;
 }
@@ -53,7 +54,7 @@ BOOST_AUTO_TEST_CASE(a_policy_that_never_fires_leaves_every_metric_as_it_was) {
       const auto& scheduler = catalogue().schedulers()[++seed % catalogue().schedulers().size()];
       const std::string load = fmt::format(
           "--device {} --model {} --seed {} --num-prompts 30 --request-rate 20 --input-len 500 "
-          "--output-len 20 --range-ratio 0.5 --prefix-len 600 --prefix-groups 3 {}",
+          "--output-len 20 --range-ratio 0.5 --prefix-len 600 --prefix-groups 2 {}",
           device, dense ? "qwen2.5-7b" : "qwen3.5-4b", seed, scheduler_flags(scheduler.name));
       BOOST_TEST_INFO_SCOPE(load);
       // No sequence reaches the budget, in a pool that is far too small for all.

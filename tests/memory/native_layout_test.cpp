@@ -32,7 +32,8 @@ Path path_of(const Prefix& last) {
   Path path;
   for (const Prefix* node = &last; node->parent != nullptr; node = node->parent) {
     const auto& inside = static_cast<const PrefixNode&>(*node);
-    path.second.insert(path.second.begin(), inside.tokens.begin(), inside.tokens.end());
+    path.second.insert(path.second.begin(), inside.length, 0);
+    inside.text.spell(0, std::span(path.second).first(inside.length));
     path.first = inside.salt;
   }
   return path;
@@ -147,7 +148,7 @@ class Trial : Driven<RandomVictim> {
     std::vector<TokenId> text(1 + draw_() % 20);
     std::ranges::generate(text, [&] { return draw_() % 8 == 0 ? 1 : 0; });
     Occupant& waiting = residents_.emplace_back(occupant_of(text, draw_() % 4 == 0 ? "salt" : ""));
-    const Match match = layout->probe(waiting);
+    const Reuse match{layout->probe(waiting)};
     const Match expected = expected_match(waiting);
     BOOST_REQUIRE((match.tokens == expected.tokens && match.known_path == expected.known_path));
 
@@ -226,7 +227,7 @@ BOOST_AUTO_TEST_CASE(lru_takes_the_tail_of_the_prefix_used_least_recently) {
   Layout& layout = *driven.layout;
   const auto serve_text = [&](std::vector<TokenId> text) {
     Occupant occupant = occupant_of(std::move(text));
-    BOOST_REQUIRE(layout.admit(occupant, layout.probe(occupant), occupant.known()));
+    BOOST_REQUIRE(layout.admit(occupant, {layout.probe(occupant)}, occupant.known()));
     occupant.computed = occupant.known();
     layout.commit(occupant);
     layout.release(occupant);

@@ -182,7 +182,7 @@ BOOST_AUTO_TEST_CASE(mistakes_name_their_flag) {
   BOOST_TEST(refuses_flags("--input-len 1 --range-ratio 0.5", "allows an empty prompt"));
   BOOST_TEST(refuses_flags("--request-rate 0", "--request-rate: 0 is below"));
   BOOST_TEST(refuses_flags("--turns 3 --max-turns 2", "--max-turns is below --turns"));
-  BOOST_TEST(refuses_flags("--num-prompts 2000 --turns 10000", "20000000 requests; the limit is"));
+  BOOST_TEST(refuses_flags("--num-prompts 2000 --turns 10000", "requests or more; the limit is 10000000"));
   BOOST_TEST(refuses_flags("--num-prompts 900 --turns 10000", "earlier turns in all"));
   BOOST_TEST(refuses_flags("--inject count=10000000", "--inject makes 10001000 requests"));
   BOOST_TEST(refuses_flags("--inject at=3,cuont=2", "did you mean 'count'"));

@@ -84,6 +84,10 @@ class Bench final : public Command {
   void open_outputs() {
     std::vector<std::string> of_trace = files_of_model(settings_.workload.trace.tokenizer);
     of_trace.push_back(settings_.workload.trace.source);
+    std::error_code ignored;
+    for (const auto& session : std::filesystem::directory_iterator(settings_.workload.trace.source, ignored)) {
+      of_trace.push_back(session.path());
+    }
     require_separate_files({result_path_, step_log_path_, timeline_path_}, inputs_of(settings_.engine, of_trace));
     if (!result_path_.empty()) result_file_.emplace(result_path_);
     if (!step_log_path_.empty()) step_log_.emplace(step_log_path_);

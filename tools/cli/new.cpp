@@ -36,6 +36,7 @@ constexpr Starter starters[] = {
     {"eviction", "cache", "fewest-hits", "SCHEDULERS vllm-v1 CACHES {} QUANTS bf16"},
     {"checkpoints", "cache", "regular-checkpoints", "SCHEDULERS vllm-v1 CACHES lru+{} QUANTS bf16"},
     {"retention", "cache", "large-values", "SCHEDULERS vllm-v1 CACHES {} QUANTS bf16"},
+    {"tier", "cache", "long-prefixes", "SCHEDULERS vllm-v1 CACHES lru+{} QUANTS bf16"},
     {"quant", "quant", "clipped-int4", "SCHEDULERS vllm-v1 CACHES lru none QUANTS {}"},
     {"kv", "quant", "centred-kv", "SCHEDULERS vllm-v1 CACHES lru none QUANTS {}"},
     {"codebook", "quant", "power4", "SCHEDULERS vllm-v1 CACHES lru none QUANTS {}", "quant"},
@@ -131,7 +132,7 @@ class New final : public Command {
 
   void declare(Flags& flags) override {
     flags.add("KIND", kind_, "KIND",
-              "scheduler, eviction, checkpoints, retention, quant, codebook, codec, quantizer, kv or drafter");
+              "scheduler, eviction, checkpoints, retention, tier, quant, codebook, codec, quantizer, kv or drafter");
     flags.add("NAME", name_, "NAME", "the policy's name, as in shortest-prompt");
     flags.add("out", folder_, "DIR", "the folder to make; by default, NAME");
   }

@@ -278,6 +278,8 @@ std::string with_long_name(const std::string& argument) {
 std::optional<std::string> refusal_of_vllm_flag(const std::string& flag) {
   static const std::map<std::string, std::string> ours{
       {"speculative-config", "see --drafter and --draft-tokens"},
+      {"kv-offloading-size", "see --host-memory and --cache vllm-offload"},
+      {"swap-space", "see --host-memory and --preemption-mode"},
       {"chat-template", "see --chat-format"},
       {"download-dir", "set HF_HUB_CACHE"},
       {"hf-token", "set HF_TOKEN"},

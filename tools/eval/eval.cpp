@@ -32,6 +32,9 @@ class EvalEngine {
 
   const EngineInfo& info() const { return engine_->info(); }
 
+  /// Leaves the prefix cache only in the lowest tier, so that what is reused has been through that tier's codecs.
+  void push_cache_down();
+
   /// Serves the requests, and gives each one's output. They must not ask for log-probabilities.
   std::vector<std::vector<TokenId>> generate(std::span<const Submission> requests,
                                              const std::function<void()>& on_token);
@@ -70,7 +73,9 @@ EvalEngine::EvalEngine(const Catalogue& policies, EngineSettings settings, const
                                            .block_size = options.block_size,
                                            .pool_layout = PoolLayout::native,
                                            .settings = options.settings,
-                                           .draft_rate = 0});
+                                           .draft_rate = 0,
+                                           .host_memory = options.host_memory,
+                                           .disk_memory = options.disk_memory});
     const EngineInfo& sized = sizer->info();
     const Footprint& sizes = sized.footprint;
     const Bytes saved_states = sized.cache == "none" ? 0 : 2 * sizes.saved_state;
@@ -81,6 +86,12 @@ EvalEngine::EvalEngine(const Catalogue& policies, EngineSettings settings, const
     options.cache_memory = std::max(batch_slots * room_for(request_tokens), room_for(longest));
   }
   engine_ = make_engine(model, options);
+}
+
+void EvalEngine::push_cache_down() {
+  for (const Tier tier : lower_tiers) {
+    if (info().tiers[tier].capacity > 0) engine_->move_prefix_cache_to(tier);
+  }
 }
 
 RequestId EvalEngine::submit(std::span<const Submission> requests) {
@@ -137,6 +148,13 @@ std::vector<Outcome> EvalEngine::score(std::span<const Submission> requests, Eva
   return outcomes;
 }
 
+EngineOptions without_tiers(EngineOptions options) {
+  options.host_memory = options.disk_memory = std::nullopt;
+  options.disk_folder.clear();
+  options.preemption_mode = PreemptionMode::recompute;
+  return options;
+}
+
 class Evaluation {
  public:
   Evaluation(const EvalSettings& settings, const Progress& progress)
@@ -189,7 +207,8 @@ class Evaluation {
       context.resize(options_.context_tokens());
     }
     const std::string quant = has_baseline() ? options_.baseline : PolicyNames().quant;
-    run_.attention = probe_attention(baseline_model(), settings_.options, policies.quant(quant), contexts);
+    run_.attention =
+        probe_attention(baseline_model(), without_tiers(settings_.options), policies.quant(quant), contexts);
   }
 
   bool has_baseline() const { return canonical_name(options_.baseline) != no_baseline; }
@@ -240,6 +259,7 @@ class Evaluation {
     settings.options.settings.clear();
     settings.options.cache_memory.reset();
     settings.options.num_blocks.reset();
+    settings.options = without_tiers(settings.options);
     return settings;
   }
 
@@ -314,7 +334,10 @@ class Evaluation {
       };
       for (const Outcome& outcome : engine.score(requests, baseline, take)) {
         if (options_.cached_context && outcome.prefix_hit_tokens == 0) {
-          throw InputError("--cached-context: a context was not in the cache; it needs more than a page, and room");
+          throw InputError(
+              std::string("--cached-context: a context was not in the cache; it needs more than a page, and room") +
+              (engine.info().has_lower_tier() ? ", and a tier policy that loads one so short, as vllm-offload does"
+                                              : ""));
         }
         run_.cache_bytes = std::max(run_.cache_bytes, outcome.cache_bytes);
         run_.prefix_hit_tokens += outcome.prefix_hit_tokens;
@@ -327,6 +350,7 @@ class Evaluation {
       request = {.prompt = request.prompt, .max_tokens = 1, .cache_salt = request.cache_salt};
     }
     engine.generate(requests, [] {});
+    engine.push_cache_down();
   }
 
   static TokenScore score_of(const Sample& row, const Sample* baseline_row) {

@@ -56,6 +56,15 @@ IdlePolicies idle_policies(const EvalSettings& settings, const Catalogue& polici
                            plan.policy(), prompt + output, plan.budget().tokens);
       }
     }
+    for (const Tier tier : lower_tiers) {
+      for (const auto& [name, choose] : wiring.lower[tier].codecs) {
+        if (!restores_states) return name + " codes what a lower tier keeps, which only --cached-context reads";
+        CodecTable of_tier;
+        choose(of_tier);
+        const std::string why = why_codecs_idle(of_tier, shape, prompt + output, true);
+        if (!why.empty()) return fmt::format("{} {}", name, why);
+      }
+    }
     const std::string why = why_codecs_idle(codecs, shape, prompt + output, restores_states);
     return why.empty() ? why : names.quant + " " + why;
   };

@@ -59,6 +59,9 @@ void note_undone_work(BenchRun& run) {
     notes.push_back(fmt::format("{} of {} requests failed. Request {} was {}: {}", run.metrics.failed, requests.size(),
                                 number(first->id), name_of(first->ending), first->reason));
   }
+  if (const std::int64_t errors = run.result.totals.traffic.disk_errors; errors > 0) {
+    notes.push_back(fmt::format("the disk failed to write or read {} pages and states, which were lost", errors));
+  }
   const auto by_limit = std::ranges::count_if(requests, [&](const RequestRecord& request) {
     return request.truncated && request.generated == run.workload.arrivals[number(request.id)].request.max_tokens;
   });
@@ -165,7 +168,8 @@ std::string tested_bottleneck(const BenchSettings& settings, const BenchRun& run
   const EngineInfo& engine = run.result.engine;
   const std::optional<LongestWait> wait = longest_wait(run.metrics);
   const bool is_modelled = !engine.backend.has_tensors && engine.replayed_steps.empty();
-  if (!is_modelled || !wait || wait->obstacle == Obstacle::scheduler || run.metrics.failed > 0) return run.bottleneck;
+  const bool is_a_limit = wait && wait->obstacle != Obstacle::scheduler && wait->obstacle != Obstacle::copy;
+  if (!is_modelled || !is_a_limit || run.metrics.failed > 0) return run.bottleneck;
 
   BenchSettings other = settings;
   other.engine.options = relieved(settings.engine.options, engine, wait->obstacle);

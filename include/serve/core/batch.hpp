@@ -1,7 +1,6 @@
 #pragma once
 // One step's work, as the engine hands it to a back end, and what comes back.
 
-#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -115,23 +114,6 @@ struct Vacated {
   std::vector<SavedStateId> saved_states;
 };
 
-/// A path between two memories, which carries one copy at a time, in the order in which they are asked for.
-class Link {
- public:
-  explicit Link(double bytes_per_second, Duration latency = {}) : rate_(bytes_per_second), latency_(latency) {}
-
-  /// When the last byte arrives. The latency of one copy does not hold up the next.
-  Time carry(Bytes bytes, Time start) {
-    free_ = std::max(free_, start) + Duration(static_cast<double>(bytes) / rate_);
-    return free_ + latency_;
-  }
-
- private:
-  double rate_;
-  Duration latency_;
-  Time free_;
-};
-
 using PoolItem = std::variant<PageId, SlotId, SavedStateId>;
 
 inline int id_of(const PoolItem& item) {
@@ -148,17 +130,17 @@ struct Copy {
 
   Direction direction = Direction::out;
   PoolItem item;
-  std::span<std::byte> outside;  ///< For a real back end, which moves the bytes: Backend::size_of(item) of them.
-  Link* link = nullptr;          ///< For `sim`, which gives the copy its time.
+  std::span<std::byte> outside;  ///< Backend::size_of(item) bytes.
+  /// The batch neither writes nor vacates what it reads, nor reads what it writes. It need only end with the step.
+  bool in_background = false;
 };
 
 /// In each layer, all segments write their keys and values before any reads: one may read pages that another fills.
 struct Batch {
   std::vector<Segment> segments;
   Vacated vacated;
-  StepLoad load;  ///< The segments, summed up for a cost model.
-  std::vector<Copy> copies;
-  Time start;
+  StepLoad load;             ///< The segments, summed up for a cost model.
+  std::vector<Copy> copies;  ///< Only for a back end that has tensors.
 };
 
 struct BatchOutput {
@@ -172,8 +154,7 @@ struct BatchOutput {
   std::optional<Duration> modelled_time;
   StepCost causes;        ///< Of the modelled time, where they are known.
   KernelProfile kernels;  ///< On `cpu` and `reference`.
-  /// By copy, from a back end that models time: they run beside the step, and may outlast it. Others' end with it.
-  std::vector<Time> copy_ends;
+  Duration copy_time{};   ///< What the host spent on the batch's copies.
 };
 
 }  // namespace serve

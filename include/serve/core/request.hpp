@@ -20,7 +20,7 @@ struct Handle {
 }  // namespace detail
 
 enum class Stage {
-  waiting,   ///< Holds no memory: it is new, or it was preempted.
+  waiting,   ///< Holds none of the pool: it is new, or it was preempted.
   resident,  ///< Holds its pages and its state, whether or not it runs in this step.
   ended,
 };
@@ -39,6 +39,7 @@ struct Request : Labels {
   OutputLimit max_tokens;  ///< Cut to what the model's length leaves.
   Tokens generated = 0;
   Tokens computed = 0;  ///< Before this step, prefix hits included.
+  Tokens swapped = 0;   ///< While it waits: what it had computed, if that is kept on the host.
   Tokens granted = 0;   ///< In this step, so far, with any draft tokens.
   int preemptions = 0;
   Stage stage = Stage::waiting;
@@ -71,6 +72,7 @@ enum class Obstacle {
   memory,
   scheduler,     ///< Nothing stood in the way, but the scheduler did not ask.
   step_running,  ///< It arrived during a step.
+  copy,          ///< What it reuses was on its way from a lower tier.
 };
 
 enum class Ending {

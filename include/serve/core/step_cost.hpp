@@ -80,8 +80,9 @@ enum class Cause {
   host,         ///< Fixed costs, launches, sampling and bookkeeping.
   quirks,       ///< What one engine pays and another need not, such as vLLM's mixed-step penalty.
   collectives,  ///< Summing and gathering over the GPUs.
+  copies,       ///< Waiting for what is on its way between the device and a lower tier.
 };
-inline constexpr int cause_count = 8;
+inline constexpr int cause_count = 9;
 
 const char* name_of(Cause cause);
 

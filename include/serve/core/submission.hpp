@@ -61,6 +61,7 @@ struct Labels {
   std::optional<std::int64_t> conversation;  ///< Shared by the turns of one chat or one agent job.
   std::optional<Tokens> length_hint;         ///< A prediction of the output's length.
   Attributes attributes;
+  int agent = 0;  ///< Which of a job's agents sends it. Each has a context of its own, and 0 is the main one.
 };
 
 struct Submission {
@@ -76,6 +77,8 @@ struct Submission {
   Labels labels;
   /// `max_tokens` was set to the true length in hindsight, so a policy that reads it makes the result an oracle's.
   bool limit_is_exact = false;
+  /// The tool that its output calls, if any. Policies learn of it as the request finishes.
+  std::string tool;
 };
 
 }  // namespace serve

@@ -17,6 +17,8 @@ struct Arrival {
   /// That makes conversations, agent jobs and closed loops. If the earlier one fails, this one is still sent.
   std::optional<std::int64_t> after;
   Duration delay{};
+  /// Further earlier requests that have to end first, where a job joins. `delay` counts from the last of them all.
+  std::vector<std::int64_t> also_after;
 };
 
 /// What `Engine::run` serves. Request i has the id i, and requests that are due together arrive in that order.

@@ -28,6 +28,8 @@ struct BackendInfo {
   /// If the pool is in a device's memory: how much of that the weights left free.
   std::optional<Bytes> device_memory;
   bool has_mtp = false;  ///< It holds and runs the model's MTP head.
+  /// Its times come from a model, so copies take theirs from the links. Otherwise they end with their step.
+  bool models_time = false;
 };
 
 /// The most that the engine will ever name. Ids count from 0, and what is in use at once fits in `budget`.
@@ -55,6 +57,17 @@ class KvEditor {
   virtual void rewrite(std::span<const std::vector<int>> kept, const PageTable& to, const Vacated& vacated) = 0;
 };
 
+/// Takes a page or a saved state from the form of a Copy to a lower tier's own codecs, and back.
+class Recoder {
+ public:
+  virtual ~Recoder() = default;
+
+  virtual Bytes coded_size(bool is_page) const = 0;
+  /// `position` is that of a page's first token, or of a state's last.
+  virtual void encode(bool is_page, Tokens position, std::span<std::byte> raw, std::span<std::byte> coded) const = 0;
+  virtual void decode(bool is_page, Tokens position, std::span<std::byte> coded, std::span<std::byte> raw) const = 0;
+};
+
 class Backend {
  public:
   virtual ~Backend() = default;
@@ -69,6 +82,10 @@ class Backend {
   /// Of a Copy of `item`, with any padding. The pool must have been reserved.
   virtual Bytes size_of(const PoolItem& /*item*/) const {
     throw Error("the back end '" + info().name + "' cannot copy");
+  }
+  /// For the present pool. Throws InputError for codecs that it cannot serve.
+  virtual std::unique_ptr<Recoder> recoder(const CodecTable& /*of_tier*/) const {
+    throw InputError("the back end '" + info().name + "' cannot give a lower tier a codec of its own");
   }
 };
 

@@ -39,7 +39,8 @@ class Core {
   /// Throws InputError for a workload that these policies and limits cannot serve. Then shows it to an oracle.
   void take_on(const Workload& workload);
   bool cancel(RequestId id);
-  bool reset_prefix_cache();
+  /// Or all, with none.
+  bool empty_tiers_above(std::optional<Tier> kept);
   void advance_to(Time time);
   /// Makes every later submit, cancel and step an error.
   void abandon() noexcept;
@@ -50,8 +51,6 @@ class Core {
   void launch(StepObserver completed);
   /// Launches a step, and runs the events up to its completion.
   const StepReport& step();
-  /// Has the next batch carry a copy. `arrived` is called at its end, which may fall within a later step.
-  void copy(const Copy& copy, std::function<void(Time)> arrived);
   /// Calls a run's observer, and meanwhile refuses what would leave the run's record incomplete.
   void show(const StepObserver& observer, const StepReport& report);
 
@@ -60,6 +59,7 @@ class Core {
   /// When a scheduler that idles wants to be asked again; `never` once something has woken it.
   Time asleep_until() const;
   PoolUse pool() const;
+  TierUse tier_use(Tier tier) const;
   EventQueue& events() const;
   const Backend& backend() const;
   const Model& model() const;

@@ -14,7 +14,7 @@ namespace serve {
 class EventQueue {
  public:
   /// Events of one instant come in this order, so a step that is planned then sees all that has ended by then.
-  enum class Kind { copy, completion, arrival, timer };
+  enum class Kind { completion, arrival, timer };
 
   /// Equals come in the order in which they were posted. An action may post more.
   template <class Action>

@@ -2,6 +2,7 @@
 // What an engine is told of a back end before that exists. It asks what the back end can do, and never for its name.
 
 #include <functional>
+#include <limits>
 #include <memory>
 #include <string>
 
@@ -55,6 +56,9 @@ class BackendFactory {
   }
   /// For Step::estimate. Empty if no profile describes the device.
   virtual StepTime step_time(const ModelShape&, const CodecTable&) const = 0;
+  virtual LinkRates links() const { return {}; }  ///< Of one GPU.
+  /// A codec's scalar operations a second.
+  virtual double codec_rate() const { return std::numeric_limits<double>::infinity(); }
   /// Stands in for the drafter where there is no text. Empty if the options say nothing of drafts.
   virtual DraftModel draft_model() const { return {}; }
   virtual std::shared_ptr<Backend> load(const Model&, const CodecTable&) const = 0;

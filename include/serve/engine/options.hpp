@@ -8,6 +8,7 @@
 
 #include <serve/core/drafts.hpp>
 #include <serve/core/progress.hpp>
+#include <serve/core/tiers.hpp>
 #include <serve/core/types.hpp>
 #include <serve/model/shape.hpp>
 #include <serve/policy/any.hpp>
@@ -109,6 +110,12 @@ struct EngineOptions {
   std::optional<bool> async_scheduling;  ///< Step n + 1 is planned before the tokens of step n are known.
   std::optional<Tokens> max_cudagraph_capture_size;
   std::string quantization;  ///< See with_quantization.
+
+  /// The lower tiers, for all of the engine's GPUs together. A size of 0 is no tier, whatever the policies.
+  std::optional<Bytes> host_memory;
+  std::optional<Bytes> disk_memory;
+  std::string disk_folder;  ///< Where a real back end keeps that tier's file; by default with the temporary ones.
+  PreemptionMode preemption_mode = PreemptionMode::recompute;
 
   Parallelism parallelism() const { return {tensor_parallel_size, enable_expert_parallel}; }
 };

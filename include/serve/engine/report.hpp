@@ -11,13 +11,14 @@
 #include <serve/core/request.hpp>
 #include <serve/core/sampling.hpp>
 #include <serve/core/step_cost.hpp>
+#include <serve/core/tiers.hpp>
 #include <serve/memory/pool_use.hpp>
 
 namespace serve {
 
-/// Time spent without memory, by what kept the head of the queue out.
+/// Time spent in the queue, by what kept its head out, or waiting for a load.
 struct Waits {
-  static constexpr int kinds = number(Obstacle::step_running) + 1;
+  static constexpr int kinds = number(Obstacle::copy) + 1;
   std::array<Duration, kinds> parts{};
 
   Duration& operator[](Obstacle obstacle) { return parts[number(obstacle)]; }
@@ -42,6 +43,8 @@ struct Outcome {
   std::uint64_t digest = 0;      ///< A hash of the generated ids.
   Waits waits;
   bool truncated = false;  ///< The model length or its limit ended it before the output that it was to have.
+  /// Where its prefix hit's pages came from: the disk, if they were not yet on the host when it could have run.
+  ByTier<Tokens> hit_tokens;
 
   bool completed() const { return ending == Ending::length || ending == Ending::stop; }
 };
@@ -79,6 +82,10 @@ struct StepReport {
   std::int64_t checkpoints_skipped = 0;  ///< For want of room.
   std::int64_t thinnings = 0;            ///< Sequences that token retention compacted.
   Bytes freed_by_thinning = 0;           ///< The rise in available memory. Copying shared pages makes it negative.
+
+  std::vector<Transfer> copies;  ///< Those that have been started since the last step. They may outlast this one.
+  TierTraffic traffic;           ///< Of those.
+  ByTier<Bytes> tier_bytes;      ///< What the host and the disk hold at the step's end.
 
   PoolUse pool_after;  ///< Once those that ended have let go of their memory.
 

@@ -44,6 +44,11 @@ struct EngineInfo {
   bool reads_length_hints = false;  ///< A shipped policy does, or there is one of the user's, which may.
   Parallelism parallelism;
   bool has_experts = false;
+  ByTier<TierSizes> tiers;
+  std::string tier_policy;  ///< Empty without a lower tier.
+  PreemptionMode preemption_mode = PreemptionMode::recompute;
+
+  bool has_lower_tier() const { return tiers[Tier::host].capacity + tiers[Tier::disk].capacity > 0; }
 };
 
 /// `count` tokens, one from each step from `first` on. Steps are counted from the start of the run. A step that
@@ -91,6 +96,8 @@ struct Totals {
   Duration cache_time{};
   Duration drafter_time{};
   DraftTotals drafts;
+  TierTraffic traffic;
+  ByTier<Bytes> peak_tier_bytes;  ///< Of the host and the disk.
 };
 
 /// The engine during one step.

@@ -2,19 +2,24 @@
 // How the pool's bytes are dealt out. A layout only counts and hands out ids; a back end decides where they live.
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
+#include <span>
+#include <utility>
 #include <vector>
 
 #include <serve/core/batch.hpp>
 #include <serve/core/moment.hpp>
 #include <serve/core/request.hpp>
 #include <serve/memory/pool_use.hpp>
-#include <serve/policy/prefix.hpp>
+#include <serve/memory/prefix_node.hpp>
+#include <serve/policy/hold.hpp>
+#include <serve/policy/tiers.hpp>
 
 namespace serve::detail {
 
-struct PrefixNode;
+class PrefixTree;
 struct Wiring;
 
 /// One of the vllm layout's blocks that holds something reusable.
@@ -39,7 +44,7 @@ struct Holding {
 /// A request as a layout sees it.
 struct Occupant : Request {
   std::shared_ptr<const Submission> submission;
-  /// Its known tokens. Where neither the back end nor a prefix cache reads them, only the generated ones.
+  /// Its known tokens. Where the back end does not read them, only the generated ones.
   std::vector<TokenId> text;
   Tokens longest_hit = all_tokens;  ///< Token retention has to see the queries that follow.
   bool shares_pages = true;
@@ -55,6 +60,16 @@ struct Occupant : Request {
   };
   InFlight in_flight;
 
+  Trail trail;
+  /// For a prefix cache: its prompt and its forced output, and later what it has generated beyond that.
+  mutable Text runs;
+
+  /// It may go on past the known tokens.
+  const Text& known_text() const {
+    if (known() > runs.size()) runs.append(std::span(text).last(known() - runs.size()));
+    return runs;
+  }
+
   /// The computed tokens that an asynchronous scheduler knows to be done.
   Tokens settled(const Moment& moment) const {
     return computed - (in_flight.plan == moment.plans ? in_flight.tokens : 0);
@@ -64,6 +79,24 @@ struct Occupant : Request {
     return known() - (in_flight.plan == moment.plans && in_flight.samples ? 1 : 0);
   }
 };
+
+/// What a request is admitted on.
+struct Reuse : Match {
+  enum class Source {
+    device,
+    lower_tier,  ///< Of some pages or of the state. Layout::adopt follows the admission.
+    swap,        ///< Likewise, but the state is the request's own, and goes straight into its slot.
+  };
+
+  Source source = Source::device;
+  Fetch fetch;
+
+  bool loads() const { return source != Source::device; }
+};
+
+/// When a pin expires, and a number that rises from one pin to the next.
+using PinKey = std::pair<Time, std::int64_t>;
+using PinListener = std::function<void(HoldEnd)>;
 
 class Layout {
  public:
@@ -84,13 +117,23 @@ class Layout {
   /// Shortens a grant that would run past a place where such a layout needs the state.
   virtual Tokens cut(const Occupant& /*sequence*/, Tokens /*start*/, Tokens count) const { return count; }
 
-  virtual Match probe(Occupant& waiting) const = 0;
+  virtual PrefixTree& tree() = 0;
+
+  /// What the device has. It brings the request's trail up to date.
+  virtual Match probe(Occupant& waiting) = 0;
   /// By how much available() would fall if a waiting request were admitted on `match`, with room for `total` tokens.
-  virtual Bytes need(const Occupant& waiting, const Match& match, Tokens total) const = 0;
+  virtual Bytes need(const Occupant& waiting, const Reuse& match, Tokens total) const = 0;
 
   // These two are all or nothing, and change nothing if they return false.
-  virtual bool admit(Occupant& waiting, const Match& match, Tokens total) = 0;
+  virtual bool admit(Occupant& waiting, const Reuse& match, Tokens total) = 0;
   virtual bool grow(Occupant& resident, Tokens total) = 0;
+
+  /// The pages of a request that has just been admitted will be loaded up to `tokens`, and are reusable. With
+  /// `state`, so is a saved state at their end, which it resumes from.
+  virtual void adopt(Occupant& resident, Tokens tokens, bool state) = 0;
+  /// The positions of the states that a resident has cached outside the tree. If it `leaves`, with those that its
+  /// release would add.
+  virtual std::vector<Tokens> loose_states(const Occupant& /*resident*/, bool /*leaves*/) { return {}; }
 
   /// A resident has its grant for this step, and the room for it.
   virtual void granted(Occupant& /*resident*/) {}
@@ -113,8 +156,11 @@ class Layout {
   virtual void commit(Occupant& resident) = 0;
   virtual void release(Occupant& resident) = 0;
 
-  /// Keeps what a resident has made reusable, beyond its release.
-  virtual void pin(const Occupant& resident, Time until) = 0;
+  /// Keeps what a resident has made reusable, beyond its release. Returns the node at which that ends, or null if
+  /// there is nothing to keep.
+  virtual PrefixNode* pin(const Occupant& resident, PinKey key, PinListener on_end) = 0;
+  virtual void move_pin(PinKey key, Time until) = 0;
+  virtual void unpin(PinKey key, HoldEnd why) = 0;
   /// Ends the pin that would end first, if it ends by `limit`, and says whether there was one.
   virtual bool unpin_one(Time limit) = 0;
 

@@ -13,4 +13,10 @@ struct PoolUse {
   Bytes held() const { return pages + states; }
 };
 
+/// The same of any tier.
+struct TierUse {
+  Bytes held = 0;  ///< In a lower tier: for swapped requests, and for copies that are under way.
+  Bytes cached = 0;
+};
+
 }  // namespace serve

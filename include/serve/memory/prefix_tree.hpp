@@ -1,37 +1,34 @@
 #pragma once
-// A radix tree of whole pages, with recurrent states at some nodes' ends. It owns the pages and states in it.
+// A radix tree of whole pages, with recurrent states at some nodes' ends. It owns the device's pages and states in it,
+// and a LowerTier those of the host or the disk.
 // Tokens are compared, and hashes only find candidates, so a collision can never serve another prompt's keys.
 
 #include <cstdint>
 #include <deque>
-#include <span>
-#include <string>
+#include <functional>
 #include <string_view>
 #include <vector>
 
 #include <serve/memory/edge_table.hpp>
 #include <serve/memory/layout.hpp>
 #include <serve/memory/pool.hpp>
-#include <serve/policy/prefix.hpp>
+#include <serve/memory/prefix_node.hpp>
 #include <serve/policy/wiring.hpp>
 
 namespace serve::detail {
 
-struct PrefixNode : Prefix {
-  PrefixNode* above = nullptr;  ///< `parent`, for those who may change it.
-  std::uint64_t edge_key = 0;
-  std::vector<TokenId> tokens;
-  std::vector<PageId> pages;
-  SavedStateId state{};
-  std::string salt;  ///< Only in a child of the root.
-};
+class LowerTier;
 
-/// The keys of a text's whole pages.
-std::vector<PageKey> page_keys(std::span<const TokenId> text, std::string_view salt, Tokens block_size);
+/// Is told that a node is about to lose its state, if it has one, and so many of its last pages.
+using EvictionNotice = std::function<void(PrefixNode&, std::int64_t pages)>;
 
 class PrefixTree {
  public:
   PrefixTree(Tokens block_size, Pool& pool, const Listeners& listeners, const Moment& moment);
+
+  /// Both come before the first request.
+  void add_tier(LowerTier& tier);
+  void notify_of_evictions(EvictionNotice notice) { notice_ = std::move(notice); }
 
   PrefixNode& root() { return nodes_.front(); }
   /// Null if no such node is in the tree.
@@ -39,14 +36,16 @@ class PrefixTree {
   std::int64_t unheld_pages() const { return unheld_pages_; }
   std::int64_t unheld_states() const { return unheld_states_; }
 
-  /// How much of `text` is cached. With `needs_state`, what is reusable ends at the deepest state on the way.
-  Match match(std::span<const TokenId> text, std::string_view salt, bool needs_state) const;
+  /// Brings a request's trail up to date, within its first `most` tokens.
+  void follow(Occupant& request, Tokens most);
+  /// What the device has of a trail. With `needs_state`, what is reusable ends at the deepest state on the way.
+  Match match(const Trail& trail, bool needs_state) const;
 
   /// The node that ends at `position`, which is within `node`. A split leaves the old node as the lower half, so that
   /// whoever holds it still holds the same tokens.
   PrefixNode& cut_at(PrefixNode& node, Tokens position);
 
-  /// Takes in a resident's whole pages up to `end`, and has it hold them. Where the tree has the same tokens already,
+  /// Takes in a resident's whole pages up to `end`, and has it hold them. Where the device has the same tokens already,
   /// the resident's pages are freed and it shares the tree's.
   void publish(Occupant& resident, Tokens end);
   /// Has a resident let go of what it has published beyond `end`, which stays in the tree.
@@ -62,35 +61,46 @@ class PrefixTree {
   void let_go_of_state(PrefixNode& node);
   void touch(PrefixNode& node);
 
-  void drop_state(PrefixNode& node);
-  /// Frees a leaf's last pages and its state, and the leaf itself if no page is left.
+  /// Frees a node's state and so many of its last pages, after the notice. With any pages, it must be a leaf.
+  void evict(PrefixNode& node, std::int64_t pages);
+  /// The same for at least a page, without the notice.
   void drop_tail(PrefixNode& leaf, std::int64_t pages);
+  /// After a tier has given up some of a node: forgets the tokens that no tier has, unless others follow them.
+  void prune(PrefixNode& node);
 
  private:
-  std::uint64_t edge_key(const PrefixNode& parent, const TokenId* page, std::string_view salt) const;
-  PrefixNode* child(const PrefixNode& parent, const TokenId* page, std::string_view salt) const;
-  /// How many of the node's tokens, in whole pages, `text` has in the same places.
-  Tokens common_length(const PrefixNode& node, std::span<const TokenId> text) const;
+  std::uint64_t edge_key(const PrefixNode& parent, const Text& text, Tokens from, std::string_view salt) const;
+  /// The one that begins with the page of `text` that follows the parent.
+  PrefixNode* child(const PrefixNode& parent, const Text& text, std::string_view salt) const;
+  /// Where `text` leaves a node that it follows up to `from`, in whole pages and at `most`.
+  Tokens common_end(const PrefixNode& node, const Text& text, Tokens from, Tokens most) const;
 
-  PrefixNode& make_node();
+  PrefixNode& make_node(Tokens start);
   void link(PrefixNode& node, PrefixNode& parent);
   void unlink(PrefixNode& node);
   void add_holder(PrefixNode& node, int change);
-  /// `before` has the page before the new ones: it is the node itself, or its parent to be.
-  void append(PrefixNode& node, const Prefix& before, const Occupant& resident, Tokens end) const;
+  void drop_state(PrefixNode& node);
+  bool may_lengthen_tip(const Holding& holding) const;
+  void add_child(Occupant& resident, Tokens end);
+  /// Has the resident hold the child of its tip, which shares the device's pages and takes over the resident's others.
   void share(Occupant& resident, PrefixNode& node);
+  /// Gives a held node the resident's pages up to the end of its text.
+  void take_pages(PrefixNode& node, const Holding& holding) const;
   void changed(const PrefixNode& node) const { listeners_->send(PrefixChanged{node}); }
 
   Tokens block_size_;
   Pool* pool_;
   const Listeners* listeners_;
   const Moment* moment_;
+  std::vector<LowerTier*> lower_;
+  EvictionNotice notice_;
   std::deque<PrefixNode> nodes_;  ///< By id; a deque, so that nodes never move.
   std::vector<PrefixNode*> spare_;
   EdgeTable<PrefixNode> edges_;  ///< Every node, by its parent and its first page.
   std::int64_t unheld_pages_ = 0;
   std::int64_t unheld_states_ = 0;
   std::uint64_t uses_ = 0;
+  std::uint64_t serials_ = 0;
 };
 
 }  // namespace serve::detail

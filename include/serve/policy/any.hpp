@@ -97,7 +97,7 @@ class AnyDrafter {
     static_assert(Drafter<D>, "A drafter needs a public `void draft(serve::Draft&)`. See docs/speculation.md.");
     wire_ = [drafter = std::move(drafter)](detail::Wiring& wiring) {
       const auto own = std::make_shared<D>(drafter);
-      wiring.own_drafter = own;
+      wiring.owned.push_back(own);
       return detail::wire(*own, wiring);
     };
   }

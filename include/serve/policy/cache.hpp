@@ -2,6 +2,7 @@
 // The contract of a cache policy, and all that one has to include. docs/caches.md has complete examples.
 
 #include <concepts>
+#include <functional>
 #include <span>
 #include <vector>
 
@@ -11,6 +12,7 @@
 #include <serve/policy/prefix.hpp>
 #include <serve/policy/retention.hpp>
 #include <serve/policy/setup.hpp>
+#include <serve/policy/tiers.hpp>
 
 namespace serve {
 
@@ -57,13 +59,16 @@ concept PrefixEviction = requires(P policy, const Shortage& shortage) {
 /// A request at its admission, and the positions at which its recurrent state is to be saved.
 class Placement {
  public:
-  Placement(const Request& request, const Match& match, std::span<const TokenId> tokens, Tokens block_size,
+  using Speller = std::function<std::span<const TokenId>(Tokens from)>;
+
+  Placement(const Request& request, const Match& match, Speller spell, Tokens block_size,
             std::vector<Tokens>& positions)
-      : request_(&request), match_(match), tokens_(tokens), block_size_(block_size), positions_(&positions) {}
+      : request_(&request), match_(match), spell_(std::move(spell)), block_size_(block_size), positions_(&positions) {}
 
   const Request& request() const { return *request_; }
   const Match& match() const { return match_; }
-  std::span<const TokenId> tokens() const { return tokens_; }  ///< Its known tokens.
+  /// Its known tokens from a position on. On `sim` each is made up on demand, so ask for no more than is needed.
+  std::span<const TokenId> tokens(Tokens from = 0) const { return spell_(from); }
   Tokens block_size() const { return block_size_; }
 
   /// Saves the state after the first `position` tokens, rounded down to a whole page, if there is room by then.
@@ -75,7 +80,7 @@ class Placement {
  private:
   const Request* request_;
   Match match_;
-  std::span<const TokenId> tokens_;
+  Speller spell_;
   Tokens block_size_;
   std::vector<Tokens>* positions_;
 };
@@ -109,17 +114,18 @@ Signals signals_of(Policy& policy) {
 }  // namespace detail
 
 template <class C>
-concept CachePolicy = PrefixEviction<C> || CheckpointPlacement<C> || TokenRetention<C> ||
-                      requires(C cache) { detail::accept_cache(cache); };
+concept CachePolicy = PrefixEviction<C> || CheckpointPlacement<C> || TokenRetention<C> || TierPolicy<C> ||
+                      detail::is_in_tier<C> || requires(C cache) { detail::accept_cache(cache); };
 
 /// Joins cache policies, as in `Cache<Lru, PromptEnd>`. With no part, nothing is reused.
 template <class... Parts>
 struct Cache : detail::Joined<Parts...> {
   Cache() {
-    static_assert((CachePolicy<Parts> && ...),
-                  "A part of a Cache needs a public `serve::Eviction evict(const serve::Shortage&)`, "
-                  "`void place(serve::Placement&)`, or both `serve::Budget budget(int)` and "
-                  "`void select(serve::Selection&)`. See docs/caches.md.");
+    static_assert(
+        (CachePolicy<Parts> && ...),
+        "A part of a Cache needs a public `serve::Eviction evict(const serve::Shortage&)`, "
+        "`void place(serve::Placement&)`, `void offload(serve::Offload&)`, or both `serve::Budget budget(int)` and "
+        "`void select(serve::Selection&)`. See docs/caches.md.");
   }
 };
 

@@ -1,9 +1,12 @@
 #pragma once
 // What any policy can be told. It lists `using Events = Listen<Arrived, Finished>` and has an `on` for each.
 
+#include <optional>
 #include <span>
+#include <string_view>
 
 #include <serve/core/request.hpp>
+#include <serve/policy/hold.hpp>
 #include <serve/policy/prefix.hpp>
 
 namespace serve {
@@ -21,10 +24,10 @@ struct Admitted {
   const Request& request;
 };
 
-/// A request is back in the queue, within Step::preempt.
+/// A request is back in the queue, within Step::preempt or Step::swap_out.
 struct Preempted {
   const Request& request;
-  Tokens lost;  ///< What it had computed.
+  Tokens lost;  ///< What it had computed; 0 if that is swapped out.
 };
 
 /// A request's tokens have been computed. It comes before Finished, with the request already brought up to date.
@@ -34,6 +37,25 @@ struct Advanced {
   Tokens generated;
   Duration step_time;
   Tokens drafts = 0;  ///< Draft tokens that were verified. All of `generated` but one were among them.
+};
+
+/// A request has all its tokens, and is about to let go of its memory. Finished follows.
+struct Finishing {
+  const Request& request;
+  std::string_view tool;  ///< That its output calls; empty if it calls none.
+  Time now;
+  detail::Holds* holds;
+
+  /// Holds its memory for so long, which may be `forever`. Without a prefix cache it is a PolicyError.
+  Hold hold(Duration duration) const;
+};
+
+/// A hold or a pin has ended. It is sent between two decisions, so a policy may act on other holds.
+struct HoldEnded {
+  RequestId request;
+  std::optional<std::int64_t> conversation;
+  int agent;
+  HoldEnd why;
 };
 
 /// A request that had arrived has ended, in whatever way. Forget any reference to it.
@@ -68,7 +90,7 @@ struct PrefixSplit {
   const Prefix& lower;
 };
 
-/// A request has put a new node into the prefix tree.
+/// A node has come into the tier. If an eviction has brought it there, `request` is a blank one, whose id is -1.
 struct PrefixInserted {
   const Prefix& node;
   const Request& request;
@@ -91,14 +113,18 @@ struct PrefixChanged {
   const Prefix& node;
 };
 
-/// A node is about to leave the tree. Its id will be used again.
+/// A node is about to leave the tier. Its id will be used again.
 struct PrefixEvicted {
   const Prefix& node;
 };
 
 namespace detail {
-using AllEvents = Listen<Arrived, Admitted, Preempted, Advanced, Finished, Stepped, PrefixForeseen, PrefixSought,
-                         PrefixSplit, PrefixInserted, PrefixHit, PrefixReleased, PrefixChanged, PrefixEvicted>;
-}
+/// Each tier sends its own.
+using TierEvents =
+    Listen<PrefixSought, PrefixSplit, PrefixInserted, PrefixHit, PrefixReleased, PrefixChanged, PrefixEvicted>;
+using AllEvents =
+    Listen<Arrived, Admitted, Preempted, Advanced, Finishing, Finished, HoldEnded, Stepped, PrefixForeseen,
+           PrefixSought, PrefixSplit, PrefixInserted, PrefixHit, PrefixReleased, PrefixChanged, PrefixEvicted>;
+}  // namespace detail
 
 }  // namespace serve

@@ -28,6 +28,9 @@ template <class P> using Oracle = decltype(&P::oracle);
 template <class P> using NeedsLengthHints = decltype(&P::needs_length_hints);
 template <class P> using Evict = decltype(&P::evict);
 template <class P> using Place = decltype(&P::place);
+template <class P> using Offload = decltype(&P::offload);
+template <class P> using Fetch = decltype(&P::fetch);
+template <class P> using Prefetch = decltype(&P::prefetch);
 template <class P> using Budget = decltype(&P::budget);
 template <class P> using Select = decltype(&P::select);
 template <class P> using Signals = decltype(&P::signals);
@@ -111,6 +114,9 @@ enum class Mistake {
   foresight,
   evict,
   place,
+  offload,
+  fetch,
+  prefetch,
   retention,
   signals,
   draft,
@@ -143,6 +149,10 @@ constexpr Mistake mistake_in_cache_hooks() {
   const bool evicts = in_cache ? HasMethod<P, hook::Evict> : requires(P policy, Shortage& why) { policy.evict(why); };
   if (evicts && !PrefixEviction<P>) return Mistake::evict;
   if (in_cache && HasMethod<P, hook::Place> && !CheckpointPlacement<P>) return Mistake::place;
+  if (in_cache && HasMethod<P, hook::Offload> && !TierPolicy<P>) return Mistake::offload;
+  if (TierPolicy<P> && HasMethod<P, hook::Fetch> && !Fetches<P>) return Mistake::fetch;
+  if (TierPolicy<P> && HasMethod<P, hook::Prefetch> && !Prefetches<P>) return Mistake::prefetch;
+  if (in_cache && !TierPolicy<P> && (Fetches<P> || Prefetches<P>)) return Mistake::offload;
   const bool retains = in_cache ? HasMethod<P, hook::Select> || HasMethod<P, hook::Budget>
                                 : requires(P policy, Selection& layer) { policy.select(layer); };
   if (retains && !TokenRetention<P>) return Mistake::retention;
@@ -190,6 +200,11 @@ constexpr bool hooks_fit() {
   static_assert(mistake != Mistake::evict,
                 "Expected a public `serve::Eviction evict(const serve::Shortage&)`. See docs/caches.md.");
   static_assert(mistake != Mistake::place, "Expected a public `void place(serve::Placement&)`. See docs/caches.md.");
+  static_assert(mistake != Mistake::offload, "Expected a public `void offload(serve::Offload&)`. See docs/tiers.md.");
+  static_assert(mistake != Mistake::fetch,
+                "Expected a public `serve::Fetch fetch(const serve::Hit&, const serve::Tiers&)`. See docs/tiers.md.");
+  static_assert(mistake != Mistake::prefetch,
+                "Expected a public `void prefetch(serve::Prefetch&)`. See docs/tiers.md.");
   static_assert(mistake != Mistake::retention,
                 "Expected both a public `serve::Budget budget(int)` and `void select(serve::Selection&)`. "
                 "See docs/retention.md.");

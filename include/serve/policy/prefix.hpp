@@ -15,6 +15,8 @@ enum class PrefixId : std::int32_t {};
 enum class PageKey : std::uint64_t {};
 
 /// A node of the prefix tree: whole pages that follow those of its parent, and perhaps the recurrent state at its end.
+/// An eviction order sees it as its own tier has it: `length` and `keys` are of the pages that are there, which are the
+/// node's first, and `children` counts those that have pages there.
 struct Prefix {
   PrefixId id{};
   const Prefix* parent = nullptr;  ///< Null for the root, which is empty.
@@ -33,7 +35,7 @@ struct Prefix {
   std::vector<PageKey> keys;  ///< One for each of its pages.
 
   Tokens end() const { return start + length; }
-  bool pages_evictable() const { return parent != nullptr && children == 0 && holders == 0; }
+  bool pages_evictable() const { return length > 0 && parent != nullptr && children == 0 && holders == 0; }
   bool state_evictable() const { return has_state && state_holders == 0; }
   bool evictable() const { return pages_evictable() || state_evictable(); }
 };
@@ -43,7 +45,10 @@ struct Match {
   Tokens tokens = 0;  ///< What admission would reuse. With recurrent layers, it ends at a saved state.
   /// How far its keys and values are cached. If that is beyond `tokens`, it is where the request leaves a known path.
   Tokens known_path = 0;
-  const Prefix* node = nullptr;  ///< In which the reused tokens end; good until the next grant.
+  const Prefix* node = nullptr;  ///< In which those of them that are on the device end; good until the next grant.
+  Tokens to_load = 0;            ///< How many of `tokens`, at their end, have to come from a lower tier.
+
+  Tokens on_device() const { return tokens - to_load; }
 };
 
 }  // namespace serve

@@ -29,17 +29,22 @@ class Recomputing {
 
 }  // namespace detail
 
+enum class Victims {
+  as_configured,  ///< By `--preemption-mode`.
+  swap,           ///< If there is a host tier they are swapped out, and a waiter displaces those behind it.
+};
+
 /// Serves residents and waiters in one order, which needs a `key`. A resident that is passed over is paused and keeps
 /// its memory. When memory ends, the last in the order is preempted, so there is no victim rule. As in Greedy,
 /// admission stops at the first that does not fit, and once the step has preempted.
-template <class O, class A, class C>
+template <class O, class A, class C, Victims victims = Victims::as_configured>
 struct Ranked {
   template <class Other>
-  using WithOrder = Ranked<Other, A, C>;
+  using WithOrder = Ranked<Other, A, C, victims>;
   template <class Other>
-  using WithAdmission = Ranked<O, Other, C>;
+  using WithAdmission = Ranked<O, Other, C, victims>;
   template <class Other>
-  using WithChunking = Ranked<O, A, Other>;
+  using WithChunking = Ranked<O, A, Other, victims>;
 
   O order;
   A admission;
@@ -61,6 +66,7 @@ struct Ranked {
                   "Ranked compares residents with waiters, so its order needs a public "
                   "`auto key(serve::Step&, const serve::Request&)`. See docs/schedulers.md.");
     if constexpr (detail::blocks_fit<O, A, C>() && KeyOrder<O>) {
+      if (swaps(step)) step.set_preemption_mode(PreemptionMode::swap);
       const Requests queue = waiting_in(order, step);
       const Requests residents = step.resident().sorted_by([&](const Request& one) { return order.key(step, one); });
       const auto last = [&](Step& /*step*/) -> const Request& { return residents.back(); };
@@ -71,6 +77,8 @@ struct Ranked {
   }
 
  private:
+  static bool swaps(Step& step) { return victims == Victims::swap && step.tiers().has(Tier::host); }
+
   /// Merges the two walks, each of which is in order.
   void walk(Step& step, const Requests& queue, const Requests& residents, const auto& victim) {
     std::int64_t places = batch > 0 ? batch : std::numeric_limits<std::int64_t>::max();
@@ -92,7 +100,7 @@ struct Ranked {
 
   bool admit(Step& step, const Request& waiter, const Requests& residents) {
     if (step.has_preempted() || step.tokens_left() == 0) return false;
-    if (displace) make_room(step, waiter, residents);
+    if (displace || swaps(step)) make_room(step, waiter, residents);
     return static_cast<bool>(try_admit(step, waiter, admission, chunking));
   }
 

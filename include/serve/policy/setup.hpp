@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include <serve/core/tiers.hpp>
 #include <serve/core/types.hpp>
 
 namespace serve {
@@ -16,6 +17,7 @@ struct ModelShape;
 class Setup {
  public:
   const ModelShape* shape = nullptr;  ///< Defined in serve/model/shape.hpp.
+  Tier tier = Tier::device;           ///< That of the next sizes: a lower one for a part within Host or Disk.
   Tokens block_size = 0;
   Bytes page = 0;
   Bytes slot = 0;

@@ -11,6 +11,7 @@
 #include <serve/core/request.hpp>
 #include <serve/policy/prefix.hpp>
 #include <serve/policy/requests.hpp>
+#include <serve/policy/tiers.hpp>
 
 namespace serve {
 namespace detail {
@@ -40,8 +41,10 @@ struct Grant {
   /// Under asynchronous scheduling, the step in flight yields the last token within its limit. It needs nothing more,
   /// but keeps its place and its memory until the next plan.
   bool ends = false;
+  /// What it reuses is on its way from a lower tier. It gets no tokens yet, and need not hold up those behind it.
+  bool loads = false;
 
-  explicit operator bool() const { return tokens > 0 || ends; }
+  explicit operator bool() const { return tokens > 0 || ends || loads; }
 };
 
 class Step {
@@ -121,6 +124,8 @@ class Step {
   /// Equal for requests that could share their first `length` tokens. It needs reuses_prefixes().
   std::uint64_t prefix_hash(const Request& request, Tokens length) const;
 
+  Tiers tiers() const;  ///< The host's memory and the disk, and the links to them.
+
   // ---- What would be
 
   /// The work that run(request, at_most) would add if budget and memory allowed. Like a grant, it ends at the next
@@ -133,6 +138,11 @@ class Step {
   Duration estimate(const Work& extra) const { return estimate({&extra, 1}); }
   /// The time of a step that holds nothing but `work`.
   Duration estimate_alone(const Work& work) const;
+  /// How long it would take to copy out what the host lacks of a resident, and all of it back. `forever` if it cannot
+  /// be swapped out.
+  Duration swap_cost(const Request& request) const;
+  /// How long it would take to compute all of a resident again, in a step of its own.
+  Duration recompute_cost(const Request& request) const;
   /// How many tokens the request will generate in all. Only for a policy with `static constexpr bool oracle = true`.
   Tokens output_length(const Request& request) const;
 
@@ -147,13 +157,19 @@ class Step {
   /// limit.
   void limit_drafts(Tokens most);
   void limit_drafts(const Request& request, Tokens most);
-  /// Frees a resident's memory and takes back its grant. It waits again, and will recompute what it had.
+  /// Frees a resident's memory and takes back its grant. It waits again, and will recompute what it had,
+  /// unless the preemption mode is `swap`.
   void preempt(const Request& request);
+  /// The same, but its pages and state are kept on the host, and come back when it is admitted again. False if there
+  /// is no room there: it is then preempted to recompute.
+  bool swap_out(const Request& request);
+  /// For the rest of this step, in place of `--preemption-mode`.
+  void set_preemption_mode(PreemptionMode mode);
   /// Ends a request as refused.
   void reject(const Request& request, std::string reason);
   /// When the request finishes, what it leaves in the prefix cache stays there until `until`, or until a later request
   /// reuses it. Pinned memory is not available, but the pin gives way if a resident cannot grow or nothing else can
-  /// run. Without a prefix cache it is a PolicyError.
+  /// run. Without a prefix cache it is a PolicyError. Finishing::hold does the same when that time has come.
   void pin(const Request& request, Time until);
   /// The only lawful way to leave a step empty while there is work. An arrival wakes the scheduler sooner.
   void wake_at(Time time);

@@ -7,6 +7,7 @@
 #include <tuple>
 #include <type_traits>
 #include <typeinfo>
+#include <utility>
 #include <vector>
 
 #include <serve/core/parameters.hpp>
@@ -79,15 +80,38 @@ struct Wiring {
     bool uses_mtp = false;
   };
 
+  struct Offloading {
+    std::string policy;
+    std::function<void(Offload&)> offload;
+    std::function<Fetch(const Hit&, const Tiers&)> fetch;  ///< May be empty, as may the next.
+    std::function<void(Prefetch&)> prefetch;
+  };
+
+  struct Start {
+    Tier tier;
+    std::function<void(Setup&)> call;
+  };
+
+  /// The parts within Host or Disk.
+  struct Lower {
+    Listeners listeners;  ///< Of TierEvents.
+    std::vector<Hook<Eviction(const Shortage&)>> evictions;
+    std::vector<Hook<void(CodecTable&)>> codecs;
+  };
+
   Parameters parameters;
   Measurements measurements;
   Listeners listeners;
-  std::vector<std::function<void(Setup&)>> starts;
+  std::vector<Start> starts;
   std::vector<Hook<Eviction(const Shortage&)>> evictions;
+  std::vector<Offloading> offloadings;
+  ByTier<Lower> lower;
+  Tier tier = Tier::device;            ///< Of the part that is being wired.
+  std::vector<std::string> misplaced;  ///< Parts within Host or Disk that are for the device alone.
   std::vector<Hook<void(Placement&)>> placements;
   std::vector<Retention> retentions;
   std::vector<Drafter> drafters;
-  std::shared_ptr<void> own_drafter;  ///< An engine has no member of that type.
+  std::vector<std::shared_ptr<void>> owned;  ///< Policies of which an engine has no member: a drafter, and defaults.
   bool oracle = false;
   bool needs_length_hints = false;
   bool has_users_policy = false;  ///< Of which the engine cannot know what it reads.
@@ -102,13 +126,26 @@ std::string policy_name(const std::type_info& type);
 bool is_shipped(const std::type_info& type);
 
 template <class E, class Policy>
-void wire_event(Policy& policy, Listeners& listeners) {
-  if constexpr (ListsEvent<Policy, E>) listeners.add<E>(policy);
+void wire_event(Policy& policy, Wiring& wiring) {
+  if constexpr (ListsEvent<Policy, E>) {
+    const bool of_lower_tier = wiring.tier != Tier::device && lists<E>(TierEvents{});
+    (of_lower_tier ? wiring.lower[wiring.tier].listeners : wiring.listeners).add<E>(policy);
+  }
 }
 
 template <class Policy, class... Event>
-void wire_events(Policy& policy, Listeners& listeners, Listen<Event...> /*all*/) {
-  (wire_event<Event>(policy, listeners), ...);
+void wire_events(Policy& policy, Wiring& wiring, Listen<Event...> /*all*/) {
+  (wire_event<Event>(policy, wiring), ...);
+}
+
+template <TierPolicy Policy>
+void wire_offloading(Policy& policy, Wiring& wiring, const std::string& name) {
+  Wiring::Offloading hooks{name, [&policy](Offload& offload) { policy.offload(offload); }};
+  if constexpr (Fetches<Policy>) {
+    hooks.fetch = [&policy](const Hit& hit, const Tiers& tiers) { return policy.fetch(hit, tiers); };
+  }
+  if constexpr (Prefetches<Policy>) hooks.prefetch = [&policy](Prefetch& prefetch) { policy.prefetch(prefetch); };
+  wiring.offloadings.push_back(std::move(hooks));
 }
 
 template <class Policy>
@@ -121,10 +158,16 @@ void wire_methods(Policy& policy, Wiring& wiring, const std::string& name) {
     wiring.measurements.begin_policy(name);
     policy.measure(wiring.measurements);
   }
-  if constexpr (Starts<Policy>) wiring.starts.emplace_back([&policy](Setup& setup) { policy.start(setup); });
+  if constexpr (Starts<Policy>)
+    wiring.starts.push_back({wiring.tier, [&policy](Setup& setup) { policy.start(setup); }});
 
   if constexpr (PrefixEviction<Policy>) {
-    wiring.evictions.push_back({name, [&policy](const Shortage& shortage) { return policy.evict(shortage); }});
+    auto& evictions = wiring.tier == Tier::device ? wiring.evictions : wiring.lower[wiring.tier].evictions;
+    evictions.push_back({name, [&policy](const Shortage& shortage) { return policy.evict(shortage); }});
+  }
+  if constexpr (TierPolicy<Policy>) wire_offloading(policy, wiring, name);
+  if constexpr (TierPolicy<Policy> || CheckpointPlacement<Policy> || TokenRetention<Policy>) {
+    if (wiring.tier != Tier::device) wiring.misplaced.push_back(name);
   }
   if constexpr (CheckpointPlacement<Policy>) {
     wiring.placements.push_back({name, [&policy](Placement& placement) { policy.place(placement); }});
@@ -144,12 +187,31 @@ void wire_methods(Policy& policy, Wiring& wiring, const std::string& name) {
   if (!is_shipped(typeid(Policy))) wiring.has_users_policy = true;
 }
 
+/// Calls `wire_part`, which returns a name, for what is within Host or Disk.
+template <Tier lower, class Part>
+std::string wire_in_tier(InTier<lower, Part>& policy, Wiring& wiring, const auto& wire_part) {
+  static_assert(CachePolicy<Part> || QuantScheme<Part>,
+                "Host and Disk take an eviction order or a quantization scheme. See docs/tiers.md.");
+  const Tier outer = std::exchange(wiring.tier, lower);
+  const std::string name = wire_part(policy.part);
+  wiring.tier = outer;
+  if constexpr (QuantScheme<Part>) {
+    wiring.lower[lower].codecs.push_back({name, [&policy](CodecTable& table) { policy.part.choose(table); }});
+  }
+  return name;
+}
+
 /// Wires a policy and, under the same name, the building blocks that its `parts()` returns as a tuple.
 template <bool in_cache, class Policy>
 void wire_as(Policy& policy, Wiring& wiring, const std::string& name) {
-  if constexpr (hooks_fit<Policy, in_cache>()) {
+  if constexpr (is_in_tier<Policy>) {
+    wire_in_tier(policy, wiring, [&](auto& part) {
+      wire_as<in_cache>(part, wiring, name);
+      return name;
+    });
+  } else if constexpr (hooks_fit<Policy, in_cache>()) {
     wire_methods(policy, wiring, name);
-    wire_events(policy, wiring.listeners, AllEvents{});
+    wire_events(policy, wiring, AllEvents{});
     if constexpr (HasParts<Policy>) {
       std::apply([&](auto&... part) { (wire_as<in_cache>(part, wiring, name), ...); }, policy.parts());
     }
@@ -169,6 +231,8 @@ std::string wire(Policy& policy, Wiring& wiring) {
   std::string name;
   if constexpr (requires { policy.wire_erased(wiring); }) {
     name = policy.wire_erased(wiring);
+  } else if constexpr (is_in_tier<Policy>) {
+    name = wire_in_tier(policy, wiring, [&](auto& part) { return wire(part, wiring); });
   } else if constexpr (is_joined<Policy>) {
     std::apply([&](auto&... part) { ((name += (name.empty() ? "" : "+") + wire(part, wiring)), ...); }, policy.parts());
     if (name.empty()) name = "none";
@@ -178,6 +242,7 @@ std::string wire(Policy& policy, Wiring& wiring) {
     } else {
       name = policy_name(typeid(Policy));
     }
+    if (wiring.tier != Tier::device) name = name_of(wiring.tier) + (":" + name);
     wire_as<CachePolicy<Policy> && !Scheduler<Policy>>(policy, wiring, name);
   }
   return name;

@@ -108,6 +108,7 @@ struct Hardware {
   Arithmetic arithmetic;
   Kernels kernels;
   Interconnect interconnect;
+  LinkRates links;
 
   static constexpr double usable_share = 0.9;
   double total_memory() const { return usable_memory / usable_share; }

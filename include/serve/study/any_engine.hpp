@@ -21,10 +21,12 @@ class AnyEngine {
   virtual const StepReport& step() = 0;
   virtual bool cancel(RequestId id) = 0;
   virtual bool reset_prefix_cache() = 0;
+  virtual bool move_prefix_cache_to(Tier tier) = 0;
   virtual bool busy() const = 0;
   virtual Time now() const = 0;
   virtual void advance_to(Time time) = 0;
   virtual PoolUse pool() const = 0;
+  virtual TierUse tier_use(Tier tier) const = 0;
   virtual const EngineInfo& info() const = 0;
 };
 
@@ -46,10 +48,12 @@ class ErasedEngine final : public AnyEngine {
   const StepReport& step() override { return engine_.step(); }
   bool cancel(RequestId id) override { return engine_.cancel(id); }
   bool reset_prefix_cache() override { return engine_.reset_prefix_cache(); }
+  bool move_prefix_cache_to(Tier tier) override { return engine_.move_prefix_cache_to(tier); }
   bool busy() const override { return engine_.busy(); }
   Time now() const override { return engine_.now(); }
   void advance_to(Time time) override { engine_.advance_to(time); }
   PoolUse pool() const override { return engine_.pool(); }
+  TierUse tier_use(Tier tier) const override { return engine_.tier_use(tier); }
   const EngineInfo& info() const override { return engine_.info(); }
 
  private:

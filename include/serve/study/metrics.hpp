@@ -41,7 +41,8 @@ struct Metrics {
   Distribution e2el;  ///< From arrival to the last token.
   /// `e2el` over the output's length: the normalized latency of the Orca and vLLM papers.
   Distribution normalized;
-  Distribution jct;  ///< Of each conversation or job whose turns all completed: first arrival to last token.
+  Distribution jct;             ///< Of each conversation or job whose turns all completed: first arrival to last token.
+  Distribution job_normalized;  ///< That over all its output tokens: Autellix's program-level token latency.
 
   // In whole seconds counted from the first arrival, as vLLM has them.
   Tokens max_output_tokens_per_s = 0;
@@ -51,6 +52,7 @@ struct Metrics {
   std::int64_t preemptions = 0;
   Tokens recomputed_tokens = 0;
   Tokens prefix_hit_tokens = 0;
+  ByTier<Tokens> hit_tokens;        ///< The same, by where they came from.
   std::uint64_t output_digest = 0;  ///< A hash of every request's generated ids, in the workload's order.
   Waits waits;                      ///< Summed over completed requests.
 

@@ -12,7 +12,8 @@ namespace serve {
 
 /// Which trace to replay, and which part of it.
 struct TraceOptions {
-  /// A file, whose format is recognised from its content; `-` for standard input; or one of published_traces().
+  /// A file, whose format is recognised from its content; a folder of agents' sessions; `-` for standard input; or one
+  /// of published_traces().
   std::string source;
   /// The window, in seconds of the trace's own time: from `start` to just before `end`.
   double start = 0;
@@ -28,6 +29,11 @@ struct TraceOptions {
   std::string time_unit;  ///< "s", "ms", "us" or "ns", for times of arrival that state none.
   /// For a log with names of its own, as in {"input_length", "prompt_tokens"}.
   std::map<std::string, std::string> columns;
+
+  // For agents' sessions.
+  std::optional<double> max_pause;  ///< In seconds. A longer one is cut to it, before `delay_scale`.
+  /// A session ends before its first request whose prompt and output together are longer.
+  std::optional<Tokens> max_context;
 };
 
 /// The names of the traces that are downloaded from their publishers on first use.

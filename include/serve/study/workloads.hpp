@@ -83,10 +83,15 @@ struct WorkloadOptions {
   /// turn before a call has its true length as `tool_seconds`, which is for oracles.
   double tool_seconds = 0;
   double delay_spread = 0;  ///< Standard deviation over mean of both, which are gamma: 0 is fixed, 1 exponential.
+  double turns_spread = 0;  ///< If above 0, the number of turns is gamma around `turns`, and `max_turns` cuts it.
+  /// After each turn but the last, this many sub-agents start from its context. Each has `fan_out_turns` turns of its
+  /// own, and the next turn waits for all of them and reads their last answers.
+  int fan_out = 0;
+  int fan_out_turns = 1;
 
   std::vector<Injection> injections;
   Overlay overlay;
-  TraceOptions trace;  ///< If it has a source, that takes the place of the options from `input_len` to `delay_spread`.
+  TraceOptions trace;  ///< If it has a source, that takes the place of the options from `input_len` to `fan_out_turns`.
 };
 
 /// The same options give the same workload. Throws InputError for a mistake in them or in the trace.

@@ -66,7 +66,8 @@ Verdict conformance(const ConformanceOptions& options = {}) {
   static_assert(
       Scheduler<Policy> || CachePolicy<Policy> || QuantScheme<Policy> || Drafter<Policy>,
       "This is no policy. A scheduler has a public `void schedule(serve::Step&)`; a cache policy has "
-      "`serve::Eviction evict(const serve::Shortage&)`, `void place(serve::Placement&)`, or both "
+      "`serve::Eviction evict(const serve::Shortage&)`, `void place(serve::Placement&)`, "
+      "`void offload(serve::Offload&)`, or both "
       "`serve::Budget budget(int)` and `void select(serve::Selection&)`; a quantization "
       "scheme has `void choose(auto& table) const`; a drafter has `void draft(serve::Draft&)`. See docs/policies.md.");
   detail::Subject subject;

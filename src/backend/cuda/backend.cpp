@@ -2,7 +2,6 @@
 // waits once, for the tokens. Speculation adds passes of the same form.
 
 #include <algorithm>
-#include <cstring>
 #include <map>
 
 #include <fmt/format.h>
@@ -10,16 +9,18 @@
 #include <serve/core/error.hpp>
 
 #include "kernels/cuda/refusals.hpp"
+#include "src/backend/cuda/copier.hpp"
 #include "src/backend/cuda/forward.hpp"
+#include "src/backend/cuda/kv_editor.hpp"
 #include "src/backend/cuda/planner.hpp"
 #include "src/backend/cuda/pool.hpp"
 #include "src/backend/driver.hpp"
 #include "src/backend/factory.hpp"
-#include "src/backend/host_context.hpp"
 #include "src/backend/sampler.hpp"
 #include "src/backend/weight_reader.hpp"
 
-namespace serve::detail::gpu {
+namespace serve::detail {
+namespace gpu {
 namespace {
 
 Bytes resident_bytes(const ModelShape& shape, const CodecTable& codecs) {
@@ -29,77 +30,6 @@ Bytes resident_bytes(const ModelShape& shape, const CodecTable& codecs) {
   }
   return bytes;
 }
-
-/// Edits a sequence's keys and values in a copy on the host, where the policy that chooses among them runs anyway.
-class DeviceKvEditor final : public KvEditor {
- public:
-  /// `staging` is pinned memory to be kept from one editor to the next, which may be empty at first.
-  DeviceKvEditor(Pool& pool, Stream& stream, ThreadPool& threads, Memory& staging, const PageTable& table);
-
-  void read(int layer_head, KvHalf half, Tokens count, float* rows) const override {
-    host_.read(layer_head, half, count, rows);
-  }
-  void rewrite(std::span<const std::vector<int>> kept, const PageTable& to, const Vacated& vacated) override;
-
- private:
-  enum class Direction { to_host, to_device };
-
-  void transfer(std::span<const PageId> pages, Direction direction);
-
-  Pool& pool_;
-  Stream& stream_;
-  Memory& staging_;
-  Region memory_;  ///< It has addresses for every page, and memory only for those of the sequence.
-  KvStore copy_;
-  HostKvEditor host_;
-};
-
-DeviceKvEditor::DeviceKvEditor(Pool& pool, Stream& stream, ThreadPool& threads, Memory& staging, const PageTable& table)
-    : pool_(pool),
-      stream_(stream),
-      staging_(staging),
-      memory_(pool.extent().pages * pool.format().strides.page, Region::Pages::small),
-      copy_(pool.host_twin()),
-      host_(copy_, threads, table, [](const Vacated&) {}) {
-  copy_.place_at(memory_.data());
-  transfer(table.pages, Direction::to_host);
-}
-
-void DeviceKvEditor::rewrite(std::span<const std::vector<int>> kept, const PageTable& to, const Vacated& vacated) {
-  host_.rewrite(kept, to, vacated);
-  pool_.settle(stream_, vacated, to.pages);
-  transfer(to.pages, Direction::to_device);
-}
-
-void DeviceKvEditor::transfer(std::span<const PageId> pages, Direction direction) {
-  constexpr Bytes wanted_staging = Bytes{16} << 20;
-  const Bytes size = pool_.format().strides.page;
-  if (staging_.size() < size) staging_ = Memory::pinned(std::max(size, wanted_staging));
-  while (!pages.empty()) {
-    const std::span<const PageId> some = pages.first(std::min(std::ssize(pages), staging_.size() / size));
-    pages = pages.subspan(some.size());
-    for (std::byte* staged = staging_.data(); const PageId page : some) {
-      std::byte* on_device = pool_.pages() + pool_.offset(page);
-      if (direction == Direction::to_device) {
-        stream_.copy(on_device, std::memcpy(staged, copy_.page(page), size), size);
-      } else {
-        stream_.copy(staged, on_device, size);
-      }
-      staged += size;
-    }
-    stream_.finish();
-    for (std::size_t i = 0; direction == Direction::to_host && i < some.size(); ++i) {
-      std::memcpy(copy_.page(some[i]), staging_.data() + i * size, size);
-    }
-  }
-}
-
-}  // namespace
-}  // namespace serve::detail::gpu
-
-namespace serve::detail {
-namespace gpu {
-namespace {
 
 /// Kernels number their tasks along an axis of the grid that ends at 65,535.
 constexpr Tokens most_step_tokens = 60000;
@@ -197,21 +127,15 @@ class CudaBackend final : public Driver {
     pool().settle(stream_, batch);
   }
 
-  void carry(const Copy& copy) override {
-    const Bytes whole = std::ssize(copy.outside);
-    const bool is_out = copy.direction == Copy::Direction::out;
-    if (staged_copy_.size() < whole) staged_copy_ = Memory::pinned(whole);
-    std::byte* staged = staged_copy_.data();
-    const auto move = [&](std::byte* inside, Bytes from, Bytes to) {
-      stream_.copy(is_out ? staged + from : inside, is_out ? inside : staged + from, to - from);
-    };
-    if (!is_out) std::ranges::copy(copy.outside, staged);
+  void start_copy(const Copy& copy) override {
+    if (copier_.is_idle()) stream_.finish();  // Settling may still be moving what is to be copied.
     const Bytes size = pool_->size_of(copy.item);
-    move(pool_->address_of(copy.item), 0, size);
-    if (whole > size) move(mtp_outputs().bytes()[id_of(copy.item)], size, whole);
-    stream_.finish();
-    if (is_out) std::copy_n(staged, whole, copy.outside.begin());
+    copier_.start(copy.direction, pool_->address_of(copy.item), copy.outside.first(size));
+    if (std::ssize(copy.outside) == size) return;
+    copier_.start(copy.direction, mtp_outputs().bytes()[id_of(copy.item)], copy.outside.subspan(size));
   }
+
+  void finish_copies() override { copier_.finish(); }
 
   void restore_states(const Batch& batch) override { pool_->restore_states(stream_, batch); }
 
@@ -378,7 +302,7 @@ class CudaBackend final : public Driver {
   Stream stream_;
   Matmul matmul_;
   WeightStore store_;
-  Memory staged_copy_;
+  Copier copier_;
   DeviceModel model_;
   Watcher watcher_;
   Planner planner_;

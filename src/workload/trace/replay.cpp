@@ -66,6 +66,7 @@ Arrival RequestMaker::make(const TraceEntry& entry, std::uint64_t rank, const Co
   for (const Sheet::Cell& cell : sheet_.cells_of(entry.row)) {
     take(Value(sheet_, entry.row, cell), arrival);
   }
+  arrival.request.tool = arrival.request.labels.attributes.text("tool");
   // In aiperf a turn's own time comes before its delay.
   if (Value::find(sheet_, entry.row, Meaning::time) && !Value::find(sheet_, entry.row, Meaning::after))
     arrival.delay = {};

@@ -70,7 +70,6 @@ fs::path fetch_published(const PublishedTrace& trace, const TraceStore& store, c
 
 fs::path require_trace_file(const std::string& source) {
   std::error_code ignored;
-  if (fs::is_directory(source, ignored)) throw InputError(source + ": a folder, where a trace is one file");
   if (source == "-" || fs::exists(source, ignored)) return source;
   const bool looks_like_name = source.find_first_of("./") == std::string::npos;
   throw InputError(fmt::format("{}: no such file{}", source,

@@ -168,9 +168,10 @@ void resolve_path(Setting& setting, const StudyFolder& folder) {
   if (takes_profile && is_shipped_profile(text)) return;
   std::error_code ignored;
   const std::filesystem::path path = folder.path / text;
-  const bool takes_folder = key == "model" || key == "quality.baseline-model" || key == "trace-tokenizer";
-  const bool takes_file = takes_folder || takes_profile || key == "trace" || key == "quality.text" ||
-                          key == "acceptance-from" || key == "replay-steps" || setting.is_parameter();
+  const bool takes_folder = key == "model" || key == "quality.baseline-model" || key == "trace-tokenizer" ||
+                            key == "trace" || key == "disk-folder";
+  const bool takes_file = takes_folder || takes_profile || key == "quality.text" || key == "acceptance-from" ||
+                          key == "replay-steps" || setting.is_parameter();
   if ((takes_file && is_regular_file(path, ignored)) || (takes_folder && is_directory(path, ignored))) {
     text = absolute(path).lexically_normal();
   }

@@ -30,6 +30,8 @@ const std::map<std::string, std::string>& known_labels() {
       {"max_num_seqs", "Sequence cap (max-num-seqs)"},
       {"max_num_batched_tokens", "Token budget of a step"},
       {"cache_memory", "Cache memory (bytes)"},
+      {"host_memory", "Host memory (bytes)"},
+      {"disk_memory", "Disk memory (bytes)"},
       {"num_blocks", "Pool size (blocks)"},
       {"scheduler", "Scheduler"},
       {"cache", "Cache policy"},

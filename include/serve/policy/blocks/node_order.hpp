@@ -36,10 +36,13 @@ class NodeOrder {
  public:
   /// For a node that has changed: places it by `key()` if it is evictable, and else takes it out.
   void update(const Prefix& node, const auto& key) {
-    erase(node);
-    if (!node.evictable()) return;
+    if (!node.evictable()) return erase(node);
     const Place place{key(), node.last_use, node.id};
-    nodes_.emplace(place, &node);
+    if (const std::optional<Place>& old = places_[node]) {
+      if (!(*old < place) && !(place < *old)) return;
+      nodes_.erase(*old);
+    }
+    nodes_.emplace_hint(nodes_.end(), place, &node);
     places_[node] = place;
   }
 
