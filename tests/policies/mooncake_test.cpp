@@ -1,8 +1,9 @@
-// Checkpoint placement on the Mooncake conversation trace. The expected rates are counted from its hash ids alone, by
-// tests/oracles/mooncake_hits.py.
+// Checkpoint placement and tiers on the Mooncake conversation trace. The expected hits are counted from its hash ids
+// alone, by mooncake_hits.py and mooncake_tiers.py in tests/oracles.
 
 #include <cmath>
 
+#include <serve/sim/sim.hpp>
 #include <serve/study/catalogue.hpp>
 #include <serve/study/workloads.hpp>
 
@@ -12,19 +13,48 @@ BOOST_AUTO_TEST_SUITE(mooncake)
 
 using namespace serve;
 
-BOOST_AUTO_TEST_CASE(hit_rates_in_an_unbounded_cache_with_requests_in_turn) {
-  const std::optional<std::filesystem::path> trace = test::external_data("traces/conversation_trace.jsonl");
-  if (!trace) return test::skip("conversation_trace.jsonl is not in $SERVE_TEST_DATA/traces");
-  Workload workload = make_workload({.trace = {.source = *trace}});
-  workload.max_concurrency = 1;
-  for (Arrival& arrival : workload.arrivals) {
-    arrival.request.output_length = 1;
+struct InTurn {
+  InTurn() {
+    options.block_size = 512;
+    options.max_num_batched_tokens = 1 << 17;
+    const std::optional<std::filesystem::path> trace = test::external_data("traces/conversation_trace.jsonl");
+    if (!trace) {
+      test::skip("conversation_trace.jsonl is not in $SERVE_TEST_DATA/traces");
+      return;
+    }
+    workload = make_workload({.trace = {.source = *trace}});
+    workload.max_concurrency = 1;
+    for (Arrival& arrival : workload.arrivals) {
+      arrival.request.output_length = 1;
+    }
   }
-  EngineOptions options{.backend = "sim", .device = "unit"};
-  options.block_size = 512;
-  options.cache_memory = Bytes{1} << 44;
-  options.max_num_batched_tokens = 1 << 17;
 
+  Workload workload;
+  EngineOptions options{.backend = "sim", .device = "unit"};
+};
+
+BOOST_FIXTURE_TEST_CASE(hits_by_tier, InTurn) {
+  if (workload.arrivals.empty()) return;
+  constexpr Bytes block = Bytes{512} * 32 * 2 * 8 * 128 * 2;  // Of Llama-3.1-8B.
+  DeviceProfile instant = load_profile("unit");
+  instant.links = {.host = 1e18, .disk_read = 1e18, .disk_write = 1e18, .host_latency = 0, .disk_latency = 0};
+  options.profile = std::make_shared<const DeviceProfile>(instant);
+  options.num_blocks = 1000;
+  options.host_memory = 8000 * block;
+  options.disk_memory = 50'000 * block;
+  ByTier<Tokens> hits;
+  const auto engine = shipped_policies().maker({.cache = "lru+write-through"})(open_model("llama-3.1-8b"), options);
+  for (const Outcome& outcome : engine->run(workload, {}).requests) {
+    hits += outcome.hit_tokens;
+  }
+  BOOST_TEST(hits[Tier::device] == 12'988 * 512);
+  BOOST_TEST(hits[Tier::host] == 40'438 * 512);
+  BOOST_TEST(hits[Tier::disk] == 49'298 * 512);
+}
+
+BOOST_FIXTURE_TEST_CASE(hit_rates_in_an_unbounded_cache, InTurn) {
+  if (workload.arrivals.empty()) return;
+  options.cache_memory = Bytes{1} << 44;
   const Catalogue catalogue = shipped_policies();
   const std::pair<const char*, long> basis_points[] = {{"lru+every-block", 3734},
                                                        {"lru+prompt-end", 3497},

@@ -27,7 +27,8 @@ Result Desk::run(const std::vector<Job>& jobs, const StepObserver& observer) con
     workload.add({.prompt = Prompt::made_up(job.family, job.shared).append_made_up(own_seed, job.prompt - job.shared),
                   .max_tokens = job.output,
                   .ignore_eos = true,
-                  .labels = job.labels},
+                  .labels = job.labels,
+                  .tool = job.tool},
                  Duration{job.at});
   }
   const EngineOptions options{.backend = "sim",
@@ -36,7 +37,8 @@ Result Desk::run(const std::vector<Job>& jobs, const StepObserver& observer) con
                               .max_num_batched_tokens = budget,
                               .num_blocks = pages,
                               .block_size = block_size,
-                              .settings = settings};
+                              .settings = settings,
+                              .host_memory = host_memory};
   return all_policies().maker({scheduler, cache})(open_model("qwen2.5-7b"), options)->run(workload, observer);
 }
 

@@ -17,6 +17,7 @@ struct Job {
   Labels labels;
   Tokens shared = 0;  ///< How many of the prompt's first tokens it has in common with its family.
   int family = 0;
+  std::string tool;
 };
 
 /// A scheduler on a plain-attention model, whose pool is counted in pages alone.
@@ -28,6 +29,7 @@ struct Desk {
   std::int64_t pages = 100'000;
   Tokens block_size = 1;
   std::map<std::string, std::string> settings;
+  std::optional<Bytes> host_memory;
 
   Result run(const std::vector<Job>& jobs, const StepObserver& observer = {}) const;
   /// The steps, as in "a6 b2|a1 -b": in the second, request a gets one token and b is preempted.
