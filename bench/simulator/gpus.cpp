@@ -14,6 +14,7 @@ struct DataSheet {
   double gb_per_s;
   double bf16_tops;    ///< Dense, with fp32 sums.
   double scalar_tops;  ///< fp32 instructions, which is half of its FLOP/s.
+  int pcie;            ///< The generation of its 16 lanes to the host.
   bool has_fp8;
   bool has_fp4;
   bool pads_experts;  ///< Marlin and the Blackwell kernels do, and those for Hopper do not.
@@ -22,15 +23,15 @@ struct DataSheet {
 };
 
 constexpr DataSheet sheets[] = {
-    {"h100", "NVIDIA H100 SXM 80 GB", 79.2, 3350, 989, 33.5, true, false, false, nullptr},
-    {"h200", "NVIDIA H200 SXM 141 GB", 139.8, 4800, 989, 33.5, true, false, false, "h100"},
-    {"b200", "NVIDIA B200 180 GB", 178.4, 7700, 2250, 37.5, true, true, true, "h100"},
-    {"a100", "NVIDIA A100 SXM 80 GB", 79.2, 2039, 312, 9.7, false, false, true, "h100"},
-    {"rtxpro6000", "NVIDIA RTX PRO 6000 Blackwell 96 GB, on PCIe 5", 95.0, 1597, 480, 60, true, true, true, "h100"},
+    {"h100", "NVIDIA H100 SXM 80 GB", 79.2, 3350, 989, 33.5, 5, true, false, false, nullptr},
+    {"h200", "NVIDIA H200 SXM 141 GB", 139.8, 4800, 989, 33.5, 5, true, false, false, "h100"},
+    {"b200", "NVIDIA B200 180 GB", 178.4, 7700, 2250, 37.5, 5, true, true, true, "h100"},
+    {"a100", "NVIDIA A100 SXM 80 GB", 79.2, 2039, 312, 9.7, 4, false, false, true, "h100"},
+    {"rtxpro6000", "NVIDIA RTX PRO 6000 Blackwell 96 GB, on PCIe 5", 95.0, 1597, 480, 60, 5, true, true, true, "h100"},
     // The host of its tables sums over 8 GPUs at a tenth of what a ring of its own links gives, which no sound host
     // does. So only its pairs count, and larger groups keep the other PCIe host's proportions.
-    {"l40s", "NVIDIA L40S 48 GB, on PCIe 4", 44.4, 864, 362, 45.8, true, false, true, "rtxpro6000", 2},
-    {"rtx4090", "NVIDIA GeForce RTX 4090 24 GB, on PCIe 4", 23.5, 1008, 165, 41.3, true, false, true, "l40s"}};
+    {"l40s", "NVIDIA L40S 48 GB, on PCIe 4", 44.4, 864, 362, 45.8, 4, true, false, true, "rtxpro6000", 2},
+    {"rtx4090", "NVIDIA GeForce RTX 4090 24 GB, on PCIe 4", 23.5, 1008, 165, 41.3, 4, true, false, true, "l40s"}};
 
 /// Round guesses for an H100, under an engine with no front end and no quirks.
 DeviceProfile first_guess() {
@@ -82,6 +83,7 @@ DeviceProfile start_for(const DataSheet& sheet, const std::map<std::string, deta
   keep(profile.bandwidth.fp8_kv, sheet.has_fp8, profile.bandwidth.kv);
   rates.expert_padding = sheet.pads_experts ? std::array{256.0, 128.0} : std::array{1.0, 1.0};
   rates.codec = rates.unpacking = 1e12 * sheet.scalar_tops;
+  profile.links.host = sheet.pcie == 5 ? 50e9 : LinkRates{}.host;  // As measured with copies of 2 MB.
   return profile;
 }
 

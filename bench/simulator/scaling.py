@@ -22,6 +22,15 @@ COMMON = "--backend sim --device h100-imagined --no-test-bottleneck --range-rati
 LABELS = "--tenants 8 --priorities 8 --slo-tier ttft-ms=2000,tpot-ms=100"
 PREFIXES = "--prefix-len 64 --input-len 64"
 DENSE = "--model llama-3.1-8b"
+TIER_POLICIES = (
+    "write-through",
+    "write-back",
+    "selective",
+    "swap-only",
+    "vllm-offload",
+    "cached-attention",
+    "resumable",
+)
 NEEDS = {"sjf": "--length-hints 0.5", "smartspec": "--drafter ngram --acceptance 0.6,0.4,0.2"}
 
 
@@ -53,6 +62,12 @@ def tree(size: int, page_mib: int) -> str:
     count = 3000 * size
     load = f"{PREFIXES} --prefix-groups {count // 10} --output-len 4 --turns 3 --think-seconds {size} --request-rate 50"
     return f"{load} --num-prompts {count} --cache-memory {count * page_mib}MiB"
+
+
+def tiers(size: int, page_mib: int) -> str:
+    """The same tree, with as much again on the host and twice that on the disk."""
+    pool = 3000 * size * page_mib
+    return f"{tree(size, page_mib)} --host-memory {pool}MiB --disk-memory {2 * pool}MiB"
 
 
 @dataclass
@@ -90,6 +105,10 @@ def cases(program: Path) -> Iterator[Case]:
             choice = f"--cache lru+{name} --set {name}.budget=80 --set {name}.interval=16"
         elif name in ("prompt-end", "branch-point", "every-block", "chat-turn"):
             choice = f"--cache lru+{name}"
+        elif name in TIER_POLICIES:
+            yield case(name, "tiers", f"--cache {name} {DENSE}", lambda size: tiers(size, 4))
+            yield case(name, "hybrid tiers", f"--cache {name}", lambda size: tiers(size, 16))
+            continue
         yield case(name, "queue", f"{choice} {DENSE}", queue)
         yield case(name, "tree", f"{choice} {DENSE}", lambda size: tree(size, 4))
         yield case(name, "hybrid tree", choice, lambda size: tree(size, 16))

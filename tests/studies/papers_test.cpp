@@ -61,6 +61,50 @@ BOOST_AUTO_TEST_CASE(marconi_gains_on_the_hybrid_alone) {
                 .control = standing_in("cache", {"lru+every-block", "lru", "marconi"}, "marconi", "lru+every-block")});
 }
 
+BOOST_AUTO_TEST_CASE(cached_attention_gains_where_the_tiers_are_too_small) {
+  check_claims({.study = "cached-attention",
+                .expected = "?-?-+-",
+                .control = {{"look-ahead = true", "look-ahead = false"}, {"+host:fifo+disk:fifo", ""}}});
+}
+
+/// The latency under one heavy load stands for the search, which takes minutes.
+Edits in_place_of_a_search(const std::string& search, const std::string& figure) {
+  return {{search, ""}, {"[sweep]", fmt::format("[columns]\ncapacity = \"{}\"\n\n[sweep]", figure)}};
+}
+
+BOOST_AUTO_TEST_CASE(infercept) {
+  check_claims({.study = "infercept",
+                .with = {"num-prompts=200", "request-rate=3"},
+                .shortened = in_place_of_a_search(
+                    "[capacity]\nmeets = \"mean_normalized_ms <= 100\"\nfrom = 0.25\nto = 32\ntolerance = 0.04",
+                    "1 / mean_normalized_ms"),
+                .expected = "++",
+                .control = {{R"(scheduler = "infercept", cache = "lru+swap-only")",
+                             R"(scheduler = "vllm-v0", cache = "none")"}}});
+}
+
+BOOST_AUTO_TEST_CASE(autellix) {
+  check_claims(
+      {.study = "autellix",
+       .with = {"num-prompts=200", "request-rate=4"},
+       .shortened = in_place_of_a_search(
+           "[capacity]\nmeets = \"mean_job_normalized_ms <= 50\"\nfrom = 0.1\nto = 16\ntolerance = 0.04",
+           "1 / mean_job_normalized_ms"),
+       .expected = "++--",
+       .control = {{R"(scheduler = "autellix", autellix.rule = "plas")", R"(scheduler = "vllm-v1", cache = "none")"},
+                   {R"(scheduler = "autellix", autellix.rule = "mlfq")", R"(scheduler = "vllm-v1", cache = "none")"}}});
+}
+
+BOOST_AUTO_TEST_CASE(continuum_gains_where_the_pool_is_too_small) {
+  Edits control = standing_in("scheduler", {"vllm-v1", "autellix", "continuum"}, "continuum", "vllm-v1");
+  control.emplace_back(R"(series = "scheduler")", R"(series = "system")");
+  check_claims({.study = "continuum",
+                .with = {"num-prompts=100"},
+                .shortened = {{"[0.06, 0.08, 0.09, 0.1]", "[0.06, 0.2]"}},
+                .expected = "+-",
+                .control = control});
+}
+
 std::string own_trace(const ScratchFolder& scratch, int requests) {
   std::string rows = "timestamp (ms),input_length,output_length\n";
   for (int i = 0; i < requests; ++i) {
