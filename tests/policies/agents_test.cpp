@@ -1,6 +1,6 @@
 // The schedulers that swap or hold, against what their papers' rules give on paper. A job is {prompt, output, arrival}.
 
-#include <serve/policies/scheduler/continuum.hpp>
+#include <serve/policy/blocks/time_to_live.hpp>
 
 #include "tests/policies/paper.hpp"
 

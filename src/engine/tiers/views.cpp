@@ -60,16 +60,14 @@ Hit Prefetch::hit(const Request& waiting) const {
 
 void Prefetch::to_host(const Request& waiting) {
   detail::Sequence& sequence = offloader_->waiting_sequence(waiting, "to_host");
-  Match on_device;
-  const Hit found = offloader_->hit(sequence, on_device);
+  const Hit found = hit(waiting);
   if (found.tokens[Tier::disk] == found.tokens[Tier::host] || !has(Tier::host)) return;
   offloader_->bring_to_host(sequence, found.tokens[Tier::disk], Transfer::Purpose::prefetch);
 }
 
 void Prefetch::touch(const Request& waiting) {
   detail::Sequence& sequence = offloader_->waiting_sequence(waiting, "touch");
-  Match on_device;
-  const Hit found = offloader_->hit(sequence, on_device);
+  const Hit found = hit(waiting);
   for (detail::LowerTier* lower : hierarchy_->tiers()) {
     lower->touch(detail::node_at(*sequence.trail.node, found.tokens[Tier::disk]));
   }
