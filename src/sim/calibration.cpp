@@ -117,9 +117,10 @@ namespace knob = detail::knob;
 using Steps = std::vector<TimedStep>;
 
 constexpr std::size_t max_steps_of_a_kind = 500;
-constexpr detail::Knob time_knobs[] = {knob::weights,   knob::kv,          knob::state,         knob::products,
-                                       knob::attention, knob::recurrence,  knob::fixed,         knob::sequence,
-                                       knob::logit,     knob::mixed_state, knob::prefill_layer, knob::codec};
+constexpr detail::Knob time_knobs[] = {knob::weights,      knob::kv,          knob::state,         knob::products,
+                                       knob::attention,    knob::recurrence,  knob::fixed,         knob::sequence,
+                                       knob::logit,        knob::mixed_state, knob::prefill_layer, knob::codec,
+                                       knob::generic_codec};
 
 /// One step in each four is held out, at a random place so that no rhythm of the steps can line up with it.
 std::pair<Steps, Steps> split(std::span<const TimedStep> steps) {

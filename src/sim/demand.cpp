@@ -101,8 +101,9 @@ void add_attention(const Layer& layer, const KvCacheShape& cache, int index, con
   for (const auto& [codec, size] :
        {std::pair{codecs.keys(index), cache.key_size}, {codecs.values(index), cache.value_size}}) {
     kind.bytes += static_cast<double>(cache.heads * codec.bytes(tokens, size)) / static_cast<double>(tokens);
-    kind.decoding += codec.cost().decode * cache.heads * size;
-    kind.encoding += codec.cost().encode * cache.heads * size;
+    const bool is_packed = codec.packed_cache().form != detail::CacheForm::generic;
+    (is_packed ? kind.decoding.packed : kind.decoding.generic) += codec.cost().decode * cache.heads * size;
+    kind.encoding.generic += codec.cost().encode * cache.heads * size;
   }
   kind.decode_operations += layer.work().per_pair;
   kind.prefill_operations += layer.work().per_prefill_pair;
@@ -122,7 +123,9 @@ void add_layers(const ModelShape& shard, const CodecTable& codecs, ModelDemand& 
       const CodecCost& cost = codecs.state().cost();
       ++demand.state.layers;
       demand.state.update_operations += net->work().per_update;
-      demand.state.coding += (cost.decode + cost.encode / codecs.state_period()) * net->key_size * net->value_width();
+      CodecWork& coding = demand.state.coding;
+      (codecs.state().packed_state().bits > 0 ? coding.packed : coding.generic) +=
+          (cost.decode + cost.encode / codecs.state_period()) * net->key_size * net->value_width();
     } else {
       const CacheShape cache = layer.cache();
       add_attention(layer, std::get<KvCacheShape>(cache), index, codecs, demand);

@@ -33,6 +33,10 @@ double rate_of(NativeFormat format, const Hardware::Arithmetic& rates) {
   return std::array{Hardware::unstated, rates.fp8, rates.fp8_block, rates.fp4}[number(format)];
 }
 
+Duration time_of(const CodecWork& work, const Hardware::Arithmetic& rates) {
+  return Duration{work.packed / rates.codec + work.generic / rates.generic_codec};
+}
+
 Duration overlapped(Duration one, Duration other, double overlap) {
   return one + other - overlap * std::min(one, other);
 }
@@ -135,11 +139,11 @@ void ExpertsTime::add(const ExpertUse& use, StepCost& cost) const {
 
 AttentionTime::AttentionTime(const DeviceProfile& profile, const AttentionDemand& demand)
     : launches_(profile.slowdown.launches * profile.kernels.attention * demand.layers),
-      new_token_(demand.encoding / profile.arithmetic.codec),
+      new_token_(time_of(demand.encoding, profile.arithmetic)),
       prefill_token_(profile.slowdown.attention * profile.kernels.prefill_query * demand.query_values) {
   const Hardware::Arithmetic& rates = profile.arithmetic;
   const Duration with_codec =
-      overlapped(Duration{demand.bytes / profile.bandwidth.kv}, Duration{demand.decoding / rates.codec}, rates.overlap);
+      overlapped(Duration{demand.bytes / profile.bandwidth.kv}, time_of(demand.decoding, rates), rates.overlap);
   const bool is_native = demand.is_fp8 && profile.bandwidth.fp8_kv != Hardware::unstated;
   context_token_ = profile.slowdown.kv * (is_native ? Duration{demand.bytes / profile.bandwidth.fp8_kv} : with_codec);
   decode_pair_ = Duration{demand.decode_operations / rates.attention};
@@ -176,7 +180,7 @@ void SparseAttentionTime::add(const StepLoad& load, StepCost& cost) const {
 
 StateTime::StateTime(const DeviceProfile& profile, const StateDemand& demand)
     : launches_(profile.slowdown.launches * profile.kernels.recurrence * demand.layers) {
-  const Duration coding{demand.coding / profile.arithmetic.codec};
+  const Duration coding = time_of(demand.coding, profile.arithmetic);
   const Duration trip{demand.traffic / profile.bandwidth.state};
   visit_ = profile.slowdown.state * overlapped(trip, coding, profile.arithmetic.overlap);
   update_ = profile.slowdown.state * (Duration{demand.update_operations / profile.arithmetic.recurrence} + coding);

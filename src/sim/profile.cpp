@@ -256,6 +256,7 @@ DeviceProfile with_derived_rates(DeviceProfile profile) {
 
   // These are the same work as another that is stated, so nothing is assumed.
   bandwidth.experts = first_stated({bandwidth.experts, bandwidth.weights});
+  rates.generic_codec = first_stated({rates.generic_codec, rates.codec});
   rates.fp8_block = first_stated({rates.fp8_block, rates.fp8});
   return profile;
 }

@@ -52,6 +52,7 @@ inline constexpr Knob products =
 inline constexpr Knob attention = arithmetic<&Arithmetic::attention, &Arithmetic::scoring>;
 inline constexpr Knob recurrence = arithmetic<&Arithmetic::recurrence>;
 inline constexpr Knob codec = arithmetic<&Arithmetic::codec>;
+inline constexpr Knob generic_codec = arithmetic<&Arithmetic::generic_codec>;
 inline constexpr Knob launches = kernels<&Kernels::product, &Kernels::rounding, &Kernels::attention,
                                          &Kernels::recurrence, &Kernels::experts, &Kernels::pointwise>;
 inline constexpr Knob sequence = host<&Host::sequence>;

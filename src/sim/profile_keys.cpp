@@ -122,6 +122,7 @@ class Keys {
     real("recurrence_tops", arithmetic.recurrence, tops, "DeltaNet's update");
     real("scoring_tops", arithmetic.scoring, tops, "of a KV eviction policy");
     real("codec_tops", arithmetic.codec, tops, "scalar operations on keys, values and states");
+    real("generic_codec_tops", arithmetic.generic_codec, tops, "the same outside the kernels of a packed form");
     real("unpacking_tops", arithmetic.unpacking, tops, "the same on weights");
     real("overlap", arithmetic.overlap, {1, {0, 1}}, "of streaming and computing; 1 is the plain roofline");
     whole("tile_rows", arithmetic.tile_rows, "rows are padded to a multiple of this");

@@ -164,7 +164,7 @@ class SimFactory final : public BackendFactory {
   }
 
   LinkRates links() const override { return profile_->links; }
-  double codec_rate() const override { return profile_->arithmetic.codec; }
+  double codec_rate() const override { return with_derived_rates(*profile_).arithmetic.generic_codec; }
 
   DraftModel draft_model() const override {
     const detail::SimulatedDrafter drafter(options_);

@@ -4,6 +4,7 @@
 #include <serve/policies/quant/int4.hpp>
 #include <serve/policies/quant/kv_fp8.hpp>
 #include <serve/policies/quant/kv_int8.hpp>
+#include <serve/policies/quant/state_int8.hpp>
 #include <serve/sim/cost_model.hpp>
 
 #include "tests/support/support.hpp"
@@ -167,20 +168,39 @@ BOOST_AUTO_TEST_CASE(a_codec_costs_its_operations_and_may_say_how_many) {
   BOOST_TEST(time_with(codecs) == values * (100 * 50 + 7));
 }
 
-BOOST_AUTO_TEST_CASE(a_kv_codec_speeds_a_step_unless_its_decoding_is_slow) {
-  CodecTable small;
-  KvFp8{}.choose(small);
-  const auto ratio_on = [&](const DeviceProfile& device) {
-    const auto time = [&](const CodecTable& codecs) {
-      return CostModel(device, shape_of("qwen2.5-7b"), codecs).cost(step_of(32, 4095, 1)).total();
+/// One byte a value, in no packed form.
+struct OwnLayoutCodec {
+  static constexpr int rows = 1;
+  static constexpr int cols = 1;
+  using Block = std::int8_t;
+
+  static Block encode(const float* tile) { return static_cast<Block>(*tile); }
+  static void decode(Block block, float* tile) { *tile = block; }
+};
+
+BOOST_AUTO_TEST_CASE(on_a_cpu_only_a_packed_form_speeds_a_step) {
+  const auto ratio = [](const char* device, const char* model, const CodecTable& codecs) {
+    const auto time = [&](const CodecTable& table) {
+      return CostModel(load_profile(device), shape_of(model), table).cost(step_of(32, 4095, 1)).total();
     };
-    return time(small) / time({});
+    return time(codecs) / time({});
   };
-  DeviceProfile cpu = load_profile("cpu");
-  BOOST_TEST(ratio_on(cpu) < 1);
-  BOOST_TEST(ratio_on(load_profile("h100")) < 1);
-  cpu.arithmetic.codec = 0.02e12;  // As without a packed form.
-  BOOST_TEST(ratio_on(cpu) > 1);
+  CodecTable packed_kv;
+  KvFp8{}.choose(packed_kv);
+  CodecTable own_kv;
+  own_kv.set_keys(OwnLayoutCodec{});
+  own_kv.set_values(OwnLayoutCodec{});
+  BOOST_TEST(ratio("cpu", "qwen2.5-7b", packed_kv) < 1);
+  BOOST_TEST(ratio("cpu", "qwen2.5-7b", own_kv) > 1);
+  BOOST_TEST(ratio("h100", "qwen2.5-7b", packed_kv) < 1);
+  BOOST_TEST(ratio("h100", "qwen2.5-7b", own_kv) < 1);
+
+  CodecTable packed_state;
+  StateInt8{}.choose(packed_state);
+  CodecTable own_state;
+  own_state.set_state(OwnLayoutCodec{});
+  BOOST_TEST(ratio("cpu", "qwen3.5-4b", packed_state) < 1);
+  BOOST_TEST(ratio("cpu", "qwen3.5-4b", own_state) > 1);
 }
 
 BOOST_AUTO_TEST_CASE(a_step_with_prefill_lasts_as_long_as_its_launches) {

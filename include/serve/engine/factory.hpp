@@ -58,7 +58,7 @@ class BackendFactory {
   /// For Step::estimate. Empty if no profile describes the device.
   virtual StepTime step_time(const ModelShape&, const CodecTable&) const = 0;
   virtual LinkRates links() const { return {}; }  ///< Of one GPU.
-  /// A codec's scalar operations a second.
+  /// The scalar operations a second of a codec's own `encode` and `decode`.
   virtual double codec_rate() const { return std::numeric_limits<double>::infinity(); }
   /// Stands in for the drafter where there is no text. Empty if the options say nothing of drafts.
   virtual DraftModel draft_model() const { return {}; }

@@ -38,14 +38,20 @@ struct ExpertsDemand {
   int gpus = 1;  ///< Above 1 if whole experts are dealt out, so that a step waits for the busiest GPU.
 };
 
+/// The operations that CodecCost counts, by who does them.
+struct CodecWork {
+  double packed = 0;   ///< The kernels of a packed form.
+  double generic = 0;  ///< The codec's own `encode` and `decode`.
+};
+
 /// Attention layers that see alike: all tokens, or a window.
 struct AttentionDemand {
   int layers = 0;
   bool is_fp8 = false;
   // For one token, over those layers.
   double bytes = 0;
-  double decoding = 0;  ///< Scalar operations of the codecs; likewise the next.
-  double encoding = 0;
+  CodecWork decoding;
+  CodecWork encoding;
   double query_values = 0;
   // For one query-key pair, over those layers.
   double decode_operations = 0;
@@ -68,7 +74,7 @@ struct StateDemand {
   double bytes = 0;
   double traffic = 0;  ///< The bytes that a token moves.
   double update_operations = 0;
-  double coding = 0;  ///< A token's scalar operations to decode it and encode it again.
+  CodecWork coding;  ///< A token's, to decode it and encode it again.
 };
 
 struct ModelDemand {

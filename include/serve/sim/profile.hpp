@@ -60,10 +60,11 @@ struct Hardware {
     double fp4 = unstated;
 
     double attention = unstated;
-    double recurrence = unstated;  ///< DeltaNet's update of its state.
-    double scoring = unstated;     ///< A retention policy's.
-    double codec = unstated;       ///< The scalar operations of a CodecCost, for keys, values and states.
-    double unpacking = unstated;   ///< The same for weights.
+    double recurrence = unstated;     ///< DeltaNet's update of its state.
+    double scoring = unstated;        ///< A retention policy's.
+    double codec = unstated;          ///< The operations of a CodecCost, for keys, values and states in a packed form.
+    double generic_codec = unstated;  ///< The same in a codec's own `encode` and `decode`.
+    double unpacking = unstated;      ///< The same for weights.
     /// The share of the shorter of streaming and computing that the longer one hides. 1 is the plain roofline.
     double overlap = 1;
     Tokens tile_rows = 1;                      ///< A product costs as if its rows were padded to a multiple of this.
