@@ -1,6 +1,7 @@
 """Times ServeLab, llama.cpp and ik_llama.cpp by turns, and prints the table of docs/performance.md."""
 
 import argparse
+import dataclasses
 import statistics
 import sys
 from collections import defaultdict
@@ -98,12 +99,20 @@ def main() -> None:
     parser.add_argument("--cases", nargs="+", choices=names, default=names)
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--single", action="store_true", help="only the decoding of one sequence, the noisiest work")
     flags = parser.parse_args()
 
     servelab = ServeLab(flags.build, flags.threads)
     builds = ((engines.llama_cpp, flags.llama_cpp), (engines.ik_llama_cpp, flags.ik_llama_cpp))
     peers = [peer(build, flags.threads) for peer, build in builds if build]
-    files = {case: sorted(flags.weights.glob(f"{case.weights}*.gguf")) for case in CASES if case.name in flags.cases}
+    cases = [case for case in CASES if case.name in flags.cases]
+    if flags.single:
+        cases = [
+            dataclasses.replace(case, prompt=0, batches=(1,), has_flood=False)
+            for case in cases
+            if not case.decodes_after_prompt
+        ]
+    files = {case: sorted(flags.weights.glob(f"{case.weights}*.gguf")) for case in cases}
     if not peers:
         parser.error("give --llama-cpp, --ik-llama-cpp or both")
     if min(flags.threads, flags.rounds) < 1:

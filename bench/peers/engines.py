@@ -114,6 +114,8 @@ class Peer:
         self, weights: Path, prompt: int, steps: int, batches: tuple[int, ...], *more: str
     ) -> dict[int, tuple[float, float]]:
         """The rates of prefill and of decoding, by the number of sequences."""
+        if not batches:
+            return {}
         work = ["-npp", prompt, "-ntg", steps, "-npl", ",".join(map(str, batches))]
         room = ["-c", max(batches) * (prompt + 256)]
         done = run(self.programs()[1], "-m", weights, "-t", self.threads, *work, *room, *self.batch_flags, *more)
