@@ -119,6 +119,9 @@ struct DeltaNetInputs {
   Rows learning_rates;
   Rows decay_rates;
   Rows gates;  ///< Empty when only the state is wanted.
+  /// Unless it is empty, `gates` is only room, and they are still to be projected from this. They are not needed before
+  /// the end, so their products can run while the states come from memory.
+  Rows hidden;
 };
 
 }  // namespace serve::detail

@@ -243,17 +243,27 @@ void Attention::run_split(const Job& job, int split, const Partial& partial, Wor
             workspace);
 }
 
+/// One tile's step of the running softmax. Returns the factors by which each query's earlier weights shrink.
+const float* Attention::to_weights(const Job& job, Tokens first, const Rows& scores, SoftmaxState* states,
+                                   Workspace& workspace) const {
+  const int count = job.seen.tile_size(first);
+  int* valid = workspace.valid_keys.take(scores.count);
+  for (int token = 0; token < job.tokens; ++token) {
+    std::fill_n(valid + token * group_, group_, static_cast<int>(std::min<Tokens>(count, job.seen_by(token) - first)));
+  }
+  float* shrinks = workspace.shrinks.take(scores.count);
+  set_.softmax_step(scores.columns(0, round_up(count, set_.panel_width)), valid, states, shrinks);
+  return shrinks;
+}
+
 /// A key that comes after a query gets a weight of exactly zero, which leaves every bit of the query's sums alone.
 void Attention::run_tiles(const Job& job, Tokens first, Tokens end, const Partial& partial,
                           Workspace& workspace) const {
   for (; first < end; first += VisibleTokens::tile) {
-    const int count = job.seen.tile_size(first);
     const Rows scores = workspace.tiles.score(job.seen, first, workspace.queries);
+    const float* shrinks = to_weights(job, first, scores, partial.states, workspace);
     for (int query = 0; query < scores.count; ++query) {
-      const int valid = static_cast<int>(std::min<Tokens>(count, job.seen_by(query / group_) - first));
-      const float shrink =
-          set_.softmax_step(scores[query], valid, round_up(count, set_.panel_width), partial.states[query]);
-      if (shrink != 1) set_.scale(partial.sums[query], shrink, nullptr, padded_size_, partial.sums[query]);
+      if (shrinks[query] != 1) set_.scale(partial.sums[query], shrinks[query], nullptr, padded_size_, partial.sums[query]);
     }
     workspace.tiles.add_values(job.seen, first, scores, partial.sums);
   }
@@ -290,13 +300,13 @@ void Attention::report(const Watch& watch, const Call& call, const Job& job, con
   for (Tokens first = 0; first < job.seen.count; first += job.seen.tile_size(first)) {
     const int count = job.seen.tile_size(first);
     const Rows scores = workspace.tiles.score(job.seen, first, queries);
+    SoftmaxState* states = workspace.reported_states.take(scores.count);
+    std::copy_n(whole.states, scores.count, states);
+    to_weights(job, first, scores, states, workspace);
     std::uint64_t sums[VisibleTokens::tile] = {};
     for (int query = 0; query < scores.count; ++query) {
-      const int valid = static_cast<int>(std::min<Tokens>(count, job.seen_by(query / group_) - first));
-      SoftmaxState state = whole.states[query];
-      set_.softmax_step(scores[query], valid, round_up(count, set_.panel_width), state);
       const float inverse = 1 / whole.states[query].total;
-      for (int key = 0; key < valid; ++key) {
+      for (int key = 0; key < count; ++key) {
         sums[key] += whole_weight(scores[query][key] * inverse);
       }
     }

@@ -73,6 +73,9 @@ class Attention {
     KvTiles::Queries queries;
     PartialBuffer split;
     PartialBuffer whole;
+    Scratch<int> valid_keys;
+    Scratch<float> shrinks;
+    Scratch<SoftmaxState> reported_states;
   };
 
   void normalise_and_rotate(const std::vector<float>& norm, const float* angles, float* head) const;
@@ -88,6 +91,7 @@ class Attention {
   void write_rotated_query(const Call& call, const Job& job, int query, float* output) const;
   const KvTiles::Queries& gather_queries(const Call& call, const Job& job, Workspace& workspace) const;
   void run_split(const Job& job, int split, const Partial& partial, Workspace& workspace) const;
+  const float* to_weights(const Job& job, Tokens first, const Rows& scores, SoftmaxState* states, Workspace& workspace) const;
   void run_tiles(const Job& job, Tokens first, Tokens end, const Partial& partial, Workspace& workspace) const;
   void finish(const Call& call, const Job& job, const Partial& whole, Workspace& workspace) const;
   void report(const Watch& watch, const Call& call, const Job& job, const Partial& whole, Workspace& workspace) const;

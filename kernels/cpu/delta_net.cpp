@@ -9,8 +9,8 @@ namespace {
 constexpr int tokens_ahead = 4;
 
 /// Scales to length `length`. The epsilon is inside the root, and is no field of the config.
-void to_length(const InstructionSet& set, float length, int size, float* values) {
-  set.scale(values, length / std::sqrt(set.sum_of_squares(values, size) + 1e-6F), nullptr, size, values);
+void to_length(const InstructionSet& set, const float* values, int size, float length, float* output) {
+  set.scale(values, length / std::sqrt(set.sum_of_squares(values, size) + 1e-6F), nullptr, size, output);
 }
 
 float decay_of(float a_log, float step) {
@@ -32,76 +32,56 @@ void for_each_strip_row(const DeltaNetShape& shape, int height, int strip, const
 
 }  // namespace
 
-DeltaNet::DeltaNet(const InstructionSet& set, KernelContext& context)
+DeltaNet::DeltaNet(const InstructionSet& set, KernelContext& context, Matmul& matmul)
     : set_(set),
       context_(context),
+      matmul_(matmul),
+      convolution_(set, context),
       shape_(context.shape.delta_net()),
       padded_size_(round_up(shape_.value_size, set.strip_width)),
       padded_keys_(round_up(shape_.key_size, context.states.period() > 1 ? group_size : 1)),
       workspaces_(context.threads.size()) {}
 
 void DeltaNet::run(const Pass& pass, const Call& call) {
-  read_windows(pass, call.layer);
-  round_inputs(pass, call);
+  const Rows convolved = convolution_.run(pass, call.layer, call.taps, call.inputs.qkv);
   const int heads = shape_.value_heads;
+  const int tasks = static_cast<int>(pass.pieces.size()) * heads;
+  const auto recur = [&](int task, int thread) {
+    run_head(call, pass.pieces[task / heads], convolved, task % heads, workspaces_[thread]);
+  };
+  if (call.inputs.hidden.count > 0) {
+    matmul_.multiply_beside(call.inputs.hidden, call.gate, tasks, recur);
+  } else {
+    context_.threads.for_each(tasks, recur);
+  }
+  context_.threads.for_each(call.inputs.gates.count, [&](int row, int) {
+    set_.multiply_by_silu(call.output[row], call.inputs.gates[row], shape_.value_width(), call.output[row]);
+  });
+}
+
+/// Up to the norm.
+void DeltaNet::run_head(const Call& call, const Piece& piece, const Rows& convolved, int head,
+                        Workspace& workspace) const {
   const int size = shape_.value_size;
-  const int earlier = shape_.conv_taps - 1;
-  context_.threads.for_each(static_cast<int>(pass.pieces.size()) * heads, [&](int task, int thread) {
-    const Piece& piece = pass.pieces[task / heads];
-    const int head = task % heads;
-    Workspace& workspace = workspaces_[thread];
-    const HeadTokens tokens = convolve(call, piece, windows_.slice(task / heads * earlier, earlier), head, workspace);
-    std::byte* stored = context_.states.matrix(piece.segment->state.slot, call.layer, head);
-    const Site site{call.layer, piece.start, head * shape_.key_size * size};
-    read_waiting_updates(piece, call.layer, head, tokens);
-    if (context_.states.format().in_strips()) {
-      recur_in_strips(piece, tokens, site, stored, workspace);
-    } else {
-      recur_through_codec(piece, tokens, site, stored, workspace);
-    }
-    write_waiting_updates(piece, call.layer, head, tokens);
-    for (int token = 0; call.inputs.gates.count > 0 && token < piece.count; ++token) {
-      float* values = tokens.values[token];
-      const int row = piece.row + token;
-      prefetch_floats(call.inputs.gates[std::min(row + tokens_ahead, piece.row + piece.count - 1)] + head * size, size);
-      rms_norm(set_, values, call.norm, context_.shape.norm_epsilon, values);
-      set_.multiply_by_silu(values, call.inputs.gates[row] + head * size, size, call.output[row] + head * size);
-    }
-  });
+  const HeadTokens tokens = gather(call, piece, convolved, head, workspace);
+  std::byte* stored = context_.states.matrix(piece.segment->state.slot, call.layer, head);
+  const Site site{call.layer, piece.start, head * shape_.key_size * size};
+  read_waiting_updates(piece, call.layer, head, tokens);
+  if (context_.states.format().in_strips()) {
+    recur_in_strips(piece, tokens, site, stored, workspace);
+  } else {
+    recur_through_codec(piece, tokens, site, stored, workspace);
+  }
+  write_waiting_updates(piece, call.layer, head, tokens);
+  for (int token = 0; call.inputs.gates.count > 0 && token < piece.count; ++token) {
+    const int row = piece.row + token;
+    prefetch_floats(call.output[std::min(row + tokens_ahead, piece.row + piece.count - 1)] + head * size, size);
+    rms_norm(set_, tokens.values[token], call.norm, context_.shape.norm_epsilon, call.output[row] + head * size);
+  }
 }
 
-void DeltaNet::read_windows(const Pass& pass, int layer) {
-  const int earlier = shape_.conv_taps - 1;
-  windows_ = window_buffer_.rows(static_cast<int>(pass.pieces.size()) * earlier, shape_.conv_channels());
-  context_.threads.for_each(windows_.count, [&](int row, int) {
-    const Piece& piece = pass.pieces[row / earlier];
-    const Tokens position = piece.start - earlier + row % earlier;
-    const std::byte* stored = context_.states.window_row(piece.segment->state.slot, layer, position);
-    decode_rows(set_, context_.codecs.conv_window(), stored, 0, windows_.slice(row, 1));
-  });
-}
-
-/// Takes every input through the window's codec. The last few firm ones stay in the slot.
-void DeltaNet::round_inputs(const Pass& pass, const Call& call) {
-  const AnyCodec& codec = context_.codecs.conv_window();
-  const Rows& qkv = call.inputs.qkv;
-  const int first_row = pass.pieces.front().row;
-  context_.threads.for_each(pass.rows - first_row, [&](int task, int thread) {
-    const int row = first_row + task;
-    const Piece& piece = pass.piece_at(row);
-    const int token = row - piece.row;
-    if (token >= piece.count) return;
-    const Tokens position = piece.start + token;
-    const bool kept = token < piece.firm() && piece.firm() - token < shape_.conv_taps;
-    std::byte* encoded = kept ? context_.states.window_row(piece.segment->state.slot, call.layer, position)
-                              : workspaces_[thread].unkept.take(codec.bytes(1, qkv.width));
-    encode_row(set_, codec, qkv[row], qkv.width, {call.layer, position}, encoded);
-    decode_rows(set_, codec, encoded, 0, qkv.slice(row, 1));
-  });
-}
-
-DeltaNet::HeadTokens DeltaNet::convolve(const Call& call, const Piece& piece, const Rows& window, int head,
-                                        Workspace& workspace) const {
+DeltaNet::HeadTokens DeltaNet::gather(const Call& call, const Piece& piece, const Rows& convolved, int head,
+                                      Workspace& workspace) const {
   const int key_size = shape_.key_size;
   const int first_query = head / (shape_.value_heads / shape_.key_heads) * key_size;
   const int room = context_.states.period() - 1;
@@ -112,24 +92,22 @@ DeltaNet::HeadTokens DeltaNet::convolve(const Call& call, const Piece& piece, co
                           .keys = all.columns(padded_size_ + padded_keys_, padded_keys_),
                           .rates = all.columns(width - 2, 2),
                           .corrections = all.columns(padded_size_ + 2 * padded_keys_, room > 0 ? padded_size_ : 0)};
-  const float** inputs = workspace.conv_inputs.take(window.count + piece.count);
-  for (int i = 0; i < window.count + piece.count; ++i) {
-    inputs[i] = i < window.count ? window[i] : call.inputs.qkv[piece.row + i - window.count];
-  }
   for (int token = 0; token < piece.count; ++token) {
-    const auto channels = [&](int first, int count, float* output) {
-      prefetch_floats(inputs[window.count + std::min(token + tokens_ahead, piece.count - 1)] + first, count);
-      set_.convolve(inputs + token, call.taps.data(), shape_.conv_taps, window.width, first, count, output);
+    const int row = piece.row + token;
+    // Past the piece's end, what lies ahead is the next head's.
+    const auto channels = [&](int first, int count) {
+      const int ahead = token + tokens_ahead;
+      prefetch_floats(convolved[piece.row + ahead % piece.count] + first + (ahead < piece.count ? 0 : count), count);
+      return convolved[row] + first;
     };
-    channels(first_query, key_size, tokens.queries[token]);
-    channels(shape_.key_width() + first_query, key_size, tokens.keys[token]);
-    channels(2 * shape_.key_width() + head * shape_.value_size, shape_.value_size, tokens.values[token]);
+    to_length(set_, channels(first_query, key_size), key_size, 1 / std::sqrt(static_cast<float>(key_size)),
+              tokens.queries[token]);
+    to_length(set_, channels(shape_.key_width() + first_query, key_size), key_size, 1, tokens.keys[token]);
+    std::copy_n(channels(2 * shape_.key_width() + head * shape_.value_size, shape_.value_size), shape_.value_size,
+                tokens.values[token]);
     std::fill(tokens.values[token] + shape_.value_size, tokens.values[token] + padded_size_, 0.0F);
     std::fill(tokens.queries[token] + key_size, tokens.queries[token] + padded_keys_, 0.0F);
     std::fill(tokens.keys[token] + key_size, tokens.keys[token] + padded_keys_, 0.0F);
-    to_length(set_, 1 / std::sqrt(static_cast<float>(key_size)), key_size, tokens.queries[token]);
-    to_length(set_, 1, key_size, tokens.keys[token]);
-    const int row = piece.row + token;
     tokens.rates[token][0] = decay_of(call.a_log[head], call.inputs.decay_rates[row][head] + call.dt_bias[head]);
     tokens.rates[token][1] = 1 / (1 + std::exp(-call.inputs.learning_rates[row][head]));
   }

@@ -1,11 +1,12 @@
 #pragma once
 // Gated DeltaNet, by the plain recurrence in prefill as in decode, so that no chunk boundary shows in the bits.
-// A task takes one value head of one piece through the convolution, the delta rule and the gated norm.
+// A task takes one value head of one piece through the delta rule. Other threads project the gates meanwhile.
 
 #include <vector>
 
 #include "kernels/context.hpp"
-#include "kernels/cpu/instruction_set.hpp"
+#include "kernels/cpu/convolution.hpp"
+#include "kernels/cpu/matmul.hpp"
 #include "kernels/weights.hpp"
 
 namespace serve::detail {
@@ -19,18 +20,18 @@ class DeltaNet {
     const std::vector<float>& dt_bias;
     const std::vector<float>& a_log;
     const std::vector<float>& norm;
+    Matmul::Operand gate;
     DeltaNetInputs inputs;
     Rows output;
   };
 
-  DeltaNet(const InstructionSet& set, KernelContext& context);
+  DeltaNet(const InstructionSet& set, KernelContext& context, Matmul& matmul);
 
   void run(const Pass& pass, const Call& call);
 
  private:
   struct alignas(cache_line) Workspace {
     Scratch<std::byte> unkept;
-    Scratch<const float*> conv_inputs;
     Scratch<float> strips;
     Scratch<float> matrix;
     Scratch<float> one_strip;
@@ -49,9 +50,8 @@ class DeltaNet {
     RankOneUpdate update(int token) const { return {keys[token], corrections[token], rates[token]}; }
   };
 
-  void read_windows(const Pass& pass, int layer);
-  void round_inputs(const Pass& pass, const Call& call);
-  HeadTokens convolve(const Call& call, const Piece& piece, const Rows& window, int head, Workspace& workspace) const;
+  void run_head(const Call& call, const Piece& piece, const Rows& convolved, int head, Workspace& workspace) const;
+  HeadTokens gather(const Call& call, const Piece& piece, const Rows& convolved, int head, Workspace& workspace) const;
   void read_waiting_updates(const Piece& piece, int layer, int head, const HeadTokens& tokens) const;
   void write_waiting_updates(const Piece& piece, int layer, int head, const HeadTokens& tokens) const;
   void advance(const HeadTokens& tokens, int first, int count, Site site, std::byte* strips,
@@ -63,12 +63,12 @@ class DeltaNet {
 
   const InstructionSet& set_;
   KernelContext& context_;
+  Matmul& matmul_;
+  Convolution convolution_;
   const DeltaNetShape& shape_;
   int padded_size_;  ///< A value head, in whole strips.
   int padded_keys_;  ///< A key head, in whole groups if writes are deferred.
   std::vector<Workspace> workspaces_;
-  RowBuffer window_buffer_;
-  Rows windows_;  ///< For each piece, the taps - 1 inputs before it.
 };
 
 }  // namespace serve::detail

@@ -194,14 +194,13 @@ struct InstructionSet {
   void (*transpose)(Rows from, Rows to) = nullptr;
   /// fp32 to bf16, exactly as BFloat16::from rounds.
   void (*narrow)(const float* input, int count, std::byte* output) = nullptr;
-  /// Turns the first `valid` of `count` scores into unnormalised probabilities and the rest into zeros, and returns the
-  /// factor by which earlier probabilities shrink. `count` is a multiple of panel_width.
-  float (*softmax_step)(float* scores, int valid, int count, SoftmaxState& state) = nullptr;
+  /// Turns the first `valid[query]` scores of each query into unnormalised probabilities and the rest into zeros, and
+  /// gives the factors by which earlier probabilities shrink. The width is a multiple of panel_width.
+  void (*softmax_step)(Rows scores, const int* valid, SoftmaxState* states, float* shrinks) = nullptr;
   /// As the sampler's Exponentials.
   float (*exponentials)(const float* logits, int count, float peak, float temperature, float* weights) = nullptr;
-  /// silu(sum over taps of inputs[tap][first + i] * weights[tap * channels + first + i]), for i below `count`.
-  void (*convolve)(const float* const* inputs, const float* weights, int taps, int channels, int first, int count,
-                   float* output) = nullptr;
+  /// silu(sum over taps of inputs[tap][i] * weights[tap * count + i]).
+  void (*convolve)(const float* const* inputs, const float* weights, int taps, int count, float* output) = nullptr;
 
   PairKernels pairs;
   CacheKernels cache[cache_form_count];  ///< By CacheForm.

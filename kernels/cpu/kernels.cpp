@@ -9,7 +9,7 @@ CpuKernels::CpuKernels(KernelContext& context, const InstructionSet& set, std::b
       set_(set),
       matmul_(set, context.threads),
       attention_(set, context),
-      delta_net_(set, context),
+      delta_net_(set, context, matmul_),
       matrices_(matrices),
       bands_(context.threads.size()) {}
 

@@ -54,7 +54,8 @@ class CpuKernels {
 
   void delta_net(int layer, const Pass& pass, const DeltaNetWeights<CpuKernels>& weights, const DeltaNetInputs& inputs,
                  const Rows& output) {
-    delta_net_.run(pass, {layer, weights.taps, weights.dt_bias, weights.a_log, weights.norm, inputs, output});
+    const Matmul::Operand gate{&weights.gate.matrix, weights.gate.bias, inputs.gates};
+    delta_net_.run(pass, {layer, weights.taps, weights.dt_bias, weights.a_log, weights.norm, gate, inputs, output});
   }
 
  private:

@@ -25,6 +25,13 @@ class Matmul {
   const FormKernels& kernels_for(Form form) const;
 
   void multiply(const Rows& input, std::span<const Operand> operands);
+  /// Meanwhile it calls `other(task, thread)` for each of `tasks`, which must not depend on the product.
+  template <class Body>
+  void multiply_beside(const Rows& input, const Operand& operand, int tasks, const Body& other) {
+    prepare(input, {&operand, 1});
+    threads_.for_each_of_both(tasks, other, operand.matrix->panels(),
+                              [&](int panel, int thread) { write_panel(input, operand, panel, workspaces_[thread]); });
+  }
   void multiply_and_add(const Rows& input, const Operand& operand);
   /// Writes silu(gate) * up to the output of `up`.
   void multiply_gated(const Rows& input, const Operand& gate, const Operand& up);
@@ -50,12 +57,14 @@ class Matmul {
   void prepare(const Rows& input, std::span<const Operand> operands);
   /// One panel's sums with their bias, as wide as the panel has real outputs.
   Rows panel_sums(const Rows& input, const Operand& operand, int panel, Workspace& workspace, const Rows& room);
+  void write_panel(const Rows& input, const Operand& operand, int panel, Workspace& workspace);
   Rows panel_room(const Rows& input, Scratch<float>& scratch) const;
 
   const InstructionSet& set_;
   Threads& threads_;
   std::vector<Workspace> workspaces_;
   std::vector<Prepared> prepared_;
+  RowBuffer gates_;
 };
 
 }  // namespace serve::detail

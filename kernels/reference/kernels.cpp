@@ -359,6 +359,7 @@ void ReferenceKernels::delta_net(int layer, const Pass& pass, const DeltaNetWeig
                                  const DeltaNetInputs& inputs, const Rows& output) const {
   const int pieces = static_cast<int>(pass.pieces.size());
   const int heads = context_.shape.delta_net().value_heads;
+  if (inputs.hidden.count > 0) project(inputs.hidden, {{weights.gate, inputs.gates}});
   parallel_for("convolve", pieces, [&](int piece) { convolve(layer, pass.pieces[piece], weights.taps, inputs.qkv); });
   parallel_for("delta_rule", pieces * heads,
                [&](int task) { run_head(layer, pass.pieces[task / heads], task % heads, weights, inputs, output); });

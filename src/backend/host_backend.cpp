@@ -22,6 +22,7 @@ namespace {
 
 KernelFamily family_of(Role role) {
   if (role == Role::head) return KernelFamily::head;
+  if (role == Role::delta_gate) return KernelFamily::delta_net;
   const bool in_mlp = role == Role::mlp_gate || role == Role::mlp_up || role == Role::mlp_down;
   return in_mlp ? KernelFamily::mlp : KernelFamily::projections;
 }

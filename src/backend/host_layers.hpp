@@ -115,11 +115,10 @@ class HostLayers {
       const Rows projected = wide_buffer_.rows(pass.rows, logged_width() + value_width);
       DeltaNetInputs inputs = split_logged(projected);
       inputs.gates = projected.columns(logged_width(), value_width);
-      kernels_.project(normalised(pass, weights_.layers[layer].mixer_norm),
-                       {{weights.qkv, inputs.qkv},
-                        {weights.learning_rate, inputs.learning_rates},
-                        {weights.decay_rate, inputs.decay_rates},
-                        {weights.gate, inputs.gates}});
+      inputs.hidden = normalised(pass, weights_.layers[layer].mixer_norm);
+      kernels_.project(inputs.hidden, {{weights.qkv, inputs.qkv},
+                                       {weights.learning_rate, inputs.learning_rates},
+                                       {weights.decay_rate, inputs.decay_rates}});
       clock_.charge(KernelFamily::projections);
       log_drafts(layer, pass, projected.columns(0, logged_width()));
       const Rows mixed = mixed_buffer_.rows(pass.rows, value_width);

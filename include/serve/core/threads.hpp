@@ -15,6 +15,21 @@ class Threads {
         [](const void* erased, int task, int thread) { (*static_cast<const Body*>(erased))(task, thread); });
   }
 
+  /// Two independent loops at once, each of which half of the threads start on. So one that waits for memory and one
+  /// that computes do not take turns.
+  template <class First, class Second>
+  void for_each_of_both(int first_tasks, const First& first, int second_tasks, const Second& second) {
+    const int steps = first_tasks > second_tasks ? first_tasks : second_tasks;
+    const auto take = [steps](long long step, int tasks, const auto& body, int thread) {
+      for (auto task = static_cast<int>(step * tasks / steps); task < (step + 1) * tasks / steps; ++task) {
+        body(task, thread);
+      }
+    };
+    for_each(2 * steps, [&](int step, int thread) {
+      step < steps ? take(step, first_tasks, first, thread) : take(step - steps, second_tasks, second, thread);
+    });
+  }
+
  protected:
   using Call = void (*)(const void* body, int task, int thread);
 

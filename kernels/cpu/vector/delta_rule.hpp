@@ -61,17 +61,22 @@ struct DeltaRuleLoop {
     std::byte* words = run.state;
     for (int row = 0; row < run.key_size; row += rows, words += line_bytes) {
       if constexpr (IsLast) prefetch_next_strip(run, row, 1);
+      Floats keys[rows];
+      Floats queries[rows];
+      Floats next_keys[rows];
+      for (int i = 0; i < rows; ++i) {
+        keys[i] = V::held(V::all(run.keys[at + row + i]));
+        queries[i] = V::held(V::all(run.queries[at + row + i]));
+        if constexpr (!IsLast) next_keys[i] = V::held(V::all(run.keys[at + run.stride + row + i]));
+      }
       for (int v = 0; v < vectors; ++v) {
         const auto word = V::template load<Words>(words + v * V::vector_bytes);
         Words kept[rows];
         for (int i = 0; i < rows; ++i) {
-          const Floats state =
-              V::multiply_add(corrections[v], V::all(run.keys[at + row + i]), Strip::value_in(word, i) * decay);
-          outputs[i][v] = V::multiply_add(state, V::all(run.queries[at + row + i]), outputs[i][v]);
+          const Floats state = V::multiply_add(corrections[v], keys[i], Strip::value_in(word, i) * decay);
+          outputs[i][v] = V::multiply_add(state, queries[i], outputs[i][v]);
           kept[i] = Strip::rounded(state);
-          if constexpr (!IsLast)
-            recalled[i][v] =
-                V::multiply_add(Floats(kept[i]), V::all(run.keys[at + run.stride + row + i]), recalled[i][v]);
+          if constexpr (!IsLast) recalled[i][v] = V::multiply_add(Floats(kept[i]), next_keys[i], recalled[i][v]);
         }
         V::store(words + v * V::vector_bytes, Strip::joined(kept));
       }

@@ -73,32 +73,37 @@ struct RowLoops {
   }
 
   static void narrow(const float* input, int count, std::byte* output) {
-    for (int i = 0; i < count; i += lanes) {
-      const auto halves = __builtin_convertvector(V::round_to_bf16(V::load(input + i, count - i)) >> 16, HalfWords);
-      V::store(output + i * sizeof(BFloat16), halves, count - i);
+    int i = 0;
+    for (; i + lanes <= count; i += lanes) {  // A ragged end within the loop would cost it its constants' registers.
+      V::store(output + i * sizeof(BFloat16), narrowed(V::load(input + i)));
     }
+    if (i < count) V::store(output + i * sizeof(BFloat16), narrowed(V::load(input + i, count - i)), count - i);
   }
 
+  /// A vector's worth of queries goes through each stage together, as one alone would wait for every result.
   /// Scores are masked by choice and not by arithmetic, because those of unused slots may be NaN.
-  static float softmax_step(float* scores, int valid, int count, SoftmaxState& state) {
-    if (valid <= 0) {
-      std::memset(scores, 0, count * sizeof(float));
-      return 1;
+  static void softmax_step(Rows scores, const int* valid, SoftmaxState* states, float* shrinks) {
+    for (int first = 0; first < scores.count; first += lanes, valid += lanes, states += lanes) {
+      const int queries = std::min(lanes, scores.count - first);
+      Floats by_query[lanes];
+      for (int query = 0; query < lanes; ++query) {
+        by_query[query] = query < queries ? largest_by_lane(scores[first + query], valid[query], states[query].largest) : Floats{};
+      }
+      float largest[lanes];
+      V::store(largest, V::largest_lanes(by_query));
+      float falls[lanes] = {};
+      for (int query = 0; query < queries; ++query) {
+        by_query[query] = to_weights(scores[first + query], valid[query], scores.width, largest[query]);
+        falls[query] = states[query].largest == largest[query] ? 0 : states[query].largest - largest[query];
+      }
+      float totals[lanes];
+      V::store(totals, V::sums_of_lanes(by_query));
+      V::store(falls, V::exp(V::load(falls)));
+      for (int query = 0; query < queries; ++query) {
+        shrinks[first + query] = falls[query];
+        states[query] = {largest[query], states[query].total * falls[query] + totals[query]};
+      }
     }
-    Floats largest = V::all(state.largest);
-    for (int i = 0; i < valid; i += lanes) {
-      largest = V::lane_numbers() < valid - i ? V::larger(V::load(scores + i), largest) : largest;
-    }
-    const float new_largest = V::largest_lane(largest);
-    Floats totals{};
-    for (int i = 0; i < count; i += lanes) {
-      const Floats weights = V::lane_numbers() < valid - i ? V::exp(V::load(scores + i) - new_largest) : Floats{};
-      V::store(scores + i, weights);
-      totals += weights;
-    }
-    const float shrink = state.largest == new_largest ? 1 : V::exp(V::all(state.largest - new_largest))[0];
-    state = {new_largest, state.total * shrink + V::sum_of_lanes(totals)};
-    return shrink;
   }
 
   static float exponentials(const float* logits, int count, float peak, float temperature, float* weights) {
@@ -111,16 +116,37 @@ struct RowLoops {
     return V::sum_of_lanes(sums);
   }
 
-  static void convolve(const float* const* inputs, const float* weights, int taps, int channels, int first, int count,
-                       float* output) {
+  static void convolve(const float* const* inputs, const float* weights, int taps, int count, float* output) {
     for (int i = 0; i < count; i += lanes) {
       Floats sum{};
       for (int tap = 0; tap < taps; ++tap) {
-        const Floats weight = V::load(weights + tap * channels + first + i, count - i);
-        sum = V::multiply_add(V::load(inputs[tap] + first + i, count - i), weight, sum);
+        const Floats weight = V::load(weights + tap * count + i, count - i);
+        sum = V::multiply_add(V::load(inputs[tap] + i, count - i), weight, sum);
       }
       V::store(output + i, V::silu(sum), count - i);
     }
+  }
+
+ private:
+  static HalfWords narrowed(Floats x) { return __builtin_convertvector(V::round_to_bf16(x) >> 16, HalfWords); }
+
+  static Floats largest_by_lane(const float* scores, int valid, float so_far) {
+    Floats largest = V::all(so_far);
+    for (int i = 0; i < valid; i += lanes) {
+      largest = V::lane_numbers() < valid - i ? V::larger(V::load(scores + i), largest) : largest;
+    }
+    return largest;
+  }
+
+  /// Returns their sums by lane.
+  static Floats to_weights(float* scores, int valid, int count, float largest) {
+    Floats totals{};
+    for (int i = 0; i < count; i += lanes) {
+      const Floats weights = V::lane_numbers() < valid - i ? V::exp(V::load(scores + i) - largest) : Floats{};
+      V::store(scores + i, weights);
+      totals += weights;
+    }
+    return totals;
   }
 };
 

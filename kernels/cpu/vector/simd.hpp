@@ -76,19 +76,15 @@ struct Simd : Isa {
     return fold<lanes / 2, true>(vector)[0];
   }
 
-  /// Lane i gets the sum of the lanes of `vectors[i]`. They are overwritten.
-  template <int Distance = lanes / 2>
-  [[gnu::always_inline]] static Floats sums_of_lanes(Floats* vectors) {
-    if constexpr (Distance == 0) {
-      return vectors[0];
-    } else {
-#pragma GCC unroll 8
-      for (int i = 0; i < Distance; ++i) {
-        swap_corners<Distance>(vectors[i], vectors[i + Distance], std::make_integer_sequence<int, lanes>{});
-        vectors[i] += vectors[i + Distance];
-      }
-      return sums_of_lanes<Distance / 2>(vectors);
-    }
+  /// Lane i gets `sum_of_lanes(vectors[i])`, for a fraction of the work. They are overwritten.
+  template <class Vector>
+  [[gnu::always_inline]] static Vector sums_of_lanes(Vector* vectors) {
+    return fold_each<lanes / 2, false>(vectors);
+  }
+
+  template <class Vector>
+  [[gnu::always_inline]] static Vector largest_lanes(Vector* vectors) {
+    return fold_each<lanes / 2, true>(vectors);
   }
 
   template <int Distance = lanes / 2>
@@ -150,11 +146,26 @@ struct Simd : Isa {
 
  private:
   /// The lanes of `a` whose numbers have the bit `Distance` change places with those of `b` that lack it.
-  template <int Distance, int... Lane>
-  [[gnu::always_inline]] static void swap_corners(Floats& a, Floats& b, std::integer_sequence<int, Lane...>) {
-    const Floats lower = __builtin_shufflevector(a, b, ((Lane & Distance) != 0 ? lanes + Lane - Distance : Lane)...);
+  template <int Distance, class Vector, int... Lane>
+  [[gnu::always_inline]] static void swap_corners(Vector& a, Vector& b, std::integer_sequence<int, Lane...>) {
+    const Vector lower = __builtin_shufflevector(a, b, ((Lane & Distance) != 0 ? lanes + Lane - Distance : Lane)...);
     b = __builtin_shufflevector(a, b, ((Lane & Distance) != 0 ? lanes + Lane : Lane + Distance)...);
     a = lower;
+  }
+
+  template <int Distance, bool Largest, class Vector>
+  [[gnu::always_inline]] static Vector fold_each(Vector* vectors) {
+    if constexpr (Distance == 0) {
+      return vectors[0];
+    } else {
+#pragma GCC unroll 8
+      for (int i = 0; i < Distance; ++i) {
+        Vector& other = vectors[i + Distance];
+        swap_corners<Distance>(vectors[i], other, std::make_integer_sequence<int, lanes>{});
+        vectors[i] = Largest ? larger(vectors[i], other) : vectors[i] + other;
+      }
+      return fold_each<Distance / 2, Largest>(vectors);
+    }
   }
 
   template <int Distance, class Vector, int... Lane>

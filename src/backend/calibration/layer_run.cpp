@@ -85,7 +85,8 @@ class ObservedKernels : public CpuKernels {
   }
 
   void delta_net(int layer, const Pass& pass, const DeltaNetWeights<ObservedKernels>& weights,
-                 const DeltaNetInputs& inputs, const Rows& output) {
+                 DeltaNetInputs inputs, const Rows& output) {
+    project(std::exchange(inputs.hidden, {}), {{weights.gate, inputs.gates}});
     const DeltaNetWeights<CpuKernels> vectors{
         .taps = weights.taps, .dt_bias = weights.dt_bias, .a_log = weights.a_log, .norm = weights.norm};
     CpuKernels::delta_net(layer, pass, vectors, inputs, output);

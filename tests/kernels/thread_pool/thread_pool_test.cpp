@@ -29,6 +29,21 @@ BOOST_AUTO_TEST_CASE(runs_each_task_once_with_more_threads_than_cores) {
   }
 }
 
+BOOST_AUTO_TEST_CASE(two_loops_at_once_each_run_every_task_once) {
+  ThreadPool pool(3);
+  for (const int first_tasks : {0, 1, 7, 100}) {
+    for (const int second_tasks : {0, 3, 64}) {
+      std::vector<int> first(first_tasks);
+      std::vector<int> second(second_tasks);
+      pool.for_each_of_both(
+          first_tasks, [&](int task, int) { ++first.at(task); }, second_tasks,
+          [&](int task, int) { ++second.at(task); });
+      BOOST_TEST(first == std::vector(first_tasks, 1));
+      BOOST_TEST(second == std::vector(second_tasks, 1));
+    }
+  }
+}
+
 BOOST_AUTO_TEST_CASE(a_loop_sees_what_the_one_before_wrote) {
   ThreadPool pool(4);
   std::vector<int> before(64);
