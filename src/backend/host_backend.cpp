@@ -22,7 +22,6 @@ namespace {
 
 KernelFamily family_of(Role role) {
   if (role == Role::head) return KernelFamily::head;
-  if (role == Role::delta_gate) return KernelFamily::delta_net;
   const bool in_mlp = role == Role::mlp_gate || role == Role::mlp_up || role == Role::mlp_down;
   return in_mlp ? KernelFamily::mlp : KernelFamily::projections;
 }
@@ -32,7 +31,7 @@ KernelFamily family_of(Role role) {
 StepWork::StepWork(const ModelShape& shape, const CodecTable& codecs) {
   for (const TensorSpec& tensor : tensors_of(shape)) {
     if (!tensor.role || tensor.role == Role::embedding) continue;
-    KernelUse& unit = units_[family_of(*tensor.role)];
+    KernelUse& unit = tensor.role == Role::delta_gate ? gates_ : units_[family_of(*tensor.role)];
     unit.bytes += static_cast<double>(nominal_bytes(tensor, codecs));
     unit.operations += 2.0 * tensor.elements();
   }
@@ -68,6 +67,8 @@ KernelProfile StepWork::of(const StepLoad& load) const {
         in_effect(load.decode_context + load.prefill_context, load.sparse_decode_context + load.sparse_prefill_context),
         in_effect(load.decode_context + load.prefill_pairs, load.sparse_decode_context + load.sparse_prefill_pairs));
   count(KernelFamily::delta_net, load.decodes + load.prefills + load.verifications + load.state_copies, load.tokens());
+  work[KernelFamily::delta_net].bytes += load.tokens() > 0 ? gates_.bytes : 0;
+  work[KernelFamily::delta_net].operations += gates_.operations * static_cast<double>(load.tokens());
   count(KernelFamily::sampling, load.logit_rows + load.mtp_guesses, 0);
   return work;
 }

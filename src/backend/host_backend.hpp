@@ -30,6 +30,7 @@ class StepWork {
   /// The work of one: a reading of the matrices and a row through them, a token of context and a query's pair with it,
   /// a visit to a state and a token's update of it, and a row of logits.
   KernelProfile units_;
+  KernelUse gates_;  ///< The matrices of DeltaNet's output gates, which that kernel multiplies itself.
   // Under sparse reads, as shares of a token of context: its keys and values in the sparse layers, and its summaries.
   double sparse_share_ = 0;
   double summary_share_ = 0;

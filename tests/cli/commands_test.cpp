@@ -55,6 +55,10 @@ BOOST_AUTO_TEST_CASE(a_profile_counts_the_work_of_each_family_and_shares_out_all
   BOOST_TEST(families["mlp"]["bytes"] == 2 * mlp_weights * steps);
   BOOST_TEST(families["head"]["operations"] == 2 * 768 * 128 * 3 * steps);
   BOOST_TEST(families["attention"]["operations"] == 4 * 2 * 4 * 64 * 3 * length * (length + 1) / 2);
+  const auto recurrence =
+      static_cast<std::int64_t>(work_of(open_model(source_path("tests/data/tiny-qwen3.5")).shape).per_update);
+  constexpr int gate_weights = 4 * 128 * 4 * 32;
+  BOOST_TEST(families["delta_net"]["operations"] == (2 * gate_weights + recurrence) * 3 * length);
   for (const char* family : {"projections", "mlp", "head", "attention", "delta_net", "rows", "sampling", "engine"}) {
     BOOST_TEST(families.at(family).at("seconds") > 0, family);
   }
