@@ -7,10 +7,9 @@
 
 namespace serve::bench {
 
-GpuLimits measure_gpu_limits() {
+GpuLimits measure_gpu_limits(int side) {
   namespace gpu = detail::gpu;
-  constexpr Bytes size = Bytes{2} << 30;  // Far more than any L2.
-  constexpr int side = 8192;
+  const Bytes size = Bytes{32} * side * side;
   gpu::Stream stream;
   gpu::Blas blas(stream);
   const gpu::Memory source = gpu::Memory::on_device(size);

@@ -13,8 +13,9 @@ struct GpuLimits {
   double bandwidth() const { return read > copy ? read : copy; }
 };
 
-/// On random data, as zeros run faster. Each is the best of several runs.
-GpuLimits measure_gpu_limits();
+/// On random data, as zeros run faster. Each is the best of several runs. `side` is that of cuBLAS's matrices, and a
+/// multiple of 64; memory is read from 16 of them, which at 8,192 is far more than any L2.
+GpuLimits measure_gpu_limits(int side);
 
 /// The kernels of read_memory.cu. `words` are of 16 bytes.
 void fill_with_noise(detail::gpu::Stream& stream, void* data, std::int64_t words);

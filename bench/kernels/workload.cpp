@@ -71,7 +71,7 @@ void Workload::step(int first_sequence, int sequences, Tokens start, int tokens)
                                .tokens = std::span(ids_).subspan(sequence, tokens),
                                .kv = {tables_[sequence]},
                                .state = {.slot = SlotId(sequence), .admitted = start == 0},
-                               .order = {&greedy_},
+                               .order = {&sampling_},
                                .sparse_from = sparse_from_});
   }
   backend_.execute(batch_, output_);
@@ -79,6 +79,7 @@ void Workload::step(int first_sequence, int sequences, Tokens start, int tokens)
 
 double Workload::run(const Burst& burst) {
   family_seconds_.clear();
+  sampling_ = burst.sampling;
   const auto start = std::chrono::steady_clock::now();
   for (int i = 0; i < burst.steps; ++i) {
     if (burst.is_prefill()) {

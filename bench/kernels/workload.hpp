@@ -17,6 +17,7 @@ struct Burst {
   int sequences = 1;
   int tokens = 1;
   int steps = 1;
+  Sampling sampling;
 
   bool is_prefill() const { return tokens > 1; }
 };
@@ -56,7 +57,7 @@ class Workload {
   std::int64_t pages_ = 0;
   std::vector<std::vector<PageId>> tables_;  ///< By sequence; the last is for prefill.
   std::vector<TokenId> ids_;
-  Sampling greedy_;
+  Sampling sampling_;
   Batch batch_;
   BatchOutput output_;
   std::map<KernelFamily, double> family_seconds_;

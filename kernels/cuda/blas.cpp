@@ -37,6 +37,10 @@ Blas::Blas(Stream& stream) : workspace_(Memory::on_device(blas_workspace)) {
   check_blas(find<decltype(cublasSetStream_v2)>("cublasSetStream_v2")(handle, stream.handle()), "taking a stream");
   check_blas(find<decltype(cublasSetWorkspace_v2)>("cublasSetWorkspace_v2")(handle, workspace_.data(), blas_workspace),
              "taking a workspace");
+  // Otherwise the partial sums of a product that it splits along the inputs may be added in the output's bf16.
+  check_blas(
+      find<decltype(cublasSetMathMode)>("cublasSetMathMode")(handle, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION),
+      "choosing sums in fp32");
 }
 
 /// To cuBLAS, which is column-major, our row-major arrays are their transposes: it computes matrix * input^T.

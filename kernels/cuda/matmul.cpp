@@ -3,12 +3,10 @@
 #include <algorithm>
 
 #include "kernels/cuda/row_kernels.hpp"
+#include "kernels/cuda/tuning.hpp"
 
 namespace serve::detail::gpu {
 namespace {
-
-/// With more rows, cuBLAS makes up for the time that it takes to expand a packed matrix.
-constexpr int most_tiled_rows = 256;
 
 Form form_of_linear(const Linear<WeightStore>* linear) { return linear->matrix.packed.form; }
 
@@ -20,7 +18,7 @@ Matmul::Route Matmul::route_of(Linears linears, int rows) const {
   const bool has_groups = std::ranges::any_of(linears, [](const Linear<WeightStore>* linear) {
     return form_of_linear(linear) != Form::bf16 && form_of_linear(linear) != Form::generic;
   });
-  return batch_invariant_ || (has_groups && rows <= most_tiled_rows) ? Route::tiled : Route::blas;
+  return batch_invariant_ || (has_groups && rows <= tuning().most_tiled_rows) ? Route::tiled : Route::blas;
 }
 
 void Matmul::multiply(Linears linears, Product product, const SplitNorm& norm) {

@@ -22,6 +22,7 @@ class Matmul {
     scratch_values_ = values;
   }
 
+  bool is_batch_invariant() const { return batch_invariant_; }
   /// Whether products of so many rows can take part in a SplitNorm.
   bool is_thin(int rows) const { return !batch_invariant_ && rows <= most_thin_rows; }
   /// Whether one kernel can apply the ending `gate`.

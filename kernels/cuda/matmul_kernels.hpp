@@ -81,7 +81,7 @@ struct SplitNorm {
 
 inline constexpr int most_thin_rows = 16;
 
-/// For decoding: weights go from memory straight to registers. With the ending `add` it begins `norm`, and with any
+/// For decoding, where a weight is used by one warp alone. With the ending `add` it begins `norm`, and with any
 /// other it completes it. Matrices that are gated must have one form.
 void multiply_thin(Stream& stream, const Product& product, const SplitNorm& norm);
 

@@ -1,10 +1,15 @@
 #include "kernels/cuda/runtime.hpp"
 
+#include <map>
+#include <mutex>
+#include <tuple>
 #include <utility>
 
 #include <fmt/format.h>
 
 #include <serve/core/error.hpp>
+
+#include "kernels/cuda/tuning.hpp"
 
 namespace serve::detail::gpu {
 namespace {
@@ -16,16 +21,39 @@ constexpr int overlap_capability = 90;
   throw InputError(fmt::format("the back end 'cuda' cannot run here: {}", cause));
 }
 
+/// 0 if there is no driver.
+int driver_version() {
+  int version = 0;
+  cudaDriverGetVersion(&version);
+  return version;
+}
+
+/// A driver of the same major version starts, and fails only at the first code or call that is too new for it.
+void refuse_if_driver_is_old(cudaError_t status) {
+  if (status != cudaErrorInsufficientDriver && status != cudaErrorUnsupportedPtxVersion &&
+      status != cudaErrorCallRequiresNewerDriver) {
+    return;
+  }
+  const auto dotted = [](int version) { return fmt::format("{}.{}", version / 1000, version % 1000 / 10); };
+  refuse_device(fmt::format("the driver is for CUDA {}, and this build needs one for {}", dotted(driver_version()),
+                            dotted(CUDART_VERSION)));
+}
+
+/// Asks the runtime once for each key. Engines on several threads may share the GPU.
+template <class Key, class Ask>
+auto remembered(const Key& key, const Ask& ask) {
+  static std::mutex mutex;
+  static std::map<Key, decltype(ask())> answers;
+  const std::lock_guard lock(mutex);
+  const auto known = answers.find(key);
+  return known != answers.end() ? known->second : answers[key] = ask();
+}
+
 Device find_device() {
-  int driver = 0;
-  check(cudaDriverGetVersion(&driver), "asking for the driver's version");
-  if (driver == 0) refuse_device("no NVIDIA driver is installed");
+  if (driver_version() == 0) refuse_device("no NVIDIA driver is installed");
   int count = 0;
   const cudaError_t status = cudaGetDeviceCount(&count);
-  if (status == cudaErrorInsufficientDriver) {
-    refuse_device(
-        fmt::format("the driver is for CUDA {}, and this build needs {}", driver / 1000, CUDART_VERSION / 1000));
-  }
+  refuse_if_driver_is_old(status);
   if (status == cudaErrorNoDevice || (status == cudaSuccess && count == 0)) refuse_device("the driver finds no GPU");
   if (status != cudaSuccess) refuse_device(cudaGetErrorString(status));
 
@@ -44,6 +72,7 @@ Device find_device() {
 void check(cudaError_t status, const char* action) {
   if (status == cudaSuccess) return;
   cudaGetLastError();  // Otherwise a library that checks for errors later would take this one for its own.
+  refuse_if_driver_is_old(status);
   throw Error(fmt::format("CUDA failed in {}: {}", action, cudaGetErrorString(status)));
 }
 
@@ -62,6 +91,27 @@ Bytes free_memory() {
   const cudaError_t status = cudaMemGetInfo(&free, &total);
   if (status != cudaSuccess) refuse_device(fmt::format("{}: {}", name, cudaGetErrorString(status)));
   return static_cast<Bytes>(free);
+}
+
+LoadedKernel load_kernel(const void* kernel) {
+  return remembered(kernel, [kernel] {
+    cudaFuncAttributes attributes{};
+    check(cudaFuncGetAttributes(&attributes, kernel), "loading a kernel");
+    const auto dynamic_bytes = static_cast<int>(most_shared_bytes - attributes.sharedSizeBytes);
+    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, dynamic_bytes),
+          "raising a kernel's shared memory");
+    return LoadedKernel{.can_wait = attributes.ptxVersion >= overlap_capability};
+  });
+}
+
+int resident_blocks(const void* kernel, int threads, std::size_t shared_bytes) {
+  return remembered(std::tuple{kernel, threads, shared_bytes}, [&] {
+    load_kernel(kernel);
+    int blocks = 0;
+    check(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&blocks, kernel, threads, shared_bytes),
+          "asking for a kernel's occupancy");
+    return blocks;
+  });
 }
 
 Memory Memory::on_device(Bytes size) {
@@ -162,6 +212,6 @@ void Stream::replay(const Graph& graph) {
   fence();
 }
 
-bool Stream::next_may_overlap() { return !std::exchange(fenced_, false) && device().capability >= overlap_capability; }
+bool Stream::next_may_overlap() { return !std::exchange(fenced_, false) && tuning().overlap != 0; }
 
 }  // namespace serve::detail::gpu

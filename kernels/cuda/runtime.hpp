@@ -28,6 +28,19 @@ struct Device {
 const Device& device();
 Bytes free_memory();
 
+/// What a block may have on every GPU from sm_80 on.
+inline constexpr int most_shared_bytes = 99 * 1024;
+
+struct LoadedKernel {
+  /// Whether await_earlier_kernels() does anything in it. That goes by what it was compiled for, and not by the GPU,
+  /// which also runs code for older ones.
+  bool can_wait = false;
+};
+
+/// The first call loads the kernel's code, and allows it most_shared_bytes.
+LoadedKernel load_kernel(const void* kernel);
+int resident_blocks(const void* kernel, int threads, std::size_t shared_bytes);
+
 /// Memory of the device, or of the host that the device can reach too. Its first contents are unspecified.
 class Memory {
  public:
@@ -56,8 +69,9 @@ using Graph = std::shared_ptr<CUgraphExec_st>;
 
 /// A queue of work for the device. Only `finish` waits for it.
 ///
-/// From sm_90 on, a kernel may start while the one before it still runs, and read its weights meanwhile. So every
-/// kernel calls await_earlier_kernels() before it writes anything or reads what another kernel of the step wrote.
+/// Compiled for sm_90 or later, a kernel may start while the one before it still runs, and read its weights meanwhile.
+/// So every kernel calls await_earlier_kernels() before it writes anything or reads what another kernel of the step
+/// wrote.
 class Stream {
  public:
   Stream();
@@ -77,7 +91,7 @@ class Stream {
 
   /// Keeps the next kernel from starting early, since it reads what came before as if that were constant.
   void fence() { fenced_ = true; }
-  /// Whether the kernel about to be launched may start early.
+  /// Whether the kernel about to be launched may start early, if it can wait.
   bool next_may_overlap();
 
  private:

@@ -21,15 +21,24 @@ struct alignas(8) TokenScore {
   float score;
 };
 
+/// What the blocks that share a row's logits find. The two ranks order tokens by their score.
+struct SliceSummary {
+  std::uint64_t peak = 0;  ///< Of the largest logit.
+  std::uint64_t best = 0;  ///< The same after penalties.
+  double dropped = 0;      ///< The mass of the tokens that were dropped for their small weight.
+  int kept = 0;
+};
+
 struct Sampler {
   const StepTables* step = nullptr;
   RowView<float> logits;
   int vocabulary = 0;  ///< Without the padding, which is never drawn.
-  RowView<std::uint64_t> slice_peaks;
+  RowView<SliceSummary> slices;
   RowView<TokenScore> candidates;  ///< By drawer.
   TokenId* tokens = nullptr;       ///< By logit row; it may be the host's pinned memory.
 };
 
-void draw_tokens(Stream& stream, const Sampler& sampler, int rows);
+/// The order in which a row's mass is summed depends on the number of rows, unless it is to be `batch_invariant`.
+void draw_tokens(Stream& stream, const Sampler& sampler, int rows, bool batch_invariant = false);
 
 }  // namespace serve::detail::gpu

@@ -1,5 +1,6 @@
 #include "kernels/cuda/weights.hpp"
 
+#include <atomic>
 #include <cstring>
 #include <utility>
 
@@ -42,7 +43,9 @@ WeightStore::Matrix WeightStore::load_matrix(MatrixSource& reader, const std::st
   const MatrixFormat format = reader.format(name).lowered();
   const AnyCodec& codec = format.codec;
   std::byte* blocks = host_blocks_.take(format.bytes());
+  std::atomic<bool> has_rows = false;
   reader.read_lowered(name, [&](int first_row, int rows, const std::byte* read) {
+    has_rows = true;
     std::memcpy(blocks + codec.bytes(first_row, format.inputs), read, codec.bytes(rows, format.inputs));
   });
 
@@ -54,11 +57,12 @@ WeightStore::Matrix WeightStore::load_matrix(MatrixSource& reader, const std::st
                            .patches = padded(format.inputs, input_alignment) / patch_inputs},
                 .codec = codec};
   if (codec.form() == Form::generic) {
-    matrices_.upload(offset, blocks, format.bytes());
+    if (has_rows) matrices_.upload(offset, blocks, format.bytes());
     matrix.encoded = {matrices_.data() + offset, format.outputs, format.inputs};
     matrix.kernels = kernels_of(codec);
     return matrix;
   }
+  if (!has_rows) return matrix;
   if (device_blocks_.size() < format.bytes()) {
     device_blocks_ = {};
     device_blocks_ = Memory::on_device(format.bytes());

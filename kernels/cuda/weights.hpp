@@ -39,6 +39,7 @@ class WeightStore {
   explicit WeightStore(Bytes room) : matrices_(Memory::on_device(room)) {}
 
   /// Matrices follow each other in the order of the calls, so those in bf16 that share an input are one to cuBLAS.
+  /// If the reader gives no rows, the matrix only gets its room.
   Matrix load_matrix(MatrixSource& reader, const std::string& name);
   /// Frees what only loading needs.
   void end_loading();

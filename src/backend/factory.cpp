@@ -69,7 +69,7 @@ class RealFactory final : public BackendFactory {
   }
 
   PoolRoom pool_room(const ModelShape& shape, const CodecTable& codecs, const PoolExtent& largest_step) const override {
-    const Backend* loaded = options_.loaded_backend.get();
+    Backend* loaded = options_.loaded_backend.get();
     const Bytes weights = footprint(shape, codecs, largest_step.block_size).lowered_weights;
     const Bytes host_tier = options_.host_memory.value_or(0);
     const Bytes for_host_tier = usable_memory() - (traits_.on_gpu || loaded != nullptr ? 0 : weights);
@@ -78,9 +78,10 @@ class RealFactory final : public BackendFactory {
                                    format_size(host_tier), format_size(std::max<Bytes>(0, for_host_tier))));
     }
     if (traits_.on_gpu) {
-      return {.most = gpu_pool_room(shape, codecs, largest_step,
-                                    loaded != nullptr ? loaded->info().device_memory : std::nullopt,
-                                    options_.gpu_memory_utilization.value_or(1)),
+      return {.most = gpu_pool_room(
+                  shape, codecs, largest_step,
+                  {.threads = 1, .enforce_eager = options_.enforce_eager, .batch_invariant = options_.batch_invariant},
+                  loaded, options_.gpu_memory_utilization.value_or(1)),
               .weights = weights,
               .holder = gpu_name()};
     }
@@ -135,7 +136,7 @@ class RealFactory final : public BackendFactory {
 }
 std::unique_ptr<Backend> make_cuda_backend(const Model&, const CodecTable&, const BackendOptions&) { refuse_cuda(); }
 std::string gpu_name() { refuse_cuda(); }
-Bytes gpu_pool_room(const ModelShape&, const CodecTable&, const PoolExtent&, std::optional<Bytes>, double) {
+Bytes gpu_pool_room(const ModelShape&, const CodecTable&, const PoolExtent&, const BackendOptions&, Backend*, double) {
   refuse_cuda();
 }
 #endif

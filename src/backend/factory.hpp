@@ -28,8 +28,8 @@ std::string gpu_name();
 /// The shipped profile of the GPU that CUDA knows by this name; empty if there is none.
 std::string profile_of_gpu(std::string_view name);
 /// The largest budget that a pool can have, given the block size and the largest step of `extent`; negative if the
-/// weights alone do not fit. `beside_weights` is BackendInfo::device_memory, if they are loaded already.
+/// weights alone do not fit. `loaded` may be null; otherwise it has the weights, and loses its pool.
 Bytes gpu_pool_room(const ModelShape& shape, const CodecTable& codecs, const PoolExtent& extent,
-                    std::optional<Bytes> beside_weights = std::nullopt, double share_of_free = 1);
+                    const BackendOptions& options, Backend* loaded = nullptr, double share_of_free = 1);
 
 }  // namespace serve::detail

@@ -98,6 +98,17 @@ BOOST_AUTO_TEST_CASE(the_stepwise_delta_rule_rounds_only_its_output) {
   run_steps(Twins(ragged_heads(), "bf16"), ragged_steps, check_delta_net, one_rounding);
 }
 
+BOOST_AUTO_TEST_CASE(the_delta_rule_of_one_token_shares_its_state_with_the_other) {
+  const TuningScope scope("one_token_delta=1");
+  Steps steps = {{1, 1}, {5, 1}};
+  steps.resize(7, {1, 1});  // Past a deferred write.
+  for (const std::string scheme : {"bf16", "state-deferred"}) {
+    BOOST_TEST_INFO_SCOPE(scheme);
+    run_steps(Twins(heads_of_the_4b(), scheme), steps, check_delta_net, one_rounding);
+    run_steps(Twins(ragged_heads(), scheme), steps, check_delta_net, one_rounding);
+  }
+}
+
 // Seven of its operands and results are rounded: their errors add in quadrature to under three roundings.
 BOOST_AUTO_TEST_CASE(the_chunked_delta_rule_hands_its_state_to_the_stepwise_one_and_back) {
   run_steps(Twins(heads_of_the_4b(), "bf16"), ragged_steps, check_delta_net, 3 * one_rounding);

@@ -35,7 +35,7 @@ void check_head(Twins& twins, const std::vector<int>& counts, bool exact) {
         {.input = twins.work.normalised, .rows = rows, .ending = gpu::Ending::store_fp32, .wide_output = logits});
     BOOST_TEST_INFO(rows << " rows");
     BOOST_TEST(rows_agree(twins.download(logits, rows, shape.vocabulary), expected,
-                          exact && rows <= 256 ? 1e-5 : one_rounding));
+                          exact && rows <= std::min(256, gpu::tuning().most_tiled_rows) ? 1e-5 : one_rounding));
   }
 }
 
@@ -74,6 +74,20 @@ BOOST_AUTO_TEST_CASE(every_form_at_ragged_sizes) {
   }
 }
 
+/// The deep product takes every warp round its ring several times, and in the shallow one some have no patch at all.
+BOOST_AUTO_TEST_CASE(every_form_through_every_ring) {
+  for (const std::string scheme : {"bf16", "int8", "int4", "int4-asym", "nf4", "nvfp4", "fp8"}) {
+    Twins twins(mlp_of(72, 2440), scheme);
+    for (const char* variant : {"bf16_ring_bytes=4096,packed_ring_bytes=4096",
+                                "bf16_ring_bytes=6144,packed_ring_bytes=6144,thin_occupancy_percent=50"}) {
+      const TuningScope scope(variant);
+      BOOST_TEST_INFO_SCOPE(scheme << ", " << variant);
+      check_head(twins, {1, 16}, scheme == "bf16" || scheme == "int8" || scheme == "int4");
+      check_mlp(twins, {3, 9});
+    }
+  }
+}
+
 BOOST_AUTO_TEST_CASE(the_widths_of_the_4b) {
   for (const std::string scheme : {"bf16", "int4"}) {
     BOOST_TEST_INFO_SCOPE(scheme);
@@ -84,6 +98,29 @@ BOOST_AUTO_TEST_CASE(the_widths_of_the_4b) {
     Twins deep(mlp_of(40, 9216), scheme);
     check_mlp(deep, counts);
   }
+}
+
+/// 257 - 256 is 1 in fp32, and 0 if the 257 passes through bf16.
+BOOST_AUTO_TEST_CASE(cublas_sums_in_fp32_when_its_output_is_bf16) {
+  constexpr int depth = 16384;
+  constexpr int side = 16;
+  std::vector<BFloat16> values(2 * side * depth, BFloat16::from(1));
+  for (int output = 0; output < side; ++output) {
+    BFloat16* weights = &values[output * depth];
+    std::fill_n(weights, depth, BFloat16{});
+    weights[0] = BFloat16::from(256);
+    weights[8] = BFloat16::from(1);
+    weights[depth - 1] = BFloat16::from(-256);
+  }
+  const auto operands = gpu::Memory::copy_of(values.data(), std::ssize(values) * Bytes{sizeof(BFloat16)});
+  Twins twins(mlp_of(40, 40), "bf16");
+  gpu::Blas blas(twins.stream);
+  blas.multiply({.matrices = {{.data = operands.data(), .outputs = side, .patches = depth / gpu::patch_inputs}},
+                 .count = 1,
+                 .input = {operands.data<BFloat16>() + side * depth, depth},
+                 .rows = side,
+                 .output = twins.work.projected});
+  BOOST_TEST(twins.download(twins.work.projected, side, side).values == std::vector<float>(side * side, 1));
 }
 
 BOOST_AUTO_TEST_CASE(the_invariant_mode_gives_a_row_the_same_bits_in_any_batch) {

@@ -3,8 +3,10 @@
 #include <serve/policies/cache/random.hpp>
 #include <serve/policy/blocks/budgets.hpp>
 
+#include "src/backend/cuda/kv_editor.hpp"
 #include "tests/cuda/twins.hpp"
 #include "tests/engine/retention_rig.hpp"
+#include "tests/support/shapes.hpp"
 
 namespace serve::test {
 
@@ -76,6 +78,41 @@ BOOST_AUTO_TEST_CASE(what_follows_a_thinning_agrees_with_reference) {
     };
     BOOST_TEST(agreement(thinned_at_random("cuda", model, quant, even, 50)));
     BOOST_TEST(!agreement(thinned_at_random("reference", model, quant, even, 20)));
+  }
+}
+
+/// The survivors go to the pages that they came from, by way of the device's idle memory or of the host's.
+BOOST_AUTO_TEST_CASE(compaction_in_place_keeps_the_chosen_tokens_as_they_were) {
+  constexpr int tokens = 40;
+  for (const auto& [scheme, has_idle_memory] : {std::pair{"bf16", true}, {"bf16", false}, {"kv-int4", true}}) {
+    ModelShape shape = ragged_heads();
+    edit_each<AttentionShape>(shape, [](auto& mixer) { mixer.query_heads = mixer.kv_heads = 2; });
+    Twins twins(shape, scheme);
+    const Segment segment = twins.feed(0, tokens);
+    gpu::Forward forward = twins.begin_step({segment});
+    const int width = shape.attention().kv_width();
+    const gpu::Activations projected = twins.work.projected;
+    twins.upload(Table::random(1, tokens, projected.stride), projected);
+    forward.attention(1, {projected, projected.from_column(2 * width), projected.from_column(3 * width)});
+
+    gpu::DeviceKvEditor::Staging staging;
+    gpu::DeviceKvEditor editor(twins.pool, twins.stream, twins.host.threads,
+                               has_idle_memory ? twins.work.idle() : std::span<std::byte>{}, staging, segment.kv);
+    const auto rows_at = [&](int layer_head, KvHalf half, const std::vector<int>& indices) {
+      Table all(tokens, shape.attention().head_size);
+      editor.read(layer_head, half, tokens, all.values.data());
+      std::vector<float> chosen;
+      for (const int index : indices) {
+        chosen.insert(chosen.end(), all.rows()[index], all.rows()[index + 1]);
+      }
+      return chosen;
+    };
+    const std::vector<std::vector<int>> kept{{1, 17, 39}, {2, 15, 16}};
+    const std::vector before{rows_at(0, KvHalf::keys, kept[0]), rows_at(1, KvHalf::values, kept[1])};
+    BOOST_TEST(rows_at(0, KvHalf::keys, {0, 1, 2}) != before[0]);
+    editor.rewrite(kept, segment.kv, {});
+    BOOST_TEST(rows_at(0, KvHalf::keys, {0, 1, 2}) == before[0]);
+    BOOST_TEST(rows_at(1, KvHalf::values, {0, 1, 2}) == before[1]);
   }
 }
 

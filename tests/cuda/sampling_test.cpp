@@ -24,8 +24,8 @@ class Drawing {
     twins_.upload(logits, work.logits);
     const gpu::Memory tokens = gpu::Memory::pinned(rows * Bytes{sizeof(TokenId)});
     const auto* step = reinterpret_cast<const gpu::StepTables*>(work.tables);
-    gpu::draw_tokens(twins_.stream,
-                     {step, work.logits, text_, work.slice_peaks, work.candidates, tokens.data<TokenId>()}, rows);
+    gpu::draw_tokens(twins_.stream, {step, work.logits, text_, work.slices, work.candidates, tokens.data<TokenId>()},
+                     rows);
     twins_.stream.finish();
     return {tokens.data<TokenId>(), tokens.data<TokenId>() + rows};
   }
@@ -37,7 +37,11 @@ class Drawing {
       const std::span<const float> values(logits.rows()[row], logits.width);
       expected.push_back(detail::draw_token(values, text_, order(sampling, row), {}).token);
     }
-    BOOST_TEST(on_device(logits, sampling) == expected, boost::test_tools::per_element());
+    for (const char* variant : {"most_sliced_rows=0", "most_sliced_rows=16"}) {
+      const TuningScope scope(variant);
+      BOOST_TEST_INFO_SCOPE(variant);
+      BOOST_TEST(on_device(logits, sampling) == expected, boost::test_tools::per_element());
+    }
   }
 
   std::vector<TokenId> generated;
@@ -105,6 +109,21 @@ BOOST_AUTO_TEST_CASE(repetition_is_penalised_and_stop_tokens_wait_for_min_tokens
   BOOST_TEST(drawing.on_device(logits, {.repetition_penalty = 1.2F, .min_tokens = 3})[0] == 7);
   drawing.compare(Table::random(1, 6, 70),
                   {.temperature = 0.3F, .presence_penalty = -1, .repetition_penalty = 0.3F, .min_tokens = 3});
+}
+
+BOOST_AUTO_TEST_CASE(penalties_reach_every_slice_under_every_cut) {
+  constexpr int vocabulary = 4500;
+  Drawing drawing(vocabulary);
+  Table logits = Table::random(3, 2, vocabulary, 9);
+  for (TokenId token = 0; token < vocabulary; token += 2) {
+    (token % 4 == 0 ? drawing.prompt : drawing.generated).push_back(token);
+  }
+  for (Sampling sampling : std::vector<Sampling>{
+           {}, {.temperature = 1}, {.temperature = 1, .top_k = 7}, {.temperature = 1, .top_p = 0.5F, .min_p = 0.01F}}) {
+    sampling.presence_penalty = -3;
+    sampling.repetition_penalty = 1.5F;
+    drawing.compare(logits, sampling);
+  }
 }
 
 BOOST_AUTO_TEST_CASE(damaged_logits_spoil_only_their_own_row) {

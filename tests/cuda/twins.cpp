@@ -76,7 +76,7 @@ Twins::Twins(const ModelShape& shape, const std::string& scheme, bool batch_inva
       device{shape, shape.vocabulary, load_into(store, model, host),
              gpu::WeightStore::Vector(host.rotary.frequencies())},
       pool(shape, host.codecs, twins_extent(block_size)),
-      work(stream, shape, host.codecs, {most_rows, sequences, 1 << 20}),
+      work(stream, shape, host.codecs, {most_rows, sequences}),
       planner(shape, host.codecs, batch_invariant),
       pages_(sequences),
       fed_(sequences),

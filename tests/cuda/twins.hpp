@@ -2,8 +2,10 @@
 // One model's kernels on the device and in `reference`, side by side, with no back end around either.
 
 #include <string>
+#include <utility>
 #include <vector>
 
+#include "kernels/cuda/tuning.hpp"
 #include "kernels/reference/kernels.hpp"
 #include "src/backend/cuda/forward.hpp"
 #include "src/backend/cuda/planner.hpp"
@@ -16,6 +18,18 @@ namespace gpu = detail::gpu;
 
 /// False in emulation, where a test leaves out what would take minutes.
 bool on_real_gpu();
+
+/// Sets the tuning for as long as it lasts.
+class TuningScope {
+ public:
+  explicit TuningScope(std::string_view text) : before_(std::exchange(gpu::tuning(), gpu::parse_tuning(text))) {}
+  ~TuningScope() { gpu::tuning() = before_; }
+  TuningScope(const TuningScope&) = delete;
+  TuningScope& operator=(const TuningScope&) = delete;
+
+ private:
+  gpu::Tuning before_;
+};
 
 /// A shipped scheme by its name, or "free-form".
 CodecTable codecs_of(const std::string& scheme);

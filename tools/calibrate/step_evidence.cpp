@@ -19,8 +19,11 @@ namespace {
 /// What this machine or its GPU has left for a pool once the weights are loaded.
 Bytes pool_room(const Model& model, const CodecTable& codecs, bool on_gpu, const ProbeOptions& probe) {
   const Bytes weights = footprint(model.shape, codecs, 1).weights;
-  const PoolExtent largest_step{.step_tokens = probe.step_tokens + probe.sequences, .step_sequences = probe.sequences};
-  const Bytes usable = on_gpu ? weights + gpu_pool_room(model.shape, codecs, largest_step) : usable_memory();
+  const PoolExtent largest_step{.block_size = fitting_block_size(codecs, 16),
+                                .step_tokens = probe.step_tokens + probe.sequences,
+                                .step_sequences = probe.sequences};
+  const Bytes usable =
+      on_gpu ? weights + gpu_pool_room(model.shape, codecs, largest_step, {.threads = 1}) : usable_memory();
   if (weights >= usable) {
     throw InputError(fmt::format("{} does not fit in memory: its weights take {}, and {} has room for {}", model.name,
                                  format_size(weights), on_gpu ? gpu_name() : "this machine",

@@ -7,6 +7,7 @@
 
 #include "kernels/cuda/device/blocks.cuh"
 #include "kernels/cuda/device/delta_parts.cuh"
+#include "kernels/cuda/tuning.hpp"
 
 namespace serve::detail::gpu {
 
@@ -256,8 +257,9 @@ __device__ inline void scale_to_unit(QuarteredVector& vector, int size, bool is_
   }
 }
 
-/// Deferred writes take more registers than two blocks leave each other, so they are compiled apart.
-template <Codec C, bool Defers>
+/// Deferred writes take more registers than two blocks leave each other, so they are compiled apart. With
+/// `OneToken` every run has one row, and the loops and the rounding between tokens fall away.
+template <Codec C, bool Defers, bool OneToken = false>
 __global__ void __launch_bounds__(stepwise_threads, std::is_same_v<C, ColumnRun<Fp32Codec>> && !Defers ? 2 : 1)
     delta_stepwise(const __grid_constant__ DeltaNet net, const __grid_constant__ C codec) {
   release_next_kernel();
@@ -273,14 +275,15 @@ __global__ void __launch_bounds__(stepwise_threads, std::is_same_v<C, ColumnRun<
   await_earlier_kernels();
 
   const StateRun& run = shared.run;
+  const int rows = OneToken ? 1 : run.rows;
   // The matrix is stored after this many of the run's tokens, and the updates of the others wait.
-  const int in_matrix = run.rows - (run.position + run.rows) % period;
-  for (int done = 0; done < run.rows; done += burst_tokens) {
-    const int count = min(burst_tokens, run.rows - done);
+  const int in_matrix = rows - (run.position + rows) % period;
+  for (int done = 0; done < rows; done += burst_tokens) {
+    const int count = min(burst_tokens, rows - done);
     if (done > 0) __syncthreads();  // The last burst's gates have been used.
     load_gates_and_rates(net, head, run.first_row + done, count, shared);
     convolve_burst(net, head, run.first_row + done, count, shared);
-    if (done + count == run.rows && !run.tentative) close_window(net, run, head, shared);
+    if (done + count == rows && !run.tentative) close_window(net, run, head, shared);
     __syncthreads();
     for (int i = warp_index(); i < 2 * count; i += block_warps()) {
       scale_to_unit(i % 2 == 0 ? shared.tokens[i / 2].query : shared.tokens[i / 2].key, net.key_size, i % 2 == 0);
@@ -290,7 +293,7 @@ __global__ void __launch_bounds__(stepwise_threads, std::is_same_v<C, ColumnRun<
       state.learn(shared.tokens[i]);
       const int position = run.position + done + i;
       if (done + i + 1 == in_matrix && !run.tentative) state.store(run, head, position);
-      if (done + i + 1 < run.rows && (position + 1) % period == 0) state.round(head, position);
+      if (done + i + 1 < rows && (position + 1) % period == 0) state.round(head, position);
     }
     __syncthreads();
     for (int i = max(in_matrix - done, 0); Defers && i < count && !run.tentative; ++i) {
@@ -308,7 +311,13 @@ void run_stepwise(Stream& stream, const DeltaNet& net, const StepSizes& sizes, c
   const int threads =
       padded(std::max(column_lanes * net.value_size / thread_columns, net.head_channels() / 2), warp_size);
   const Grid grid{net.value_heads, sizes.stepwise_runs, threads, sizeof(StepwiseShared)};
-  launch(stream, grid, net.period > 1 ? delta_stepwise<C, true> : delta_stepwise<C, false>, net, codec_at<C>(codec));
+  auto* kernel = net.period > 1 ? delta_stepwise<C, true> : delta_stepwise<C, false>;
+  if constexpr (std::is_same_v<C, ColumnRun<Fp32Codec>>) {
+    if (sizes.stepwise_runs == sizes.rows && tuning().one_token_delta != 0) {
+      kernel = net.period > 1 ? delta_stepwise<C, true, true> : delta_stepwise<C, false, true>;
+    }
+  }
+  launch(stream, grid, kernel, net, codec_at<C>(codec));
 }
 
 }  // namespace serve::detail::gpu

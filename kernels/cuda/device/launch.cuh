@@ -7,9 +7,6 @@
 
 namespace serve::detail::gpu {
 
-/// What a block may have on every GPU from sm_80 on.
-inline constexpr int most_shared_bytes = 99 * 1024;
-
 struct Grid {
   int columns = 1;  ///< Blocks along blockIdx.x, which the device starts first.
   int rows = 1;     ///< Along blockIdx.y; at most 65,535.
@@ -17,17 +14,18 @@ struct Grid {
   std::size_t shared_bytes = 0;
 };
 
+/// How many of the grid's blocks one multiprocessor runs at once.
+template <class... Arguments>
+int resident_blocks(const Grid& grid, void (*kernel)(Arguments...)) {
+  return resident_blocks(reinterpret_cast<const void*>(kernel), grid.threads, grid.shared_bytes);
+}
+
 /// An empty grid launches nothing.
 template <class... Arguments>
 void launch(Stream& stream, const Grid& grid, void (*kernel)(Arguments...),
             const std::type_identity_t<Arguments>&... arguments) {
   if (grid.columns == 0 || grid.rows == 0) return;
-  constexpr std::size_t shared_without_asking = 48 * 1024;
-  if (grid.shared_bytes > shared_without_asking) {
-    check(cudaFuncSetAttribute(reinterpret_cast<const void*>(kernel), cudaFuncAttributeMaxDynamicSharedMemorySize,
-                               most_shared_bytes),
-          "raising a kernel's shared memory");
-  }
+  const bool can_wait = load_kernel(reinterpret_cast<const void*>(kernel)).can_wait;
   cudaLaunchAttribute overlap{};
   overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
   overlap.val.programmaticStreamSerializationAllowed = 1;
@@ -36,7 +34,7 @@ void launch(Stream& stream, const Grid& grid, void (*kernel)(Arguments...),
                                   .dynamicSmemBytes = grid.shared_bytes,
                                   .stream = stream.handle(),
                                   .attrs = &overlap,
-                                  .numAttrs = stream.next_may_overlap() ? 1U : 0U};
+                                  .numAttrs = stream.next_may_overlap() && can_wait ? 1U : 0U};
   check(cudaLaunchKernelEx(&config, kernel, arguments...), "launching a kernel");
 }
 

@@ -2,13 +2,15 @@
 // waits once, for the tokens. Speculation adds passes of the same form.
 
 #include <algorithm>
-#include <map>
+#include <optional>
 
 #include <fmt/format.h>
 
 #include <serve/core/error.hpp>
 
 #include "kernels/cuda/refusals.hpp"
+#include "kernels/cuda/tuning.hpp"
+#include "src/backend/cuda/blank_weights.hpp"
 #include "src/backend/cuda/copier.hpp"
 #include "src/backend/cuda/forward.hpp"
 #include "src/backend/cuda/kv_editor.hpp"
@@ -34,8 +36,8 @@ Bytes resident_bytes(const ModelShape& shape, const CodecTable& codecs) {
 /// Kernels number their tasks along an axis of the grid that ends at 65,535.
 constexpr Tokens most_step_tokens = 60000;
 constexpr int largest_graph = 512;
-/// Left to cuBLAS, graphs and the kernels' code, which is loaded at first use.
-constexpr Bytes runtime_bytes = Bytes{640} << 20;
+/// Left free beside a full pool, for what grows in a run: the signals of KV eviction, and very long tables.
+constexpr Bytes spare_bytes = Bytes{256} << 20;
 
 /// The size of the graph that runs so many sequences: 1, 2, 4, multiples of 8, and from 64 on of 16.
 int bucket_of(int sequences) {
@@ -55,30 +57,57 @@ StepLimits limits_for(Tokens tokens, std::int64_t sequences, Tokens drafts) {
           .logged_rows = static_cast<int>(logged)};
 }
 
+std::string instructions_in_use() {
+  const std::string tuned = format_tuning(tuning());
+  return fmt::format("sm_{}{}{}", device().capability, tuned.empty() ? "" : ", ", tuned);
+}
+
 class CudaBackend final : public Driver {
  public:
-  CudaBackend(const Model& model, CodecTable codecs, const BackendOptions& options)
+  CudaBackend(const Model& model, const CodecTable& codecs, const BackendOptions& options)
+      : CudaBackend(model.shape, codecs, options) {
+    WeightReader reader(model, codecs_, options, threads_);
+    load(reader, std::min(model.text_vocabulary, model.shape.vocabulary));
+  }
+
+  /// It has no weights until they are loaded.
+  CudaBackend(const ModelShape& shape, CodecTable codecs, const BackendOptions& options)
       : codecs_(std::move(codecs)),
         threads_(threads_to_use(options.threads)),
         matmul_(stream_, options.batch_invariant),
-        store_(matrix_bytes(model.shape, codecs_)),
-        watcher_(model.shape),
-        planner_(model.shape, codecs_, options.batch_invariant) {
-    WeightReader reader(model, codecs_, options, threads_);
-    model_ = {model.shape, std::min(model.text_vocabulary, model.shape.vocabulary),
-              WeightLoader(model.shape, store_, reader).load(),
-              WeightStore::Vector(Rotary(model.shape.attention()).frequencies())};
-    store_.end_loading();
+        store_(matrix_bytes(shape, codecs_)),
+        model_{shape},
+        watcher_(shape),
+        planner_(shape, codecs_, options.batch_invariant) {
     info_ = {.name = "cuda",
              .device = device().name,
-             .instruction_set = fmt::format("sm_{}", device().capability),
+             .instruction_set = instructions_in_use(),
              .activations = "bf16",
              .threads = threads_.size(),
-             .resident_weights = resident_bytes(model.shape, codecs_),
+             .resident_weights = resident_bytes(shape, codecs_),
              .batch_invariant = options.batch_invariant,
              .graphs = !options.enforce_eager,
-             .device_memory = free_memory(),
-             .has_mtp = model.shape.mtp};
+             .has_mtp = shape.mtp};
+  }
+
+  template <class Reader>
+  void load(Reader& reader, int text_vocabulary) {
+    model_.text_vocabulary = text_vocabulary;
+    model_.weights = WeightLoader(model_.shape, store_, reader).load();
+    model_.rotary_frequencies = WeightStore::Vector(Rotary(model_.shape.attention()).frequencies());
+    store_.end_loading();
+    info_.device_memory = free_memory();
+  }
+
+  /// What is free for pages and states once such steps have all else that they need: a workspace, graphs, and the code
+  /// of our kernels and of cuBLAS's. Only a trial shows what those take. It gives up any pool that it had.
+  Bytes memory_for_pool(PoolExtent steps) {
+    steps.budget = steps.pages = steps.slots = steps.saved_states = 0;
+    make_pool(steps);
+    const Bytes free = free_memory();
+    prepared_.reset();
+    pool_.reset();
+    return free;
   }
 
   const BackendInfo& info() const override { return info_; }
@@ -89,7 +118,8 @@ class CudaBackend final : public Driver {
   }
 
   std::unique_ptr<KvEditor> edit(const PageTable& table) override {
-    return std::make_unique<DeviceKvEditor>(pool(), stream_, threads_, staged_pages_, table);
+    Pool& edited = pool();
+    return std::make_unique<DeviceKvEditor>(edited, stream_, threads_, prepared_->workspace.idle(), staging_, table);
   }
 
  private:
@@ -97,9 +127,8 @@ class CudaBackend final : public Driver {
   struct Prepared {
     StepLimits limits;
     Workspace workspace;
-    Memory staged_tables;
-    Memory tokens;                ///< The device writes them straight to the host.
-    std::map<int, Graph> graphs;  ///< By bucket.
+    Memory tokens;                                    ///< The device writes them straight to the host.
+    std::vector<std::pair<StepSizes, Graph>> graphs;  ///< In rising order of rows, and then of attention's tasks.
   };
 
   const ModelShape& shape() const override { return model_.shape; }
@@ -115,6 +144,7 @@ class CudaBackend final : public Driver {
     const StepLimits limits = limits_for(extent.step_tokens, extent.step_sequences, extent.step_drafts);
     prepared_.reset();
     pool_.reset();
+    planner_ = Planner(model_.shape, codecs_, info_.batch_invariant);  // It goes by the tuning.
     pool_ = std::make_unique<Pool>(model_.shape, codecs_, extent);
     if (info_.has_mtp) mtp_outputs_ = Memory::on_device(extent.slots * model_.shape.hidden * Bytes{sizeof(float)});
     prepare(limits);
@@ -165,11 +195,12 @@ class CudaBackend final : public Driver {
     stream_.finish();
     prepared_.reset();
     prepared_ = std::make_unique<Prepared>(Prepared{limits, Workspace(stream_, model_.shape, codecs_, limits),
-                                                    Memory::pinned(limits.table_bytes),
                                                     Memory::pinned(limits.logit_rows() * Bytes{sizeof(TokenId)})});
     matmul_.use_scratch(prepared_->workspace.expansion, prepared_->workspace.expansion_values);
     for (int rows = 1; info_.graphs && rows <= std::min(limits.sequences, largest_graph); rows = bucket_of(rows + 1)) {
-      prepared_->graphs[rows] = stream_.capture([&] { enqueue(planner_.decoding_sizes(rows)); });
+      for (const StepSizes& sizes : planner_.decoding_sizes(rows)) {
+        prepared_->graphs.emplace_back(sizes, stream_.capture([&] { enqueue(sizes); }));
+      }
     }
     // A kernel's code is loaded at its first launch, and cuBLAS has other kernels for other sizes. Recording loads them
     // too, so no timed step has to.
@@ -196,7 +227,7 @@ class CudaBackend final : public Driver {
   }
 
   /// For the planner's step. A later pass of it needs what this one leaves in the workspace, and so must find room
-  /// enough: it has no more rows, and tables less than twice as large.
+  /// enough: it has no more rows.
   void make_room(const Batch& batch) {
     const StepSizes sizes = planner_.sizes();
     const std::int64_t sequences = std::ssize(batch.segments);
@@ -204,29 +235,41 @@ class CudaBackend final : public Driver {
     for (const Segment& segment : batch.segments) {
       drafts += segment.drafts;
     }
-    const Bytes table_bytes = 2 * planner_.write(nullptr, nullptr);
     const StepLimits old = prepared_->limits;
     if (sizes.rows <= old.rows && sequences <= old.sequences && drafts <= old.drafts &&
-        sizes.logged_rows <= old.logged_rows && table_bytes <= old.table_bytes) {
+        sizes.logged_rows <= old.logged_rows) {
       return;
     }
     StepLimits limits = limits_for(std::max(sizes.rows, old.rows), std::max<std::int64_t>(sequences, old.sequences),
                                    std::max<Tokens>(drafts, old.drafts));
     limits.logged_rows = std::max({limits.logged_rows, sizes.logged_rows, old.logged_rows});
-    limits.table_bytes = std::max(2 * table_bytes, old.table_bytes);
     prepare(limits);
   }
 
+  /// Graphs know only where the StepTables is. Its lists may move, so no graph is built anew for their sake.
   StepSizes send_tables() {
-    const Bytes bytes = planner_.write(prepared_->staged_tables.data(), prepared_->workspace.tables);
-    stream_.copy(prepared_->workspace.tables, prepared_->staged_tables.data(), bytes);
+    const Bytes bytes = planner_.write(nullptr, nullptr);
+    if (bytes > staged_tables_.size()) {
+      staged_tables_ = Memory::pinned(2 * bytes);
+      long_tables_ = {};
+      long_tables_ = Memory::on_device(2 * bytes);
+    }
+    std::byte* const usual = prepared_->workspace.tables;
+    std::byte* const lists = bytes <= Workspace::table_bytes ? usual : long_tables_.data();
+    planner_.write(staged_tables_.data(), lists);
+    stream_.copy(lists, staged_tables_.data(), bytes);
+    if (lists != usual) stream_.copy(usual, staged_tables_.data(), sizeof(StepTables));
     return planner_.sizes();
   }
 
   void enqueue_step(const Batch& batch) {
     make_room(batch);
     const StepSizes sizes = send_tables();
-    const auto graph = prepared_->graphs.find(bucket_of(sizes.rows));
+    const auto graph = std::ranges::find_if(prepared_->graphs, [&](const auto& one) {
+      const StepSizes& most = one.first;
+      return sizes.rows <= most.rows && sizes.attention_tasks <= most.attention_tasks &&
+             sizes.split_rows <= most.split_rows;
+    });
     if (watcher_.has_work()) {
       enqueue(sizes, &watcher_);
     } else if (sizes.rows == std::ssize(batch.segments) && graph != prepared_->graphs.end()) {
@@ -308,11 +351,13 @@ class CudaBackend final : public Driver {
   Planner planner_;
   std::unique_ptr<Pool> pool_;
   std::unique_ptr<Prepared> prepared_;
+  Memory staged_tables_ = Memory::pinned(Workspace::table_bytes);
+  Memory long_tables_;  ///< On the device, for a step whose lists do not fit in the workspace.
   Memory mtp_outputs_;  ///< By slot.
   std::vector<Sample> samples_;
   std::vector<Listing> listed_;
   Memory host_logits_;
-  Memory staged_pages_;
+  DeviceKvEditor::Staging staging_;
 };
 
 }  // namespace
@@ -330,16 +375,26 @@ std::unique_ptr<Backend> make_cuda_backend(const Model& model, const CodecTable&
 std::string gpu_name() { return gpu::device().name; }
 
 Bytes gpu_pool_room(const ModelShape& shape, const CodecTable& codecs, const PoolExtent& extent,
-                    std::optional<Bytes> beside_weights, double share_of_free) {
+                    const BackendOptions& options, Backend* loaded, double share_of_free) {
+  auto* backend = dynamic_cast<gpu::CudaBackend*>(loaded);
   const Bytes weights = gpu::resident_bytes(shape, codecs);
-  const Bytes all = beside_weights ? *beside_weights + weights : gpu::free_memory();
-  const Bytes free = static_cast<Bytes>(share_of_free * static_cast<double>(all)) - weights;
+  const Bytes all = backend != nullptr ? backend->info().device_memory.value_or(0) + weights : gpu::free_memory();
   gpu::check_shape(shape);
   const gpu::PoolFormat format(shape, codecs, extent.block_size);
+  const Bytes not_ours = all - static_cast<Bytes>(share_of_free * static_cast<double>(all)) + gpu::spare_bytes;
   const Bytes workspace = gpu::Workspace::bytes(
       shape, codecs, gpu::limits_for(extent.step_tokens, extent.step_sequences, extent.step_drafts));
-  const Bytes room =
-      free - gpu::runtime_bytes - workspace - format.recoding_bytes - gpu::Arena::size_for(format.strides, 0);
+  const Bytes at_most =
+      all - not_ours - weights - workspace - format.recoding_bytes - gpu::Arena::size_for(format.strides, 0);
+  if (at_most <= 0) return at_most;
+
+  std::optional<gpu::CudaBackend> blank;
+  if (backend == nullptr) {
+    backend = &blank.emplace(shape, codecs, options);
+    gpu::BlankWeights sizes(shape, codecs);
+    backend->load(sizes, shape.vocabulary);
+  }
+  const Bytes room = backend->memory_for_pool(extent) - not_ours;
   return room <= 0 ? room : static_cast<Bytes>(static_cast<double>(room) / format.overhead);
 }
 

@@ -211,8 +211,8 @@ void Forward::sample(const Norm& outputs, TokenId* tokens) {
                                             .rows = sizes_.logit_rows,
                                             .ending = Ending::store_fp32,
                                             .wide_output = work_.logits});
-  draw_tokens(stream_, {step_, work_.logits, model_.text_vocabulary, work_.slice_peaks, work_.candidates, tokens},
-              sizes_.logit_rows);
+  draw_tokens(stream_, {step_, work_.logits, model_.text_vocabulary, work_.slices, work_.candidates, tokens},
+              sizes_.logit_rows, matmul_.is_batch_invariant());
 }
 
 Forward::Projected Forward::project(Linears linears) {

@@ -202,12 +202,18 @@ StepSizes Planner::sizes() const {
           .segments = size_of(slots_)};
 }
 
-StepSizes Planner::decoding_sizes(int rows) const {
-  return {.rows = rows,
-          .attention_tasks = rows + wanted_tasks_,
-          .split_rows = std::min(rows, wanted_tasks_),
-          .stepwise_runs = hybrid_ ? rows : 0,
-          .logit_rows = rows};
+/// Short contexts are hardly split, and neither are many rows. A block with no task would still take a place on a
+/// multiprocessor until the kernel before has ended.
+std::vector<StepSizes> Planner::decoding_sizes(int rows) const {
+  const auto with_more_tasks = [&](int more) {
+    return StepSizes{.rows = rows,
+                     .attention_tasks = rows + more,
+                     .split_rows = std::min(rows, more),
+                     .stepwise_runs = hybrid_ ? rows : 0,
+                     .logit_rows = rows};
+  };
+  if (wanted_tasks_ == 0) return {with_more_tasks(0)};
+  return {with_more_tasks(rows < wanted_tasks_ ? wanted_tasks_ / 4 : 0), with_more_tasks(wanted_tasks_)};
 }
 
 Bytes Planner::write(std::byte* staging, const std::byte* device) const {

@@ -21,8 +21,8 @@ class Planner {
   void plan_commit(const Batch& batch, std::span<const int> sample_counts);
 
   StepSizes sizes() const;
-  /// Covers every step of at most `rows` sequences that each feed one token.
-  StepSizes decoding_sizes(int rows) const;
+  /// In rising order. The last covers every step of at most `rows` sequences that each feed one token.
+  std::vector<StepSizes> decoding_sizes(int rows) const;
 
   /// Writes the tables to `staging`, with the pointers that they need once copied to `device`, and returns their size.
   /// Without `staging` it only returns the size.

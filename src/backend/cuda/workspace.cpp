@@ -4,6 +4,7 @@
 
 #include "kernels/cuda/delta_kernels.hpp"
 #include "kernels/cuda/matmul_kernels.hpp"
+#include "kernels/cuda/tuning.hpp"
 #include "src/backend/weight_reader.hpp"
 
 namespace serve::detail::gpu {
@@ -58,7 +59,7 @@ std::int64_t values_to_expand(const ModelShape& shape, const CodecTable& codecs)
 }  // namespace
 
 int wanted_attention_tasks(const ModelShape& shape) {
-  return parts_of(2 * device().multiprocessors, shape.attention().kv_heads);
+  return parts_of(tuning().attention_blocks * device().multiprocessors, shape.attention().kv_heads);
 }
 
 int task_rows(const ModelShape& shape) {
@@ -112,9 +113,9 @@ Bytes Workspace::lay_out(std::byte* base, const ModelShape& shape, const CodecTa
                               : 0;
   chunks = ranges.take<std::byte>(most_chunks * chunk_bytes(net.key_heads, net.value_heads));
 
-  slice_peaks = ranges.rows<std::uint64_t>(limits.logit_rows(), most_logit_slices);
+  slices = ranges.rows<SliceSummary>(limits.logit_rows(), most_logit_slices);
   candidates = ranges.rows<TokenScore>(std::min(limits.logit_rows(), most_drawers), shape.vocabulary);
-  tables = ranges.take<std::byte>(limits.table_bytes);
+  tables = ranges.take<std::byte>(table_bytes);
   return ranges.used();
 }
 

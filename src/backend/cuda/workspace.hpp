@@ -12,14 +12,13 @@ namespace serve::detail::gpu {
 struct StepLimits {
   int rows = 0;
   int sequences = 0;
-  Bytes table_bytes = Bytes{4} << 20;  ///< Enough for the pages of 8 million tokens.
   int drafts = 0;
   int logged_rows = 0;
 
   int logit_rows() const { return sequences + drafts; }
 };
 
-/// Attention is split so that there are about this many tasks, which fills the device twice with blocks.
+/// Attention is split so that there are about this many tasks.
 int wanted_attention_tasks(const ModelShape& shape);
 /// The most rows of a task.
 int task_rows(const ModelShape& shape);
@@ -30,6 +29,11 @@ class Workspace {
  public:
   Workspace(Stream& stream, const ModelShape& shape, const CodecTable& codecs, const StepLimits& limits);
   static Bytes bytes(const ModelShape& shape, const CodecTable& codecs, const StepLimits& limits);
+
+  static constexpr Bytes table_bytes = Bytes{4} << 20;  ///< Enough for the pages of 8 million tokens.
+
+  /// What holds nothing from one step to the next.
+  std::span<std::byte> idle() const { return {reinterpret_cast<std::byte*>(projected.data), tables}; }
 
   // What products read. Each has one width for good, so that the padding of its rows stays zero.
   Activations normalised;
@@ -49,9 +53,9 @@ class Workspace {
   float* parts = nullptr;
   PartWeight* part_weights = nullptr;
   std::byte* chunks = nullptr;
-  RowView<std::uint64_t> slice_peaks;
+  RowView<SliceSummary> slices;
   RowView<TokenScore> candidates;
-  std::byte* tables = nullptr;  ///< A StepTables, and then its lists.
+  std::byte* tables = nullptr;  ///< A StepTables, and then its lists if they fit.
 
  private:
   Workspace() = default;

@@ -1,10 +1,11 @@
-// Runs a grid block by block, with a fiber for each thread.
+// Runs a stream's kernels block by block, with a fiber for each thread.
 
 #include <algorithm>
 #include <numeric>
 #include <random>
 #include <span>
 #include <stdexcept>
+#include <utility>
 #include <vector>
 
 #include <boost/context/fiber.hpp>
@@ -21,6 +22,8 @@ namespace {
 namespace context = boost::context;
 
 constexpr int most_threads = 1024;
+/// A block starts ahead of at most so many kernels, which is more than a layer has.
+constexpr std::size_t most_in_flight = 10;
 constexpr std::size_t stack_bytes = std::size_t{256} << 10;
 constexpr std::size_t shared_capacity = std::size_t{256} << 10;
 
@@ -32,7 +35,7 @@ struct Copy {
 };
 
 struct Thread {
-  enum class State { ready, at_instruction, at_barrier, ended };
+  enum class State { ready, at_instruction, at_barrier, at_wait, ended };
 
   context::fiber fiber;  ///< It runs one thread after another, as making it takes longer than most threads do.
   State state = State::ended;
@@ -41,16 +44,32 @@ struct Thread {
   int groups = 0;
 };
 
+class Multiprocessor;
+Multiprocessor* running = nullptr;
+
+/// It holds one kernel at a time.
 class Multiprocessor {
  public:
-  void run(const Launch& launch, const std::function<void()>& body) {
-    launch_ = launch;
-    body_ = &body;
-    place.threads = launch.threads;
-    place.blocks = launch.blocks;
-    for (const int block : shuffled(static_cast<int>(launch.blocks.x * launch.blocks.y))) {
-      place.block = {block % launch.blocks.x, block / launch.blocks.x, 0};
-      run_block();
+  /// If the kernel overlaps those before it, one of its blocks runs until all its threads wait for them.
+  void start(const Work& work) {
+    if (has_block_) reset();  // Left by a kernel after one that failed.
+    launch_ = work.launch;
+    body_ = &work.action;
+    blocks_ = shuffled(static_cast<int>(launch_.blocks.x * launch_.blocks.y));
+    // In a graph's grid, the first block is the likeliest to have work.
+    if (random_() % 2 == 0) std::iter_swap(blocks_.begin(), std::ranges::find(blocks_, 0));
+    if (!launch_.overlaps) return;
+    is_early_ = true;
+    run_block(blocks_.front());
+    is_early_ = false;
+  }
+
+  /// The kernels before it have ended.
+  void finish() {
+    for (const int block : blocks_) {
+      run_block(block);
+      has_block_ = false;
+      if (launch_.overlaps && !waited_) fail("a block ended without waiting for the kernel before it");
     }
   }
 
@@ -58,7 +77,11 @@ class Multiprocessor {
   Operands& operands() { return operands_[place.thread.x / lanes][place.thread.x % lanes]; }
   std::byte* shared() const { return shared_; }
   std::size_t shared_bytes() const { return launch_.shared_bytes; }
-  void note_wait() { waited_ = true; }
+
+  void await_earlier() {
+    waited_ = launch_.can_wait;
+    if (is_early_ && launch_.can_wait) suspend(Thread::State::at_wait);
+  }
 
   void suspend(Thread::State state) {
     thread().state = state;
@@ -79,33 +102,46 @@ class Multiprocessor {
     return order;
   }
 
-  [[noreturn]] void fail(const char* rule) {
+  void reset() {
     broken_rule_ = nullptr;
+    has_block_ = is_early_ = false;
     for (Thread& thread : threads_) {
       thread = {};
     }
+  }
+
+  [[noreturn]] void fail(const char* rule) {
+    reset();
     throw std::runtime_error(std::string("a kernel broke a rule: ") + rule);
   }
 
-  void run_block() {
-    shared_ = shared_memory_.fresh(launch_.shared_bytes);
-    waited_ = false;
+  /// Begins the block, or goes on with it if it has begun.
+  void run_block(int index) {
+    running = this;
+    place = {.block = {index % launch_.blocks.x, index / launch_.blocks.x, 0},
+             .threads = dim3(launch_.threads),
+             .blocks = launch_.blocks};
     const auto block = std::span(threads_).first(launch_.threads);
-    for (bool first = true;; first = false) {
-      bool any_ready = false;
+    const auto wake = [&](Thread::State sleeping) {
       for (Thread& thread : block) {
-        if (first || thread.state == Thread::State::at_barrier) thread.state = Thread::State::ready;
-        any_ready |= thread.state == Thread::State::ready;
+        if (thread.state == sleeping) thread.state = Thread::State::ready;
       }
-      if (!any_ready) break;
+    };
+    const auto any_is = [&](Thread::State state) { return std::ranges::count(block, state, &Thread::state) > 0; };
+    if (!std::exchange(has_block_, true)) {
+      shared_ = shared_memory_.fresh(launch_.shared_bytes);
+      waited_ = false;
+      wake(Thread::State::ended);
+    }
+    for (wake(Thread::State::at_wait); any_is(Thread::State::ready); wake(Thread::State::at_barrier)) {
       for (const int warp : shuffled(launch_.threads / lanes)) {
         run_warp(warp);
       }
+      if (any_is(Thread::State::at_wait)) return;
     }
-    if (launch_.overlaps && !waited_) fail("a block ended without waiting for the kernel before it");
   }
 
-  /// Until each of its lanes has ended or is at a barrier.
+  /// Until each of its lanes has ended, or is at a barrier or a wait.
   void run_warp(int warp) {
     const auto warp_threads = std::span(threads_).subspan(warp * lanes, lanes);
     while (true) {
@@ -114,7 +150,8 @@ class Multiprocessor {
         resume(warp * lanes + (i ^ scrambling));
       }
       const auto at_instruction = [](const Thread& thread) { return thread.state == Thread::State::at_instruction; };
-      if (std::ranges::none_of(warp_threads, at_instruction)) return;
+      const auto at_wait = [](const Thread& thread) { return thread.state == Thread::State::at_wait; };
+      if (std::ranges::none_of(warp_threads, at_instruction) || std::ranges::any_of(warp_threads, at_wait)) return;
       const WarpInstruction instruction = warp_threads[0].instruction;
       for (Thread& thread : warp_threads) {
         if (!at_instruction(thread) || thread.instruction != instruction)
@@ -148,6 +185,9 @@ class Multiprocessor {
 
   Launch launch_;
   const std::function<void()>* body_ = nullptr;
+  std::vector<int> blocks_;  ///< In the order in which they run.
+  bool has_block_ = false;
+  bool is_early_ = false;
   std::minstd_rand random_;
   GuardedMemory shared_memory_{shared_capacity};
   std::byte* shared_ = nullptr;
@@ -158,33 +198,45 @@ class Multiprocessor {
   Thread threads_[most_threads];
 };
 
-Multiprocessor multiprocessor;
+Multiprocessor multiprocessors[most_in_flight];
 
 }  // namespace
 
-void run_grid(const Launch& launch, const std::function<void()>& thread) { multiprocessor.run(launch, thread); }
+void run_work(std::span<const Work> work) {
+  for (std::size_t i = 0, started = 0; i < work.size(); ++i) {
+    for (; started < std::min(work.size(), i + most_in_flight) && (started == i || work[started].launch.overlaps);
+         ++started) {
+      if (work[started].launch.threads > 0) multiprocessors[started % most_in_flight].start(work[started]);
+    }
+    if (work[i].launch.threads > 0) {
+      multiprocessors[i % most_in_flight].finish();
+    } else {
+      work[i].action();
+    }
+  }
+}
 
 void fault(const char* rule) {
-  multiprocessor.report(rule);
+  running->report(rule);
   std::abort();
 }
 
-void* shared_base() { return multiprocessor.shared(); }
+void* shared_base() { return running->shared(); }
 
 void check_shared(const void* data, std::size_t size) {
   const std::uintptr_t offset =
       reinterpret_cast<std::uintptr_t>(data) - reinterpret_cast<std::uintptr_t>(shared_base());
   if (offset % size != 0) fault("an address in shared memory is not aligned");
-  if (offset >= multiprocessor.shared_bytes()) fault("an address is not in shared memory");
+  if (offset >= running->shared_bytes()) fault("an address is not in shared memory");
 }
 
-void block_barrier() { multiprocessor.suspend(Thread::State::at_barrier); }
-void note_wait() { multiprocessor.note_wait(); }
-Operands& own_operands() { return multiprocessor.operands(); }
+void block_barrier() { running->suspend(Thread::State::at_barrier); }
+void await_earlier() { running->await_earlier(); }
+Operands& own_operands() { return running->operands(); }
 
 void meet_warp(WarpInstruction instruction) {
-  multiprocessor.thread().instruction = instruction;
-  multiprocessor.suspend(Thread::State::at_instruction);
+  running->thread().instruction = instruction;
+  running->suspend(Thread::State::at_instruction);
 }
 
 /// Until it is waited for, the destination holds neither the old values nor the new.
@@ -192,14 +244,14 @@ void start_copy(void* to, const void* from, std::size_t size, bool present) {
   check_shared(to, size);
   if (reinterpret_cast<std::uintptr_t>(from) % size != 0) fault("the source of a copy is not aligned");
   poison(to, size);
-  Thread& thread = multiprocessor.thread();
+  Thread& thread = running->thread();
   thread.copies.push_back({to, present ? from : nullptr, size, thread.groups});
 }
 
-void commit_copy_group() { ++multiprocessor.thread().groups; }
+void commit_copy_group() { ++running->thread().groups; }
 
 void await_copy_groups(int pending) {
-  Thread& thread = multiprocessor.thread();
+  Thread& thread = running->thread();
   std::erase_if(thread.copies, [&](const Copy& copy) {
     if (copy.group >= thread.groups - pending) return false;
     if (copy.from == nullptr) std::memset(copy.to, 0, copy.size);

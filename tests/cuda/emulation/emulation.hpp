@@ -3,13 +3,15 @@
 //
 // It is as unkind as a real one may be. Warps take turns in a new order at every barrier, and each runs as far ahead as
 // it can. An asynchronous copy arrives only when it is waited for. A stream runs nothing until it is synchronized.
-// Fresh memory is NaN, and the byte after an allocation cannot be touched. It does not model time, two kernels at once,
-// or the last bits of tensor cores and approximate instructions.
+// Fresh memory is NaN, and the byte after an allocation cannot be touched. Of a kernel that may overlap earlier ones,
+// one block runs up to its wait before they have begun. It does not model time, or the last bits of tensor cores and
+// approximate instructions.
 
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
 #include <functional>
+#include <span>
 #include <string>
 
 #include <cuda_runtime_api.h>
@@ -24,9 +26,18 @@ struct Ledger {
   std::int64_t synchronizations = 0;
   std::int64_t launches = 0;  ///< Of single kernels and products, outside graphs.
   std::int64_t replays = 0;
+  std::int64_t graphs = 0;  ///< That have been built.
   std::size_t free_memory = std::size_t{4} << 30;
 };
 Ledger& ledger();
+
+/// What a test may change about the machine.
+struct Machine {
+  int ptx_version = 90;         ///< Of the kernels that are loaded from now on. Below 90, their wait does nothing.
+  std::size_t graph_bytes = 0;  ///< The device memory that each graph takes.
+  int driver_version = CUDART_VERSION;  ///< An older one cannot load a kernel.
+};
+Machine& machine();
 
 /// Queues or records work.
 void enqueue(cudaStream_t stream, std::function<void()> work);
@@ -41,10 +52,17 @@ struct Launch {
   int threads = 0;
   std::size_t shared_bytes = 0;
   bool overlaps = false;  ///< Then every block has to wait for the kernel before.
+  bool can_wait = true;
 };
 
-/// Runs every thread of a grid. Throws std::runtime_error if they break a rule.
-void run_grid(const Launch& launch, const std::function<void()>& thread);
+/// A kernel, or anything else that a stream does.
+struct Work {
+  std::function<void()> action;  ///< Of each thread, if there is a launch.
+  Launch launch;                 ///< With no threads unless it is a kernel.
+};
+
+/// Does a stream's work. Throws std::runtime_error if a kernel breaks a rule.
+void run_work(std::span<const Work> work);
 
 // For the running thread.
 
@@ -61,7 +79,7 @@ void* shared_base();
 /// Faults unless the range is aligned to its size, and within the block's shared memory.
 void check_shared(const void* data, std::size_t size);
 void block_barrier();
-void note_wait();
+void await_earlier();
 
 void start_copy(void* to, const void* from, std::size_t size, bool present);
 void commit_copy_group();

@@ -1,8 +1,10 @@
 // That the emulation catches what it is there to catch, and what only it can see of the back end.
 
+#include <serve/backend/backends.hpp>
 #include <serve/core/error.hpp>
 
 #include "kernels/cuda/device/warp.cuh"
+#include "kernels/cuda/tuning.hpp"
 #include "tests/cuda/emulation/prelude.hpp"
 #include "tests/engine/rig.hpp"
 
@@ -31,6 +33,39 @@ __global__ void shuffle_in_some_lanes() {
 
 __global__ void idle() {}
 
+__global__ void store_one(float* value) {
+  follow_earlier_kernels();
+  *value = 1;
+}
+
+/// Each instance is a kernel of its own, which is loaded at its first launch.
+template <int Instance>
+__global__ void copy_value(float* values, bool reads_late) {
+  const float early = values[0];
+  follow_earlier_kernels();
+  values[1] = reads_late ? values[0] : early;
+}
+
+/// Whether a kernel gets what the one two before it stored.
+bool gets_stored_value(void (*kernel)(float*, bool), bool reads_late) {
+  const float zeros[3] = {};
+  const Memory memory = Memory::copy_of(zeros, sizeof zeros);
+  Stream stream;
+  launch(stream, {.threads = 32}, store_one, memory.data<float>());
+  launch(stream, {.threads = 32}, store_one, memory.data<float>() + 2);
+  launch(stream, {.threads = 32}, kernel, memory.data<float>(), reads_late);
+  stream.finish();
+  return memory.data<float>()[1] == 1;
+}
+
+/// Puts the emulated machine back as it was.
+struct UsualMachine {
+  UsualMachine() = default;
+  UsualMachine(const UsualMachine&) = delete;
+  UsualMachine& operator=(const UsualMachine&) = delete;
+  ~UsualMachine() { test::emulation::machine() = {}; }
+};
+
 bool gives_ones(void (*kernel)(float*, bool), bool careful) {
   const std::vector<float> ones(2 * warp_size + 4, 1);
   const Memory memory = Memory::copy_of(ones.data(), std::ssize(ones) * Bytes{sizeof(float)});
@@ -42,13 +77,31 @@ bool gives_ones(void (*kernel)(float*, bool), bool careful) {
 
 }  // namespace
 
-BOOST_AUTO_TEST_SUITE(rules)
+BOOST_FIXTURE_TEST_SUITE(rules, UsualMachine)
 
 BOOST_AUTO_TEST_CASE(a_missing_barrier_or_wait_shows) {
   for (const auto kernel : {exchange, fetch_ones}) {
     BOOST_TEST(gives_ones(kernel, true));
     BOOST_TEST(!gives_ones(kernel, false));
   }
+}
+
+BOOST_AUTO_TEST_CASE(a_read_before_the_wait_shows) {
+  BOOST_TEST(gets_stored_value(copy_value<0>, true));
+  BOOST_TEST(!gets_stored_value(copy_value<0>, false));
+}
+
+BOOST_AUTO_TEST_CASE(code_for_an_older_gpu_never_starts_early) {
+  gets_stored_value(copy_value<0>, true);  // Loads the other kernel.
+  test::emulation::machine().ptx_version = 80;
+  BOOST_TEST(gets_stored_value(copy_value<1>, true));
+}
+
+BOOST_AUTO_TEST_CASE(an_old_driver_is_named_beside_the_one_that_is_needed) {
+  test::emulation::machine().driver_version = 11080;
+  const std::string versions =
+      "the driver is for CUDA 11.8, and this build needs one for " + std::to_string(CUDART_VERSION / 1000) + ".";
+  BOOST_TEST(test::refuses([] { gets_stored_value(copy_value<2>, true); }, versions));
 }
 
 BOOST_AUTO_TEST_CASE(a_broken_rule_or_limit_is_an_error) {
@@ -83,11 +136,67 @@ BOOST_AUTO_TEST_CASE(a_step_allocates_nothing_and_waits_once) {
   }
 }
 
+BOOST_AUTO_TEST_CASE(a_tuning_is_read_as_it_is_written_and_a_wrong_one_is_refused) {
+  for (const TuningKey& key : tuning_keys()) {
+    for (const int value : key.values) {
+      Tuning tuning{.attention_blocks = 4};
+      tuning.*key.member = value;
+      BOOST_TEST((parse_tuning(format_tuning(tuning)).*key.member == value));
+    }
+  }
+  for (const std::string text : {"overlap=2", "overlap", "ring=0", " overlap=0"}) {
+    BOOST_TEST(test::refuses([&] { parse_tuning(text); }, "SERVE_CUDA_TUNING has '" + text + "'"));
+  }
+}
+
 BOOST_AUTO_TEST_CASE(too_little_memory_is_refused_before_loading) {
   const test::Rig rig{.model = open_model("qwen3.5-4b"), .options = {.backend = "cuda"}};
-  const std::int64_t allocations = test::emulation::ledger().allocations;
+  const test::emulation::Ledger before = test::emulation::ledger();
   BOOST_TEST(test::refuses([&] { rig.make(); }, "and an emulated GPU has room for"));
-  BOOST_TEST(test::emulation::ledger().allocations == allocations);
+  BOOST_TEST(test::emulation::ledger().launches == before.launches);
+  BOOST_TEST(test::emulation::ledger().free_memory == before.free_memory);
+}
+
+BOOST_AUTO_TEST_CASE(a_full_pool_is_what_the_graphs_leave) {
+  constexpr std::size_t mib = std::size_t{1} << 20;
+  test::Rig rig = test::real("qwen3.5-thin", "cuda");
+  rig.options.cache_memory.reset();
+  rig.options.num_blocks.reset();
+  rig.options.max_num_seqs = 4;
+  test::emulation::machine().graph_bytes = 600 * mib;  // Two each for 1, 2 and 4 sequences.
+  const auto engine = rig.make();
+  BOOST_TEST(test::emulation::ledger().free_memory >= 250 * mib);
+  BOOST_TEST(test::emulation::ledger().free_memory < 300 * mib);
+  engine->submit(test::request(0, 20, 2));
+  BOOST_TEST(engine->step().ran);
+}
+
+/// Penalties bring a sequence's whole prompt into the tables.
+BOOST_AUTO_TEST_CASE(long_tables_build_no_graph) {
+  const Model model = test::real("qwen3.5-thin", "cuda").model;
+  const auto backend = make_backend(model, {}, {.name = "cuda"});
+  backend->reserve(
+      {.block_size = 16, .budget = 1 << 24, .pages = 1, .slots = 1, .step_tokens = 1, .step_sequences = 1});
+  const Sampling sampling{.repetition_penalty = 1e6F};
+  const auto drawn_after = [&](const std::vector<TokenId>& prompt) {
+    const std::vector<PageId> pages{PageId{0}};
+    BatchOutput output;
+    backend->execute({{{.count = 1,
+                        .tokens = std::span(prompt).first(1),
+                        .kv = {pages},
+                        .state = {.admitted = true},
+                        .order = {.sampling = &sampling, .prompt = prompt}}}},
+                     output);
+    return output.samples.at(0).token;
+  };
+  const TokenId usual = drawn_after({1});
+  const TokenId second = drawn_after({1, usual});
+  BOOST_REQUIRE(second != usual);
+  const std::int64_t graphs = test::emulation::ledger().graphs;
+  std::vector<TokenId> long_prompt(1 << 21, 1);
+  long_prompt.back() = usual;
+  BOOST_TEST(drawn_after(long_prompt) == second);
+  BOOST_TEST(test::emulation::ledger().graphs == graphs);
 }
 
 BOOST_AUTO_TEST_SUITE_END()

@@ -1,6 +1,7 @@
 // The functions of the CUDA runtime that the back end calls, under their real declarations. A program that links these
 // takes nothing from the real library. The device is the smallest that the kernels claim to run on, but for its number.
 
+#include <algorithm>
 #include <map>
 #include <set>
 #include <stdexcept>
@@ -10,21 +11,22 @@
 #include "tests/cuda/emulation/emulation.hpp"
 #include "tests/cuda/emulation/guarded_memory.hpp"
 
-using Work = std::vector<std::function<void()>>;
+using Queue = std::vector<serve::test::emulation::Work>;
 
 // NOLINTBEGIN(readability-identifier-naming): the runtime's headers name these.
 struct CUstream_st {
-  Work queued;
+  Queue queued;
   std::unique_ptr<CUgraph_st> recording;
 };
 
 struct CUgraph_st {
-  Work work;
+  Queue work;
   bool invalidated = false;
 };
 
 struct CUgraphExec_st {
-  Work work;
+  Queue work;
+  std::size_t bytes;
 };
 // NOLINTEND(readability-identifier-naming)
 
@@ -41,6 +43,7 @@ struct Runtime {
   std::map<const std::byte*, Allocation, std::greater<>> allocations;
   std::set<CUstream_st*> streams;
   std::map<const void*, std::size_t> shared_limits;
+  std::map<const void*, int> ptx_versions;  ///< Of the kernels that have been loaded.
 };
 
 Runtime& runtime() {
@@ -57,10 +60,12 @@ bool spoils_a_recording() {
   return spoils;
 }
 
-void drain(CUstream_st& stream) {
-  for (const auto& work : std::exchange(stream.queued, {})) {
-    work();
-  }
+void drain(CUstream_st& stream) { run_work(std::exchange(stream.queued, {})); }
+
+Queue& queue_of(cudaStream_t stream) { return stream->recording ? stream->recording->work : stream->queued; }
+
+int ptx_version_of(const void* kernel) {
+  return runtime().ptx_versions.emplace(kernel, machine().ptx_version).first->second;
 }
 
 cudaError_t allocate(void** data, std::size_t size, bool device) {
@@ -97,9 +102,12 @@ Ledger& ledger() {
   return counts;
 }
 
-void enqueue(cudaStream_t stream, std::function<void()> work) {
-  (stream->recording ? stream->recording->work : stream->queued).push_back(std::move(work));
+Machine& machine() {
+  static Machine settings;
+  return settings;
 }
+
+void enqueue(cudaStream_t stream, std::function<void()> work) { queue_of(stream).push_back({std::move(work)}); }
 
 bool on_device(const void* data, std::size_t size) {
   const Allocation* allocation = allocation_with(data, size);
@@ -116,8 +124,9 @@ cudaError_t launch_kernel(const cudaLaunchConfig_t& config, const void* kernel, 
     return cudaErrorInvalidValue;
   }
   ledger().launches += config.stream->recording ? 0 : 1;
-  const Launch launch{blocks, static_cast<int>(threads.x), config.dynamicSmemBytes, config.numAttrs > 0};
-  enqueue(config.stream, [launch, thread = std::move(thread)] { run_grid(launch, thread); });
+  const Launch launch{blocks, static_cast<int>(threads.x), config.dynamicSmemBytes, config.numAttrs > 0,
+                      ptx_version_of(kernel) >= 90};
+  queue_of(config.stream).push_back({std::move(thread), launch});
   return cudaSuccess;
 }
 
@@ -128,7 +137,7 @@ using namespace serve::test::emulation;
 // NOLINTBEGIN(readability-identifier-naming)
 
 cudaError_t cudaDriverGetVersion(int* version) {
-  *version = CUDART_VERSION;
+  *version = machine().driver_version;
   return cudaSuccess;
 }
 
@@ -155,6 +164,7 @@ cudaError_t cudaGetLastError() { return cudaSuccess; }
 const char* cudaGetErrorString(cudaError_t status) {
   if (status == cudaErrorInvalidConfiguration) return "invalid configuration argument";
   if (status == cudaErrorStreamCaptureUnsupported) return "operation not permitted when stream is capturing";
+  if (status == cudaErrorMemoryAllocation) return "out of memory";
   return "invalid argument";
 }
 
@@ -192,6 +202,20 @@ cudaError_t cudaMemcpy2DAsync(void* to, std::size_t to_stride, const void* from,
 cudaError_t cudaMemsetAsync(void* data, int value, std::size_t size, cudaStream_t stream) {
   if (!on_device(data, size)) return cudaErrorInvalidValue;
   enqueue(stream, [=] { std::memset(data, value, size); });
+  return cudaSuccess;
+}
+
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void* kernel) {
+  if (machine().driver_version < CUDART_VERSION) return cudaErrorUnsupportedPtxVersion;
+  *attributes = {};
+  attributes->ptxVersion = ptx_version_of(kernel);
+  return cudaSuccess;
+}
+
+/// As if each thread had 128 registers, on sm_86.
+cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, const void* /*kernel*/, int threads,
+                                                          std::size_t shared_bytes) {
+  *blocks = std::min(512 / threads, static_cast<int>((std::size_t{100} << 10) / (shared_bytes + 1024)));
   return cudaSuccess;
 }
 
@@ -242,8 +266,11 @@ cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph) {
 }
 
 cudaError_t cudaGraphInstantiate(cudaGraphExec_t* executable, cudaGraph_t graph, unsigned long long /*flags*/) {
+  if (machine().graph_bytes > ledger().free_memory) return cudaErrorMemoryAllocation;
   ++ledger().allocations;
-  *executable = new CUgraphExec_st{graph->work};
+  ++ledger().graphs;
+  ledger().free_memory -= machine().graph_bytes;
+  *executable = new CUgraphExec_st{graph->work, machine().graph_bytes};
   return cudaSuccess;
 }
 
@@ -251,9 +278,7 @@ cudaError_t cudaGraphUpload(cudaGraphExec_t /*executable*/, cudaStream_t /*strea
 
 cudaError_t cudaGraphLaunch(cudaGraphExec_t executable, cudaStream_t stream) {
   ++ledger().replays;
-  for (const auto& work : executable->work) {
-    enqueue(stream, work);
-  }
+  std::ranges::copy(executable->work, std::back_inserter(queue_of(stream)));
   return cudaSuccess;
 }
 
@@ -263,6 +288,7 @@ cudaError_t cudaGraphDestroy(cudaGraph_t graph) {
 }
 
 cudaError_t cudaGraphExecDestroy(cudaGraphExec_t executable) {
+  ledger().free_memory += executable->bytes;
   delete executable;
   return cudaSuccess;
 }

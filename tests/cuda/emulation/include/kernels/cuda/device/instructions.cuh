@@ -15,7 +15,7 @@ T& shared_memory() {
 }
 
 inline void release_next_kernel() {}
-inline void await_earlier_kernels() { emulation::note_wait(); }
+inline void await_earlier_kernels() { emulation::await_earlier(); }
 
 template <class Wide>
 Wide load_once(const Wide* data) {
