@@ -56,8 +56,9 @@ int main(int argc, char** argv) try {
   CLI::App app("Times the back end cuda against the GPU's own limits");
   app.option_defaults()->always_capture_default()->delimiter(',');
   app.add_option("--model", settings.model, "A built-in shape, a folder or a hub id");
-  auto* tune =
-      app.add_option("--tune", settings.tuning_file, "Time the kernels' variants, and write the winners to this file");
+  auto* tune = app.add_option("--tune", settings.tuning_file,
+                              "Time the kernels' variants, and write the winners to this new file")
+                   ->check(CLI::NonexistentPath);
   app.add_option("--quant", settings.quants, "Schemes")->excludes(tune);
   app.add_option("--mode", settings.modes)->check(CLI::IsMember(settings.modes))->excludes(tune);
   app.add_option("--prefill", settings.prompts, "Lengths of prompts")->check(CLI::Range(2, 32768));

@@ -107,10 +107,12 @@ void tune_kernels(const GpuSettings& settings, const GpuLimits& limits) {
              "cuBLAS");
   std::map<std::string, StepTimer> timers;
   Tuning best = detail::gpu::tuning();
+  const auto save = [&] { fmt::output_file(settings.tuning_file).print("{}\n", detail::gpu::format_tuning(best)); };
+  save();  // A file that cannot be written is to cost no time on the GPU.
   for (const Contest& contest : contests_for(settings)) {
     StepTimer& timer = timers.try_emplace(contest.quant, settings, limits, contest.quant, "graphs").first->second;
     best = winner_of(contest, best, timer);
-    fmt::output_file(settings.tuning_file).print("{}\n", detail::gpu::format_tuning(best));
+    save();
   }
   fmt::print("\nThe row for the table in kernels/cuda/tuning.cpp:\n{{\"{}\", \"{}\"}}\n", detail::gpu::device().name,
              detail::gpu::format_tuning(best));

@@ -7,8 +7,7 @@
 set -uo pipefail
 bundle=$(dirname "$(realpath --no-symlinks "${BASH_SOURCE[0]}")")
 results=$(realpath -m "${1:-$bundle/results}")
-mkdir -p "$results" || exit 2
-if [[ -n $(ls -A "$results") ]]; then
+if [[ -d $results && -n $(ls -A "$results") ]]; then
   echo "tune.sh: $results has earlier results; name another folder" >&2
   exit 2
 fi
@@ -73,9 +72,6 @@ sanitize() {
 }
 
 run_all() {
-  # Without a GPU, this says why in one line.
-  timeout 60 "${bundled[@]}" "$bundle/servelab" bench --backend cuda --model "$tiny" --num-prompts 1 --input-len 8 \
-    --output-len 2 --max-num-seqs 1 --max-num-batched-tokens 8 --cache-memory 16MiB >/dev/null || return 2
   part 80 "Kernels and small models" "${bundled[@]}" "$bundle/test_gpu" "${tests[@]}" --log_level=message
   part 120 "The variants" "${bundled[@]}" "$bundle/bench_gpu" "${steps[@]}" --tune "$results/tuning.txt"
   if [[ -f $results/tuning.txt ]]; then bundled+=("SERVE_CUDA_TUNING=$(<"$results/tuning.txt")"); fi
@@ -98,4 +94,8 @@ run_all() {
   printf '\nPassed in %s s. The results are in %s\n' "$SECONDS" "$results"
 }
 
+# Without a GPU, this says why in one line.
+timeout 60 "${bundled[@]}" "$bundle/servelab" bench --backend cuda --model "$tiny" --num-prompts 1 --input-len 8 \
+  --output-len 2 --max-num-seqs 1 --max-num-batched-tokens 8 --cache-memory 16MiB >/dev/null || exit 2
+mkdir -p "$results" || exit 2
 run_all 2>&1 | tee "$results/report.txt"

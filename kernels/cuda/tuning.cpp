@@ -3,7 +3,8 @@
 #include <algorithm>
 #include <cstdlib>
 #include <map>
-#include <ranges>
+#include <set>
+#include <sstream>
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -50,9 +51,15 @@ std::span<const TuningKey> tuning_keys() {
 }
 
 Tuning parse_tuning(std::string_view text) {
+  std::string spaced(text);
+  std::ranges::replace(spaced, ',', ' ');
+  std::istringstream settings(spaced);
+  std::set<std::string> names;
   Tuning tuning;
-  for (const auto setting : std::views::split(text, ',')) {
-    apply_setting({setting.begin(), setting.end()}, tuning);
+  for (std::string setting; settings >> setting;) {
+    apply_setting(setting, tuning);
+    const std::string name = setting.substr(0, setting.find('='));
+    if (!names.insert(name).second) throw InputError(fmt::format("SERVE_CUDA_TUNING has '{}' twice", name));
   }
   return tuning;
 }

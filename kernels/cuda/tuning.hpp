@@ -35,7 +35,7 @@ struct TuningKey {
 
 std::span<const TuningKey> tuning_keys();
 
-/// As "name=value,name=value". What the text leaves out has its default. Throws InputError.
+/// As "name=value", with commas or white space between. What the text leaves out has its default. Throws InputError.
 Tuning parse_tuning(std::string_view text);
 /// Only what differs from the defaults.
 std::string format_tuning(const Tuning& tuning);

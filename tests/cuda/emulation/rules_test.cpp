@@ -144,7 +144,9 @@ BOOST_AUTO_TEST_CASE(a_tuning_is_read_as_it_is_written_and_a_wrong_one_is_refuse
       BOOST_TEST((parse_tuning(format_tuning(tuning)).*key.member == value));
     }
   }
-  for (const std::string text : {"overlap=2", "overlap", "ring=0", " overlap=0"}) {
+  BOOST_TEST(format_tuning(parse_tuning(" overlap=0 attention_blocks=4,\r\n")) == "attention_blocks=4,overlap=0");
+  BOOST_TEST(test::refuses([] { parse_tuning("overlap=0,overlap=1"); }, "'overlap' twice"));
+  for (const std::string text : {"overlap=2", "overlap", "ring=0"}) {
     BOOST_TEST(test::refuses([&] { parse_tuning(text); }, "SERVE_CUDA_TUNING has '" + text + "'"));
   }
 }
