@@ -43,9 +43,21 @@ function(_serve_write_codecs_source output function)
   configure_file(${CMAKE_CURRENT_FUNCTION_LIST_DIR}/templates/codecs.cu.in ${output} @ONLY)
 endfunction()
 
+# Those of the cache policies' headers that have a sparse read for the device. nvcc is spared all others.
+function(_serve_device_sparse_reads out)
+  set(found "")
+  foreach(header IN LISTS ARGN)
+    file(READ "${header}" text)
+    if(text MATCHES "summary_vectors" AND text MATCHES "SERVE_HOST_DEVICE")
+      list(APPEND found "${header}")
+    endif()
+  endforeach()
+  set(${out} "${found}" PARENT_SCOPE)
+endfunction()
+
 # serve_add_device_codecs(TARGET HEADER...)
-# Lets the program TARGET run the schemes in these headers on `cuda`. Shipped ones need nothing, nor does a build without
-# CUDA. Each header is compiled once, however many programs name it.
+# Lets the program TARGET run the schemes and sparse reads in these headers on `cuda`. Shipped ones need nothing, nor
+# does a build without CUDA. Each header is compiled once, however many programs name it.
 function(serve_add_device_codecs target)
   get_property(has_cuda GLOBAL PROPERTY serve_has_cuda)
   get_property(shipped GLOBAL PROPERTY serve_shipped_policies)

@@ -39,6 +39,9 @@ target_compile_options(serve_cuda_kernels PRIVATE -Xptxas=--warn-on-spills
                        $<$<BOOL:${SERVE_WARNINGS_AS_ERRORS}>:--Werror=all-warnings -Xptxas=--warning-as-error>)
 
 file(GLOB shipped_schemes CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/policies/quant/*.hpp)
-_serve_write_codecs_source(${PROJECT_BINARY_DIR}/generated/shipped_codecs.cu link_shipped_codecs ${shipped_schemes})
+file(GLOB shipped_caches CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/policies/cache/*.hpp)
+_serve_device_sparse_reads(shipped_sparse_reads ${shipped_caches})
+_serve_write_codecs_source(${PROJECT_BINARY_DIR}/generated/shipped_codecs.cu link_shipped_codecs ${shipped_schemes}
+                           ${shipped_sparse_reads})
 _serve_add_cuda_objects(serve_cuda_codecs ${PROJECT_BINARY_DIR}/generated/shipped_codecs.cu)
 target_sources(serve_kernels_cuda PRIVATE $<TARGET_OBJECTS:serve_cuda_kernels> $<TARGET_OBJECTS:serve_cuda_codecs>)

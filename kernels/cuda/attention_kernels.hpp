@@ -65,6 +65,18 @@ struct Attention {
   /// Under a KvWindow, each KV head has a ring in the slot. Position p's key and value are in its row p mod this.
   int ring_tokens = 0;
   Bytes rings_offset = 0;  ///< Of the layer's, within a slot.
+  bool is_sparse = false;
+  float* filled_keys = nullptr;  ///< In a sparse layer, those of the step's filled pages, by page, KV head and token.
+
+  SERVE_HOST_DEVICE const List<AttentionTask>& tasks() const {
+    return is_sparse ? step->sparse_tasks : step->attention_tasks;
+  }
+  SERVE_HOST_DEVICE const List<SplitRow>& split_rows() const {
+    return is_sparse ? step->sparse_split_rows : step->split_rows;
+  }
+  SERVE_HOST_DEVICE float* filled_keys_of(int page, int head) const {
+    return filled_keys + (std::int64_t{page} * kv_heads + head) * cache.block_size * head_size;
+  }
 
   SERVE_HOST_DEVICE KeyTable key_table(const KeyTables& tables, int head) const {
     return step->key_tables[tables.first + (first_layer_head + head) * tables.stride];
@@ -107,6 +119,8 @@ struct KvKernels {
   Function attend = nullptr;
   /// Runs the step's weighing tasks.
   Function weigh = nullptr;
+  /// Decodes the keys of the pages that the step has filled.
+  Function unpack_filled = nullptr;
 };
 
 /// Writes the gated output of the rows that were split.

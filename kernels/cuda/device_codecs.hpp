@@ -8,6 +8,7 @@
 
 #include "kernels/cuda/attention_kernels.hpp"
 #include "kernels/cuda/delta_kernels.hpp"
+#include "kernels/cuda/sparse_kernels.hpp"
 
 namespace serve::detail::gpu {
 
@@ -50,6 +51,7 @@ struct DeviceCodecs {
   /// By the types for keys and for values. Either half may also be plain bf16.
   std::map<std::pair<std::type_index, std::type_index>, KvKernels> caches;
   std::map<std::type_index, StateKernels> states;
+  std::map<std::type_index, SparseKernels> sparse_reads;  ///< By the type of the policy.
 };
 
 /// Codecs are entered before main starts.

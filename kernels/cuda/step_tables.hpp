@@ -66,6 +66,16 @@ struct SplitRow {
   int part_stride;
 };
 
+/// A row whose query reads sparsely.
+struct SparseRow {
+  int row;
+  int first_page;    ///< Of its sequence, in StepTables::pages.
+  int scored_pages;  ///< Those before its own.
+  int first_chosen;  ///< Likewise, of the room that each sparse layer fills anew with a budget's worth for each KV
+                     ///< head.
+  std::int64_t first_score;
+};
+
 /// The rows of one sequence, and its recurrent state.
 struct StateRun {
   std::byte* state;
@@ -121,9 +131,20 @@ struct StepTables {
   List<int> slots;  ///< By segment, as is the next.
   List<int> last_rows;
   List<int> sources;  ///< By row; MtpHead::advance has the meaning.
+  // For the layers that read sparsely, which have tasks of their own.
+  List<AttentionTask> sparse_tasks;
+  List<SplitRow> sparse_split_rows;
+  List<SparseRow> sparse_rows;
+  List<Bytes> filled_pages;
+  float* page_scores;
+
+  SERVE_HOST_DEVICE float* scores_of(const SparseRow& row, int head) const {
+    return page_scores + row.first_score + std::int64_t{head} * row.scored_pages;
+  }
 };
 
 /// How many blocks the kernels get: the sizes of the lists, or for a graph the most that they can be.
+/// Those of attention cover both its dense lists and its sparse ones.
 struct StepSizes {
   int rows = 0;
   int attention_tasks = 0;
@@ -135,6 +156,8 @@ struct StepSizes {
   int weighing_tasks = 0;
   int logged_rows = 0;
   int segments = 0;
+  int sparse_rows = 0;
+  int filled_pages = 0;
 };
 
 }  // namespace serve::detail::gpu

@@ -25,9 +25,7 @@ struct BackendKind {
 
 constexpr std::array backend_kinds{
     BackendKind{"cpu", {.has_instruction_sets = true, .times_kernels = true}, make_cpu_backend},
-    BackendKind{"cuda",
-                {.on_gpu = true, .has_graphs = true, .verifies_drafts_in_kv_window = false, .reads_sparsely = false},
-                make_cuda_backend},
+    BackendKind{"cuda", {.on_gpu = true, .has_graphs = true, .verifies_drafts_in_kv_window = false}, make_cuda_backend},
     BackendKind{"reference", {.times_kernels = true}, make_reference_backend},
     BackendKind{"sim", {.simulated = true}, nullptr}};
 

@@ -79,7 +79,7 @@ void check_cache_parts(const Wiring& wiring, const ModelShape& shape, const Code
 }
 
 /// Adds the cache's sparse read, if it has one, to the codecs.
-void resolve_sparse_read(EngineConfig& config, const Wiring& wiring, const EngineOptions& options) {
+void resolve_sparse_read(EngineConfig& config, const Wiring& wiring) {
   if (wiring.sparse_reads.empty()) return;
   SparseRead read = wiring.sparse_reads.front()();
   const ModelShape& shape = config.model.shape;
@@ -87,7 +87,6 @@ void resolve_sparse_read(EngineConfig& config, const Wiring& wiring, const Engin
     if (holds) throw InputError(fmt::format("{} cannot read sparsely {}", read.policy, why));
   };
   refuse_if(wiring.sparse_reads.size() > 1, "beside " + wiring.sparse_reads.back()().policy + "; keep one");
-  refuse_if(!config.traits.reads_sparsely, "on the back end '" + options.backend + "'");
   refuse_if(sliding_window(shape).has_value(), "in a model with a sliding window");
   refuse_if(shape.attention().kv_heads == 0, "in a model with latent attention");
   refuse_if(config.codecs.kv_window().has_value(), "under " + config.info.quant + ", which has a KV window");
@@ -209,7 +208,7 @@ EngineConfig configure(const Model& model, const EngineOptions& options, const B
   check_simulator_flags(config, options);
   if (config.has_tensors()) require_runnable_layers(model.shape, options.backend);
   check_cache_parts(wiring, model.shape, config.codecs, policies.quant);
-  resolve_sparse_read(config, wiring, options);
+  resolve_sparse_read(config, wiring);
   if (options.hands_over && !wiring.retentions.empty()) {
     throw InputError(fmt::format("{} evicts tokens from a request's cache, which then cannot move to another replica",
                                  wiring.retentions.front().policy));

@@ -1,5 +1,8 @@
 // Attention and DeltaNet between their projections, against `reference`, through steps that mix decoding and prefill.
 
+#include <serve/policies/cache/mean_key.hpp>
+#include <serve/policies/cache/quest.hpp>
+
 #include "tests/cuda/twins.hpp"
 #include "tests/support/shapes.hpp"
 
@@ -139,6 +142,27 @@ BOOST_AUTO_TEST_CASE(the_shipped_codecs_of_keys_and_values) {
       BOOST_TEST_INFO_SCOPE(scheme << ", heads of " << shape.attention().head_size);
       const Steps steps = {{1, 62, 70}, {1, 1, 30}, {2, 1, 1}, {1, 1, 1}};
       run_steps(Twins(shape, scheme, false, 32), steps, check_attention, attention_tolerance);
+    }
+  }
+}
+
+// Likewise here, so that both sides choose the same pages. One wrong page in six would move a row by tenths.
+BOOST_AUTO_TEST_CASE(sparse_reads_attend_to_the_pages_that_reference_chooses) {
+  const ReadBudget by_sum{.tokens = 10, .page = 2, .first_pages = 1, .pooling = ReadBudget::Pooling::sum};
+  for (ModelShape shape : {heads_of_the_4b(), ragged_heads()}) {
+    edit_each<AttentionShape>(shape, [](auto& mixer) {
+      mixer.qk_norm = false;
+      mixer.rotary_size = 0;
+    });
+    for (const auto& [scheme, read] :
+         {std::pair{"bf16", detail::sparse_read_of(Quest{{.tokens = 24, .page = 4}}, "quest")},
+          {"kv-int4", detail::sparse_read_of(MeanKey{by_sum}, "mean-key")},
+          {"bf16", detail::sparse_read_of(Quest{{.tokens = 16}}, "own page")}}) {
+      BOOST_TEST_INFO_SCOPE(read.policy << ", heads of " << shape.attention().head_size);
+      CodecTable codecs = codecs_of(scheme);
+      codecs.set_sparse_read(read);
+      run_steps(Twins(shape, codecs, false, read.budget.page), {{31, 8}, {1, 1}, {1, 5}, {3, 1}}, check_attention,
+                attention_tolerance);
     }
   }
 }

@@ -66,9 +66,9 @@ boost::test_tools::predicate_result rows_agree(const Table& actual, const Table&
   return result;
 }
 
-Twins::Twins(const ModelShape& shape, const std::string& scheme, bool batch_invariant, int block_size)
+Twins::Twins(const ModelShape& shape, const CodecTable& codecs, bool batch_invariant, int block_size)
     : model(synthetic_model("test", shape)),
-      host(shape, codecs_of(scheme), 1, 0),
+      host(shape, codecs, 1, 0),
       reference(host),
       weights(load_into(reference, model, host)),
       matmul(stream, batch_invariant),
@@ -119,12 +119,14 @@ template Table Twins::download(gpu::RowView<float>, int, int);
 template Table Twins::download(gpu::Activations, int, int);
 
 Segment Twins::feed(int sequence, int count) {
+  const detail::SparseRead* sparse = host.codecs.sparse_read();
   const Tokens start = std::exchange(fed_[sequence], fed_[sequence] + count);
   return {.start = start,
           .count = count,
           .tokens = std::span(tokens_).first(count),
           .kv = {std::span(pages_[sequence]).first(ceil_div(start + count, pool.block_size()))},
-          .state = {.slot = SlotId(sequence), .admitted = start == 0}};
+          .state = {.slot = SlotId(sequence), .admitted = start == 0},
+          .sparse_from = sparse != nullptr ? sparse->budget.first_position() : all_tokens};
 }
 
 gpu::Forward Twins::begin_step(std::vector<Segment> segments) {
@@ -144,7 +146,8 @@ gpu::Forward Twins::begin_step(std::vector<Segment> segments) {
   pool.restore_states(stream, batch_);
   planner.plan(batch_, pool, gpu::Watcher(model.shape));
   const gpu::Memory staged = gpu::Memory::pinned(planner.write(nullptr, nullptr));
-  stream.copy(work.tables, staged.data(), planner.write(staged.data(), work.tables));
+  page_scores_ = gpu::Memory::on_device(planner.page_scores() * Bytes{sizeof(float)});
+  stream.copy(work.tables, staged.data(), planner.write(staged.data(), work.tables, page_scores_.data<float>()));
   stream.finish();
   return {stream, matmul, device, pool, work, planner.sizes()};
 }

@@ -58,7 +58,9 @@ class Twins {
   static constexpr int sequences = 6;
   static constexpr int pages_each = 256;
 
-  Twins(const ModelShape& shape, const std::string& scheme, bool batch_invariant = false, int block_size = 16);
+  Twins(const ModelShape& shape, const std::string& scheme, bool batch_invariant = false, int block_size = 16)
+      : Twins(shape, codecs_of(scheme), batch_invariant, block_size) {}
+  Twins(const ModelShape& shape, const CodecTable& codecs, bool batch_invariant, int block_size);
 
   template <class T>
   void upload(const Table& table, gpu::RowView<T> to);
@@ -89,6 +91,7 @@ class Twins {
   std::vector<std::vector<PageId>> pages_;
   std::vector<Tokens> fed_;
   std::vector<TokenId> tokens_;
+  gpu::Memory page_scores_;
   Batch batch_;
   std::vector<detail::Piece> pieces_;
 };

@@ -182,7 +182,6 @@ BOOST_AUTO_TEST_CASE(what_cannot_work_is_refused_by_name) {
   BOOST_TEST(refused_for(rig, "which stay dense"));
   rig.model = open_model("gpt-oss-20b");
   BOOST_TEST(refused_for(rig, "sliding window"));
-  BOOST_TEST(refused_for(sparse(real("llama", "cuda"), 16), "on the back end 'cuda'"));
 
   Rig loaded = sparse(real("llama"), 16);
   loaded.options.loaded_backend = make_backend(loaded.model, {}, {});

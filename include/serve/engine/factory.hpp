@@ -19,7 +19,6 @@ struct BackendTraits {
   bool has_graphs = false;     ///< And kernels that give up batch invariance for speed.
   bool times_kernels = false;  ///< It fills BatchOutput::kernels.
   bool verifies_drafts_in_kv_window = true;
-  bool reads_sparsely = true;
 };
 
 /// What a pool may take beside the weights.

@@ -29,9 +29,13 @@ namespace detail {
 /// It has a copy of the policy, as a back end may outlive an engine.
 template <SparseReads P>
 SparseRead sparse_read_of(const P& policy, std::string name) {
-  return {std::move(name), policy.reads, P::summary_vectors,
+  return {std::move(name),
+          policy.reads,
+          P::summary_vectors,
           [policy](KeysOfPage keys, float* summary) { policy.summarise(keys, summary); },
-          [policy](const float* query, int size, float* probe) { policy.probe(query, size, probe); }};
+          [policy](const float* query, int size, float* probe) { policy.probe(query, size, probe); },
+          std::make_shared<const P>(policy),
+          &typeid(P)};
 }
 
 }  // namespace detail

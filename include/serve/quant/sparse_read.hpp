@@ -2,7 +2,9 @@
 // Sparse reads, as kernels and footprints see them. serve/policy/sparse_reads.hpp has the contract of a policy.
 
 #include <functional>
+#include <memory>
 #include <string>
+#include <typeinfo>
 
 #include <serve/core/host_device.hpp>
 #include <serve/core/parameters.hpp>
@@ -52,6 +54,9 @@ struct SparseRead {
   int vectors = 1;  ///< Of a head's size, in a summary and in a probe.
   std::function<void(KeysOfPage keys, float* summary)> summarise;
   std::function<void(const float* query, int size, float* probe)> probe;
+  /// The policy itself, for a back end that has compiled kernels for its type.
+  std::shared_ptr<const void> object;
+  const std::type_info* type = &typeid(void);
 
   bool is_in(int layer) const { return layer >= budget.dense_layers; }
   /// With the zeros that pad it to whole groups.

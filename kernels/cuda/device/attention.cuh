@@ -185,8 +185,8 @@ __global__ void __launch_bounds__(attention_threads)
     attend_tasks(const __grid_constant__ Attention attention, const __grid_constant__ KeyCodec key_codec,
                  const __grid_constant__ ValueCodec value_codec) {
   release_next_kernel();
-  if (block_row() >= attention.step->attention_tasks.size) return await_earlier_kernels();
-  const AttentionTask& task = attention.step->attention_tasks[block_row()];
+  if (block_row() >= attention.tasks().size) return await_earlier_kernels();
+  const AttentionTask& task = attention.tasks()[block_row()];
   const KeyRange keys(attention, task);
   KeyFetcher<Width> fetcher(attention, task, keys);
   RunningSoftmax<Width> softmax(attention, keys);

@@ -2,11 +2,13 @@
 // Stands in for a CodecTable in a scheme's `choose`, where it sees each codec's type and has its kernels compiled.
 // `choose` is only instantiated, never run, so every codec that it names is there whatever the parameters are.
 
+#include <serve/policy/sparse_reads.hpp>
 #include <serve/quant/codec_table.hpp>
 
 #include "kernels/cuda/device/attention.cuh"
 #include "kernels/cuda/device/delta_stepwise.cuh"
 #include "kernels/cuda/device/generic_codec.cuh"
+#include "kernels/cuda/device/sparse_reads.cuh"
 #include "kernels/cuda/device/store_kv.cuh"
 #include "kernels/cuda/device/weigh_keys.cuh"
 
@@ -24,7 +26,8 @@ void enter_weights() {
 template <Codec KeyCodec, Codec ValueCodec>
 void enter_cache() {
   device_codecs().caches[{typeid(KeyCodec), typeid(ValueCodec)}] = {
-      store_keys_values<KeyCodec, ValueCodec>, attend<KeyCodec, ValueCodec>, weigh_keys<KeyCodec, ValueCodec>};
+      store_keys_values<KeyCodec, ValueCodec>, attend<KeyCodec, ValueCodec>, weigh_keys<KeyCodec, ValueCodec>,
+      unpack_filled<KeyCodec>};
 }
 
 template <Codec C>
@@ -39,6 +42,12 @@ void enter_state() {
   enter_saved_state<C>();
   if constexpr (C::cols == 1 && thread_state_rows % C::rows == 0)
     device_codecs().states[typeid(C)].stepwise = run_stepwise<C>;
+}
+
+template <SparseReads Policy>
+void enter_sparse_read() {
+  if constexpr (std::is_trivially_copyable_v<Policy>)
+    device_codecs().sparse_reads[typeid(Policy)] = sparse_kernels<Policy>();
 }
 
 /// What is not for the device to compile, such as an AnyCodec, is passed over here and refused by name at run time.
@@ -79,6 +88,16 @@ class DeviceTable : public CodecTable {
     if constexpr (needs_kernels<C>) used_ = entered<enter_saved_state<C>>;
   }
 
+  /// A scheme, or a sparse read.
+  template <class Policy>
+  void take([[maybe_unused]] const Policy& policy) {
+    if constexpr (SparseReads<Policy>) {
+      used_ = entered<enter_sparse_read<Policy>>;
+    } else if constexpr (requires { policy.choose(*this); }) {
+      policy.choose(*this);
+    }
+  }
+
  private:
   template <class C>
   static constexpr bool needs_kernels = Codec<C> && !std::is_same_v<C, Bf16Codec> && !std::is_same_v<C, Fp32Codec>;
@@ -86,9 +105,9 @@ class DeviceTable : public CodecTable {
   bool used_ = false;
 };
 
-template <class... Schemes>
-void choose_for_device(DeviceTable& table, const Schemes&... schemes) {
-  (schemes.choose(table), ...);
+template <class... Policies>
+void choose_for_device(DeviceTable& table, const Policies&... policies) {
+  (table.take(policies), ...);
 }
 
 }  // namespace serve::detail::gpu

@@ -8,8 +8,8 @@ namespace {
 /// A block for each split row and query head, and a thread for each pair of values.
 __global__ void merge_split_rows(const __grid_constant__ Attention attention) {
   release_next_kernel();
-  if (block_column() >= attention.step->split_rows.size) return await_earlier_kernels();
-  const SplitRow split = attention.step->split_rows[block_column()];
+  if (block_column() >= attention.split_rows().size) return await_earlier_kernels();
+  const SplitRow split = attention.split_rows()[block_column()];
   await_earlier_kernels();
 
   const int head = block_row();

@@ -7,6 +7,7 @@
 #include <fmt/format.h>
 
 #include <serve/core/error.hpp>
+#include <serve/model/footprint.hpp>
 
 #include "kernels/cuda/refusals.hpp"
 #include "kernels/cuda/tuning.hpp"
@@ -36,7 +37,8 @@ Bytes resident_bytes(const ModelShape& shape, const CodecTable& codecs) {
 /// Kernels number their tasks along an axis of the grid that ends at 65,535.
 constexpr Tokens most_step_tokens = 60000;
 constexpr int largest_graph = 512;
-/// Left free beside a full pool, for what grows in a run: the signals of KV eviction, and very long tables.
+/// Left free beside a full pool, for what grows in a run: the signals of KV eviction, pages' scores, and very long
+/// tables.
 constexpr Bytes spare_bytes = Bytes{256} << 20;
 
 /// The size of the graph that runs so many sequences: 1, 2, 4, multiples of 8, and from 64 on of 16.
@@ -153,6 +155,7 @@ class CudaBackend final : public Driver {
   void settle(const Batch& batch) override {
     for (const Segment& segment : batch.segments) {
       if (segment.drafts > 0 && codecs_.kv_window()) refuse("verify guesses under a scheme with a KV window");
+      if (segment.chosen_pages != nullptr) refuse("report the pages that a sparse query has chosen");
     }
     pool().settle(stream_, batch);
   }
@@ -212,7 +215,9 @@ class CudaBackend final : public Driver {
                                   .stepwise_runs = model_.shape.hybrid() ? 1 : 0,
                                   .chunked_runs = chunks,
                                   .chunks = chunks,
-                                  .logit_rows = 1};
+                                  .logit_rows = 1,
+                                  .sparse_rows = 1,
+                                  .filled_pages = 1};
       stream_.record_and_drop([&] { enqueue(one_of_each); });
     }
     stream_.finish();
@@ -254,9 +259,13 @@ class CudaBackend final : public Driver {
       long_tables_ = {};
       long_tables_ = Memory::on_device(2 * bytes);
     }
+    if (const Bytes scores = planner_.page_scores() * Bytes{sizeof(float)}; scores > page_scores_.size()) {
+      page_scores_ = {};
+      page_scores_ = Memory::on_device(2 * scores);
+    }
     std::byte* const usual = prepared_->workspace.tables;
     std::byte* const lists = bytes <= Workspace::table_bytes ? usual : long_tables_.data();
-    planner_.write(staged_tables_.data(), lists);
+    planner_.write(staged_tables_.data(), lists, page_scores_.data<float>());
     stream_.copy(lists, staged_tables_.data(), bytes);
     if (lists != usual) stream_.copy(usual, staged_tables_.data(), sizeof(StepTables));
     return planner_.sizes();
@@ -352,6 +361,7 @@ class CudaBackend final : public Driver {
   std::unique_ptr<Pool> pool_;
   std::unique_ptr<Prepared> prepared_;
   Memory staged_tables_ = Memory::pinned(Workspace::table_bytes);
+  Memory page_scores_;
   Memory long_tables_;  ///< On the device, for a step whose lists do not fit in the workspace.
   Memory mtp_outputs_;  ///< By slot.
   std::vector<Sample> samples_;
@@ -368,7 +378,7 @@ std::unique_ptr<Backend> make_cuda_backend(const Model& model, const CodecTable&
   if (!options.instruction_set.empty()) gpu::refuse("take an instruction set; that is for 'cpu'");
   gpu::device();  // Refuses a machine without a GPU first.
   gpu::check_shape(model.shape);
-  const gpu::PoolFormat refuses_before_loading(model.shape, codecs, 1);
+  const gpu::PoolFormat refuses_before_loading(model.shape, codecs, fitting_block_size(codecs, 1));
   return std::make_unique<gpu::CudaBackend>(model, codecs, options);
 }
 

@@ -153,15 +153,31 @@ void Forward::attention(int layer, const Projected& projected) {
                       .parts = work_.parts,
                       .part_weights = work_.part_weights,
                       .ring_tokens = pool_.format().ring_tokens,
-                      .rings_offset = format.rings_offset};
+                      .rings_offset = format.rings_offset,
+                      .is_sparse = format.sparse != nullptr,
+                      .filled_keys = work_.filled_keys};
   attention.cache.pages = pool_.pages();
   format.kernels.store(stream_, attention, sizes_, format.key_codec, format.value_codec);
+  if (attention.is_sparse) choose_pages_to_read(attention, format);
   format.kernels.attend(stream_, attention, sizes_, format.key_codec, format.value_codec);
   merge_parts(stream_, attention, sizes_);
   if (attention.ring_tokens > 0) advance_rings(stream_, attention, sizes_);
   if (watcher_ == nullptr) return;
   format.kernels.weigh(stream_, attention, sizes_, format.key_codec, format.value_codec);
   watcher_->copy_rows(stream_, shape_.ordinal_of(layer), attention.queries, work_.residual);
+}
+
+void Forward::choose_pages_to_read(const Attention& attention, const CacheFormat& format) {
+  const SparseRead& sparse = *format.sparse;
+  const SparseLayer layer{.attention = attention,
+                          .summary_values = sparse.summary_values(attention.head_size),
+                          .budget_pages = sparse.budget.pages(),
+                          .first_pages = sparse.budget.first_pages,
+                          .pools_by_sum = sparse.budget.pooling == ReadBudget::Pooling::sum};
+  format.kernels.unpack_filled(stream_, attention, sizes_, format.key_codec, format.value_codec);
+  format.sparse_kernels.summarise(stream_, layer, sizes_, sparse.object.get());
+  format.sparse_kernels.score(stream_, layer, sizes_, sparse.object.get());
+  choose_pages(stream_, layer, sizes_);
 }
 
 void Forward::delta_net(int layer, const Projected& projected) {

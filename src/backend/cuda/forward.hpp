@@ -62,6 +62,7 @@ class Forward {
  private:
   /// Normalises the tokens' embeddings, with which the residual stream starts.
   void embed(const float* factors, Activations output);
+  void choose_pages_to_read(const Attention& attention, const CacheFormat& format);
   void sample(const Norm& outputs, TokenId* tokens);
   Activations log_of(int layer, int logged_rows) const;
 

@@ -26,13 +26,21 @@ class Planner {
 
   /// Writes the tables to `staging`, with the pointers that they need once copied to `device`, and returns their size.
   /// Without `staging` it only returns the size.
-  Bytes write(std::byte* staging, const std::byte* device) const;
+  Bytes write(std::byte* staging, const std::byte* device, float* page_scores = nullptr) const;
+  /// How many the step's sparse rows need room for on the device.
+  std::int64_t page_scores() const { return page_scores_; }
 
  private:
+  struct AttentionPlan {
+    std::vector<AttentionTask> tasks;
+    std::vector<SplitRow> split_rows;
+  };
+
   void clear();
   KeyTables add_tables(const PageTable& table, int end, const Pool& pool);
-  void add_attention(const RecentTokens& tokens, const KeyTables& tables, int dropped);
-  void split_attention();
+  void add_attention(const RecentTokens& tokens, const KeyTables& tables, int dropped, AttentionPlan& plan) const;
+  void add_sparse_reads(const RecentTokens& tokens, const KeyTables& tables, Tokens sparse_from);
+  void split_attention(AttentionPlan& plan) const;
   void add_run(const Segment& segment, int first_row, const Pool& pool);
   void add_draws(const Segment& segment, int last_row);
 
@@ -42,14 +50,20 @@ class Planner {
   bool chunks_prompts_;
   int wanted_tasks_;  ///< 0 if none is to be split.
   int task_rows_;
+  int kv_heads_;
+  int layer_heads_;
+  std::optional<ReadBudget> budget_;
 
   std::vector<TokenId> tokens_;
   std::vector<RowPlace> places_;
   std::vector<KeyTable> key_tables_;
   std::vector<Bytes> pages_;
-  std::vector<AttentionTask> tasks_;
+  AttentionPlan dense_;
+  AttentionPlan sparse_;
+  std::vector<SparseRow> sparse_rows_;
+  std::vector<Bytes> filled_pages_;
+  std::int64_t page_scores_ = 0;
   std::vector<WeighingTask> weighing_tasks_;
-  std::vector<SplitRow> split_rows_;
   std::vector<StateRun> stepwise_runs_;
   std::vector<StateRun> chunked_runs_;
   std::vector<Chunk> chunks_;

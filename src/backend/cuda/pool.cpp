@@ -29,6 +29,23 @@ CacheFormat cache_kernels(const AnyCodec& keys, const AnyCodec& values) {
   refuse("keep a layer's keys and values in two types of codec, unless one scheme names both in set_keys_and_values");
 }
 
+SparseKernels sparse_kernels_of(const SparseRead& sparse, const AttentionShape& shape) {
+  const auto found = device_codecs().sparse_reads.find(*sparse.type);
+  if (found == device_codecs().sparse_reads.end()) {
+    refuse(fmt::format("read sparsely by {}, for which no kernels were compiled: see docs/cuda.md", sparse.policy));
+  }
+  const SparseLayer layer{.attention = {.query_heads = shape.query_heads,
+                                        .kv_heads = shape.kv_heads,
+                                        .head_size = shape.head_size,
+                                        .cache = {.block_size = sparse.budget.page}},
+                          .summary_values = sparse.summary_values(shape.head_size)};
+  if (const std::size_t bytes = std::max(layer.summarising_bytes(), layer.scoring_bytes()); bytes > most_shared_bytes) {
+    refuse(fmt::format("read sparsely by {}: a page's keys or a KV head's probes take {} KiB in fp32, and may have {}",
+                       sparse.policy, ceil_div(static_cast<Bytes>(bytes), 1024), most_shared_bytes / 1024));
+  }
+  return found->second;
+}
+
 StateFormat state_format(const DeltaNetShape& net, const AnyCodec& chosen, int recent_bytes) {
   StateFormat format{chosen};
   if (chosen.form() == Form::fp32) format.codec = ColumnRun<Fp32Codec>{};
@@ -73,6 +90,12 @@ void PoolFormat::lay_out_pages(const ModelShape& shape, const CodecTable& codecs
     cache.frame_bytes = pages.frame_bytes(layer_head);
     cache.keys = half_at(pages.offset_of(layer_head), codecs.keys(layer));
     cache.values = half_at(pages.offset_of(layer_head) + pages.key_bytes(layer_head), codecs.values(layer));
+    if (const SparseRead* sparse = caches[layer].sparse = codecs.sparse_read(layer)) {
+      if (block_size != sparse->budget.page) {
+        refuse(fmt::format("read sparsely with several pages in a block: give --block-size {}", sparse->budget.page));
+      }
+      caches[layer].sparse_kernels = sparse_kernels_of(*sparse, shape.attention());
+    }
     caches[layer].rings_offset = rings_bytes;
     rings_bytes +=
         round_up(Bytes{2} * shape.attention().kv_heads * ring_tokens * size * Bytes{sizeof(BFloat16)}, line_bytes);

@@ -92,6 +92,8 @@ struct CacheFormat {
   const void* key_codec = nullptr;
   const void* value_codec = nullptr;
   Bytes rings_offset = 0;
+  const SparseRead* sparse = nullptr;  ///< Null in a layer that reads everything.
+  SparseKernels sparse_kernels;
 };
 
 /// A state's records, which delta_kernels.hpp describes.

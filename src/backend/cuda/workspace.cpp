@@ -112,6 +112,11 @@ Bytes Workspace::lay_out(std::byte* base, const ModelShape& shape, const CodecTa
                               ? std::min(2 * limits.rows / chunk_tokens, limits.rows / chunk_tokens + limits.sequences)
                               : 0;
   chunks = ranges.take<std::byte>(most_chunks * chunk_bytes(net.key_heads, net.value_heads));
+  if (const SparseRead* sparse = codecs.sparse_read()) {
+    const int page = sparse->budget.page;
+    const std::int64_t most_filled = std::min(limits.rows, limits.rows / page + limits.sequences);
+    filled_keys = ranges.take<float>(most_filled * page * attention.kv_width());
+  }
 
   slices = ranges.rows<SliceSummary>(limits.logit_rows(), most_logit_slices);
   candidates = ranges.rows<TokenScore>(std::min(limits.logit_rows(), most_drawers), shape.vocabulary);

@@ -53,6 +53,7 @@ class Workspace {
   float* parts = nullptr;
   PartWeight* part_weights = nullptr;
   std::byte* chunks = nullptr;
+  float* filled_keys = nullptr;
   RowView<SliceSummary> slices;
   RowView<TokenScore> candidates;
   std::byte* tables = nullptr;  ///< A StepTables, and then its lists if they fit.

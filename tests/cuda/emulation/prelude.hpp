@@ -66,6 +66,7 @@ inline std::uint32_t __byte_perm(std::uint32_t low, std::uint32_t high, std::uin
   return result;
 }
 
+inline int __clz(int bits) { return std::countl_zero(static_cast<unsigned>(bits)); }
 inline int __popc(unsigned bits) { return std::popcount(bits); }
 inline int min(int left, int right) { return std::min(left, right); }
 inline int max(int left, int right) { return std::max(left, right); }
