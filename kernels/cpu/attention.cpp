@@ -263,7 +263,8 @@ void Attention::run_tiles(const Job& job, Tokens first, Tokens end, const Partia
     const Rows scores = workspace.tiles.score(job.seen, first, workspace.queries);
     const float* shrinks = to_weights(job, first, scores, partial.states, workspace);
     for (int query = 0; query < scores.count; ++query) {
-      if (shrinks[query] != 1) set_.scale(partial.sums[query], shrinks[query], nullptr, padded_size_, partial.sums[query]);
+      if (shrinks[query] != 1)
+        set_.scale(partial.sums[query], shrinks[query], nullptr, padded_size_, partial.sums[query]);
     }
     workspace.tiles.add_values(job.seen, first, scores, partial.sums);
   }

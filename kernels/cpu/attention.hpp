@@ -91,7 +91,8 @@ class Attention {
   void write_rotated_query(const Call& call, const Job& job, int query, float* output) const;
   const KvTiles::Queries& gather_queries(const Call& call, const Job& job, Workspace& workspace) const;
   void run_split(const Job& job, int split, const Partial& partial, Workspace& workspace) const;
-  const float* to_weights(const Job& job, Tokens first, const Rows& scores, SoftmaxState* states, Workspace& workspace) const;
+  const float* to_weights(const Job& job, Tokens first, const Rows& scores, SoftmaxState* states,
+                          Workspace& workspace) const;
   void run_tiles(const Job& job, Tokens first, Tokens end, const Partial& partial, Workspace& workspace) const;
   void finish(const Call& call, const Job& job, const Partial& whole, Workspace& workspace) const;
   void report(const Watch& watch, const Call& call, const Job& job, const Partial& whole, Workspace& workspace) const;

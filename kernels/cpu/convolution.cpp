@@ -25,8 +25,8 @@ Rows Convolution::run(const Pass& pass, int layer, std::span<const float> taps, 
   return outputs;
 }
 
-void Convolution::run(const Task& task, int layer, std::span<const float> taps, const Rows& inputs,
-                      const Rows& outputs, Workspace& workspace) const {
+void Convolution::run(const Task& task, int layer, std::span<const float> taps, const Rows& inputs, const Rows& outputs,
+                      Workspace& workspace) const {
   const Piece& piece = *task.piece;
   const AnyCodec& codec = context_.codecs.conv_window();
   const int channels = inputs.width;

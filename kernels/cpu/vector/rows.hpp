@@ -87,7 +87,8 @@ struct RowLoops {
       const int queries = std::min(lanes, scores.count - first);
       Floats by_query[lanes];
       for (int query = 0; query < lanes; ++query) {
-        by_query[query] = query < queries ? largest_by_lane(scores[first + query], valid[query], states[query].largest) : Floats{};
+        by_query[query] =
+            query < queries ? largest_by_lane(scores[first + query], valid[query], states[query].largest) : Floats{};
       }
       float largest[lanes];
       V::store(largest, V::largest_lanes(by_query));

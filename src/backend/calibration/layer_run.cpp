@@ -84,8 +84,8 @@ class ObservedKernels : public CpuKernels {
     products_.multiply_gated(input, observed(input, gate, {}), observed(input, up, output));
   }
 
-  void delta_net(int layer, const Pass& pass, const DeltaNetWeights<ObservedKernels>& weights,
-                 DeltaNetInputs inputs, const Rows& output) {
+  void delta_net(int layer, const Pass& pass, const DeltaNetWeights<ObservedKernels>& weights, DeltaNetInputs inputs,
+                 const Rows& output) {
     project(std::exchange(inputs.hidden, {}), {{weights.gate, inputs.gates}});
     const DeltaNetWeights<CpuKernels> vectors{
         .taps = weights.taps, .dt_bias = weights.dt_bias, .a_log = weights.a_log, .norm = weights.norm};
