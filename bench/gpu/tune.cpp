@@ -44,6 +44,9 @@ std::vector<Contest> contests_for(const GpuSettings& settings) {
   for (const int tokens : {96, 192, 384}) {
     prefills.push_back(settings.prefill(std::min(tokens, std::ranges::max(settings.prompts))));
   }
+  const Burst longest_prefill = settings.prefill(std::ranges::max(settings.prompts));
+  std::vector<Burst> large_products = decodes({64});
+  large_products.push_back(longest_prefill);
   const int context = settings.context;
   return {{{&Tuning::bf16_ring_bytes, &Tuning::thin_occupancy_percent}, "bf16", decodes({1, 16}), context},
           {{&Tuning::packed_ring_bytes}, "int4", decodes({1, 16}), context},
@@ -51,7 +54,9 @@ std::vector<Contest> contests_for(const GpuSettings& settings) {
           {{&Tuning::one_token_delta}, "bf16", decodes({1, 64}), context},
           {{&Tuning::attention_blocks}, "bf16", decodes({1, 16}), 16 * context},
           {{&Tuning::most_sliced_rows}, "bf16", draws, context},
-          {{&Tuning::most_tiled_rows}, "int4", prefills, context}};
+          {{&Tuning::most_tiled_rows}, "int4", prefills, context},
+          {{&Tuning::blas_lt_choice}, "bf16", large_products, context},
+          {{&Tuning::chunk_tokens}, "bf16", {longest_prefill}, context}};
 }
 
 /// The first is `start`.

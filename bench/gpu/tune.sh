@@ -20,8 +20,8 @@ engine=(--backend cuda --model qwen3.5-4b)
 pool=()
 steps=()
 probe=(--seconds 15)
-# Scheme, input and output tokens, and requests. The last is the published one, and fills the pool of an H100.
-floods=("bf16 256 128 1000" "int4 256 128 1000" "bf16 1024 128 500" "bf16 8192 1024 192")
+# Scheme, input and output tokens, requests and any flag. The last is the published one, and fills the pool of an H100.
+floods=("bf16 256 128 1000" "bf16 256 128 1000 --async-scheduling" "int4 256 128 1000" "bf16 1024 128 500" "bf16 8192 1024 192")
 if [[ -n ${REHEARSAL:-} ]]; then
   tests=(--run_test=codes)
   retests=("${tests[@]}")
@@ -29,7 +29,7 @@ if [[ -n ${REHEARSAL:-} ]]; then
   pool=(--cache-memory 16MiB)
   steps=(--model "$tiny" --limit-side 64 --repeats 1 --steps 1 --context 2 --prefill 17 --decode 1)
   probe=(--seconds 1 --max-model-len 32)
-  floods=("bf16 8 2 2")
+  floods=("bf16 8 2 2" "bf16 8 2 2 --async-scheduling")
 fi
 failed=()
 
@@ -52,9 +52,9 @@ part() {
 }
 
 flood() {
-  local name=flood-$1-$2-$3
-  part $(($2 > 1024 ? 90 : 25)) "$4 requests in $1, of $2 tokens in and $3 out" "${bundled[@]}" "$bundle/servelab" bench \
-    "${engine[@]}" "${pool[@]}" --quant "$1" --input-len "$2" --output-len "$3" --num-prompts "$4" \
+  local name=flood-$1-$2-$3${5:-}
+  part $(($2 > 1024 ? 90 : 25)) "$4 requests in $1, of $2 tokens in and $3 out${5:+, with $5}" "${bundled[@]}" "$bundle/servelab" bench \
+    "${engine[@]}" "${pool[@]}" --quant "$1" --input-len "$2" --output-len "$3" --num-prompts "$4" "${@:5}" \
     --result-filename "$results/$name.json" --step-log "$results/$name.steps.jsonl"
 }
 

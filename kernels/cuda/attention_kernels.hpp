@@ -5,6 +5,7 @@
 #include <cstddef>
 
 #include "kernels/cuda/runtime.hpp"
+#include "kernels/cuda/scoring_kernels.hpp"
 #include "kernels/cuda/step_tables.hpp"
 
 namespace serve::detail::gpu {
@@ -107,6 +108,13 @@ struct Attention {
   }
 };
 
+/// Keys or values that lie side by side.
+struct PackedTokens {
+  const std::byte* data;
+  CacheHalf format;
+  Floats decoded;
+};
+
 /// The codecs are those that the kernels were compiled for, and are ignored for a plain half.
 struct KvKernels {
   using Function = void (*)(Stream&, const Attention&, const StepSizes&, const void* key_codec,
@@ -121,6 +129,8 @@ struct KvKernels {
   Function weigh = nullptr;
   /// Decodes the keys of the pages that the step has filled.
   Function unpack_filled = nullptr;
+  void (*decode_keys)(Stream&, const PackedTokens&, const void* key_codec) = nullptr;
+  void (*decode_values)(Stream&, const PackedTokens&, const void* value_codec) = nullptr;
 };
 
 /// Writes the gated output of the rows that were split.

@@ -20,7 +20,6 @@ inline constexpr int most_taps = 4;
 inline constexpr int window_tokens = most_taps - 1;
 /// A thread holds this many rows of a column, so a state codec's tile has to divide it.
 inline constexpr int thread_state_rows = 32;
-inline constexpr int chunk_tokens = 16;
 
 /// Makes a codec of single values into one of runs that are 16 bytes long.
 template <Codec C>
@@ -97,7 +96,7 @@ struct DeltaNet {
 using StepwiseKernel = void (*)(Stream&, const DeltaNet&, const StepSizes&, const void* codec);
 
 /// The step's chunked runs, on tensor cores. Both sizes of a head must be the largest, the state in fp32 with a period
-/// of 1, and every run at least a chunk long.
+/// of 1, and every run at least Tuning::chunk_tokens long.
 void run_chunked(Stream& stream, const DeltaNet& net, const StepSizes& sizes);
 Bytes chunk_bytes(int key_heads, int value_heads);
 

@@ -214,4 +214,17 @@ void Stream::replay(const Graph& graph) {
 
 bool Stream::next_may_overlap() { return !std::exchange(fenced_, false) && tuning().overlap != 0; }
 
+Event::Event() {
+  cudaEvent_t event = nullptr;
+  check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "making an event");
+  event_.reset(event, cudaEventDestroy);
+}
+
+void Event::record(Stream& stream) {
+  check(cudaEventRecord(event_.get(), stream.handle()), "recording an event");
+  stream.fence();
+}
+
+void Event::wait() const { check(cudaEventSynchronize(event_.get()), "running kernels"); }
+
 }  // namespace serve::detail::gpu

@@ -101,4 +101,17 @@ class Stream {
   bool fenced_ = true;
 };
 
+/// A place in a stream, which the host can wait for while later work goes on.
+class Event {
+ public:
+  Event();
+
+  void record(Stream& stream);
+  /// At once if it has never been recorded.
+  void wait() const;
+
+ private:
+  std::shared_ptr<CUevent_st> event_;
+};
+
 }  // namespace serve::detail::gpu

@@ -35,10 +35,13 @@ struct Sampler {
   int vocabulary = 0;  ///< Without the padding, which is never drawn.
   RowView<SliceSummary> slices;
   RowView<TokenScore> candidates;  ///< By drawer.
-  TokenId* tokens = nullptr;       ///< By logit row; it may be the host's pinned memory.
+  TokenId* tokens = nullptr;       ///< By logit row.
 };
 
 /// The order in which a row's mass is summed depends on the number of rows, unless it is to be `batch_invariant`.
 void draw_tokens(Stream& stream, const Sampler& sampler, int rows, bool batch_invariant = false);
+
+/// Replaces each pending_token() in the step's tables by what the step before has `drawn`, which may be pinned memory.
+void fill_in_pending_tokens(Stream& stream, const StepTables* step, const TokenId* drawn);
 
 }  // namespace serve::detail::gpu

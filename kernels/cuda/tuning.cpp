@@ -43,6 +43,8 @@ std::span<const TuningKey> tuning_keys() {
                                    {"packed_ring_bytes", &Tuning::packed_ring_bytes, {0, 4096, 6144}},
                                    {"thin_occupancy_percent", &Tuning::thin_occupancy_percent, {50, 75, 100}},
                                    {"most_tiled_rows", &Tuning::most_tiled_rows, {64, 128, 256, 512}},
+                                   {"blas_lt_choice", &Tuning::blas_lt_choice, {0, 1, 2, 3}},
+                                   {"chunk_tokens", &Tuning::chunk_tokens, {16, 32}},
                                    {"attention_blocks", &Tuning::attention_blocks, {1, 2, 4}},
                                    {"one_token_delta", &Tuning::one_token_delta, {0, 1}},
                                    {"most_sliced_rows", &Tuning::most_sliced_rows, {0, 16, 128}},

@@ -17,6 +17,10 @@ struct Tuning {
   int thin_occupancy_percent = 100;
   /// With more rows, cuBLAS makes up for the time that it takes to expand a packed matrix.
   int most_tiled_rows = 256;
+  /// Which of the algorithms that cuBLASLt suggests takes a large product, counting from 1; 0 leaves it to cuBLAS.
+  int blas_lt_choice = 0;
+  /// The tokens of a prompt that the delta rule takes at a time.
+  int chunk_tokens = 16;
   /// Attention is split until it has about so many blocks for each multiprocessor.
   int attention_blocks = 2;
   /// Whether a step that only decodes has a DeltaNet kernel of its own, if the state is in fp32.

@@ -6,7 +6,7 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
+#include <functional>
 
 #include <serve/policy/by_score.hpp>
 
@@ -28,52 +28,65 @@ struct GaussianQueries {
     const auto first = static_cast<int>(std::ranges::lower_bound(head.positions(), sinks) - head.positions().begin());
     Scores scores(first, always_kept);
     if (first == head.size()) return scores;
-    const FloatMatrix keys = seen_from_the_future(head).rows(first, head.size() - first);
     scores.resize(head.size());
+    const std::vector<Turn> turns = mean_rotation(head);
     for (int member = 0; member < head.group(); ++member) {
-      add_expected_weights(keys, head.query_moments(member), &scores[first]);
+      Scores weights = expected_logits(head, head.query_moments(member), turns);
+      softmax(std::span(weights).subspan(first));
+      std::transform(weights.begin() + first, weights.end(), &scores[first], &scores[first], std::plus{});
     }
-    const FloatMatrix values = head.values();
+    const std::vector<float> value_norms = head.value_norms();
     for (int token = first; token < head.size(); ++token) {
-      scores[token] *= row_norm(values, token);
+      scores[token] *= value_norms[token];
     }
     return scores;
   }
 
  private:
-  /// The keys, turned back by the mean rotation of the positions to come. That serves all of the group's queries.
-  FloatMatrix seen_from_the_future(const Head& head) const {
-    FloatMatrix keys = head.keys();
-    const std::span<const float> frequencies = head.rotary_frequencies();
-    for (std::size_t pair = 0; pair < frequencies.size(); ++pair) {
-      float cosine = 0;
-      float sine = 0;
+  struct Turn {
+    float cosine = 0;
+    float sine = 0;
+
+    void apply(float& low, float& high) const {
+      std::tie(low, high) = std::pair(low * cosine - high * sine, high * cosine + low * sine);
+    }
+  };
+
+  /// For each rotary pair, over the positions to come.
+  std::vector<Turn> mean_rotation(const Head& head) const {
+    std::vector<Turn> turns;
+    for (const float frequency : head.rotary_frequencies()) {
+      Turn& turn = turns.emplace_back();
       for (Tokens ahead = 0; ahead < future; ++ahead) {
-        const float angle = static_cast<float>(head.request().computed + ahead) * frequencies[pair];
-        cosine += std::cos(angle) / static_cast<float>(future);
-        sine += std::sin(angle) / static_cast<float>(future);
-      }
-      for (int token = 0; token < keys.height(); ++token) {
-        float& low = keys[token][pair];
-        float& high = keys[token][pair + frequencies.size()];
-        std::tie(low, high) = std::pair(low * cosine + high * sine, high * cosine - low * sine);
+        const float angle = static_cast<float>(head.request().computed + ahead) * frequency;
+        turn.cosine += std::cos(angle) / static_cast<float>(future);
+        turn.sine += std::sin(angle) / static_cast<float>(future);
       }
     }
-    return keys;
+    return turns;
   }
 
-  static void add_expected_weights(const FloatMatrix& keys, const QueryMoments& moments, float* sums) {
-    const int size = keys.width();
-    const float scale = 1 / std::sqrt(static_cast<float>(size));
-    const FloatMatrix spread(keys.height(), size);
-    add_product(keys, moments.covariance, spread);
-    Scores weights(keys.height());
-    for (int token = 0; token < keys.height(); ++token) {
-      const auto dot = [&](const float* other) { return std::inner_product(other, other + size, keys[token], 0.0F); };
-      weights[token] = scale * dot(moments.mean.data()) + scale * scale * dot(spread[token]) / 2;
+  static Scores expected_logits(const Head& head, const QueryMoments& moments, std::span<const Turn> turns) {
+    const int size = head.width();
+    const auto pairs = static_cast<int>(turns.size());
+    std::vector<float> mean(moments.mean.begin(), moments.mean.end());
+    const FloatMatrix spread = moments.covariance.clone();
+    for (int pair = 0; pair < pairs; ++pair) {
+      turns[pair].apply(mean[pair], mean[pair + pairs]);
+      for (int i = 0; i < size; ++i) {
+        turns[pair].apply(spread[i][pair], spread[i][pair + pairs]);
+      }
+      for (int i = 0; i < size; ++i) {
+        turns[pair].apply(spread[pair][i], spread[pair + pairs][i]);
+      }
     }
-    softmax(weights);
-    std::transform(weights.begin(), weights.end(), sums, sums, std::plus{});
+    for (int row = 0; row < size; ++row) {
+      mean[row] /= std::sqrt(static_cast<float>(size));
+      for (int i = 0; i < size; ++i) {
+        spread[row][i] /= static_cast<float>(2 * size);
+      }
+    }
+    return head.project_keys(mean, spread);
   }
 };
 

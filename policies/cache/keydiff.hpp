@@ -1,8 +1,9 @@
 #pragma once
 // Park et al., KeyDiff: Key Similarity-Based KV Cache Eviction for Long-Context LLM Inference in Resource-Constrained
-// Environments, 2025. The paper also thins a prompt block by block; as in kvpress, it is read whole first.
+// Environments, 2025. The paper also compresses a prompt block by block; as in kvpress, it is read whole first.
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 #include <serve/policy/by_score.hpp>
@@ -11,19 +12,16 @@ namespace serve {
 namespace detail {
 
 inline Scores unusual_keys(const Head& head) {
-  const FloatMatrix keys = head.keys();
-  const FloatMatrix mean(1, keys.width());
-  for (int token = 0; token < head.size(); ++token) {
-    const float norm = std::max(row_norm(keys, token), 1e-12F);
-    for (int i = 0; i < keys.width(); ++i) {
-      keys[token][i] /= norm;
-      mean[0][i] += keys[token][i];
-    }
+  std::vector<float> to_unit = head.key_norms();
+  for (float& norm : to_unit) {
+    norm = 1 / std::max(norm, 1e-12F);
   }
-  const float mean_norm = std::max(row_norm(mean, 0), 1e-12F);
-  Scores scores(head.size());
+  // Its length scales all of a head's scores alike, but heads may share a budget.
+  const std::vector<float> mean = head.sum_of_keys(to_unit);
+  const float mean_norm = std::max(std::sqrt(std::inner_product(mean.begin(), mean.end(), mean.begin(), 0.0F)), 1e-12F);
+  Scores scores = head.project_keys(mean);
   for (int token = 0; token < head.size(); ++token) {
-    scores[token] = -std::inner_product(keys[token], keys[token] + keys.width(), mean[0], 0.0F) / mean_norm;
+    scores[token] *= -to_unit[token] / mean_norm;
   }
   return scores;
 }

@@ -8,10 +8,9 @@ namespace serve {
 namespace detail {
 
 inline Scores shortest_keys(const Head& head) {
-  const FloatMatrix keys = head.keys();
-  Scores scores(head.size());
-  for (int token = 0; token < head.size(); ++token) {
-    scores[token] = -row_norm(keys, token);
+  Scores scores = head.key_norms();
+  for (float& score : scores) {
+    score = -score;
   }
   return scores;
 }

@@ -20,15 +20,9 @@ struct WindowAttention {
   Signals signals() const { return {.recent_queries = window}; }
 
   Scores score(const Head& head) const {
-    const FloatMatrix weights = head.recent_attention();
+    const Scores votes = head.recent_attention_sums();
     const auto older = static_cast<int>(std::ranges::lower_bound(head.positions(), head.request().computed - window) -
                                         head.positions().begin());
-    Scores votes(older);
-    for (int query = 0; query < weights.height(); ++query) {
-      for (int token = 0; token < older; ++token) {
-        votes[token] += weights[query][token];
-      }
-    }
     Scores scores(head.size(), always_kept);
     for (int token = 0; token < older; ++token) {
       scores[token] = 0;

@@ -13,13 +13,7 @@ struct LastAttention {
   Signals signals() const { return {.recent_queries = 1}; }
 
   Scores score(const Head& head) const {
-    const FloatMatrix weights = head.recent_attention();
-    Scores scores(head.size());
-    for (int member = 0; member < head.group(); ++member) {
-      for (int token = 0; token < head.size(); ++token) {
-        scores[token] += weights[member][token];
-      }
-    }
+    Scores scores = head.recent_attention_sums();
     scores.back() = always_kept;
     return scores;
   }

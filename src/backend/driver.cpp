@@ -13,7 +13,7 @@
 namespace serve::detail {
 namespace {
 
-void check_tokens(const Segment& segment, const ModelShape& shape) {
+void check_tokens(const Segment& segment, const ModelShape& shape, int pending_samples) {
   if (segment.start < 0 || segment.count < 1 || std::ssize(segment.tokens) != segment.count) {
     throw Error(
         fmt::format("a segment of {} tokens at {} has {} ids", segment.count, segment.start, segment.tokens.size()));
@@ -23,7 +23,8 @@ void check_tokens(const Segment& segment, const ModelShape& shape) {
   }
   if (segment.drafts_from_mtp && !shape.mtp) throw Error("guesses were left to an MTP head that is not loaded");
   const auto check = [&](TokenId token) {
-    if (token < 0 || token >= shape.vocabulary) throw Error(fmt::format("token {} is not in the vocabulary", token));
+    if (token > pending_token(pending_samples) && token < shape.vocabulary) return;
+    throw Error(fmt::format("token {} is not in the vocabulary", token));
   };
   std::ranges::for_each(segment.tokens, check);
   check(segment.next_token);
@@ -81,6 +82,7 @@ int threads_to_use(int requested) {
 void Driver::reserve(const PoolExtent& extent) {
   if (extent.block_size < 1) throw InputError(fmt::format("a block size of {} is less than 1", extent.block_size));
   if (extent.pages > 0) check_block_size(codecs(), extent.block_size);
+  pending_samples_ = 0;
   extent_ = {};  // Until the memory is there.
   make_pool(extent);
   extent_ = extent;
@@ -111,6 +113,16 @@ void Driver::execute(const Batch& asked, BatchOutput& output) {
   if (has_copies) timed(output.copy_time, [&] { finish_copies(); });
 }
 
+void Driver::execute_ahead(const Batch& batch, std::vector<Sample>& earlier_samples) {
+  check(batch);
+  settle(batch);
+  restore_states(batch);
+  earlier_samples.clear();
+  std::ranges::move(forward_ahead(batch), std::back_inserter(earlier_samples));
+  const auto samples = [](const Segment& segment) { return segment.order.sampling != nullptr; };
+  pending_samples_ = static_cast<int>(std::ranges::count_if(batch.segments, samples));
+}
+
 std::unique_ptr<Recoder> Driver::recoder(const CodecTable& of_tier) const {
   return make_recoder({shape(), codecs(), pages(), saved_state_format(), size_of(SavedStateId{}), info().name},
                       of_tier);
@@ -134,7 +146,7 @@ void Driver::check(const Batch& batch) const {
     throw Error(fmt::format("a copy of {} bytes was given room for {}", size_of(copy.item), copy.outside.size()));
   }
   for (const Segment& segment : batch.segments) {
-    check_tokens(segment, shape());
+    check_tokens(segment, shape(), pending_samples_);
     check_pages(segment);
     if (const SparseRead* sparse = codecs().sparse_read();
         segment.sparse_from < (sparse != nullptr ? sparse->budget.first_position() : all_tokens)) {

@@ -20,6 +20,7 @@ class Driver : public Backend {
  public:
   void reserve(const PoolExtent& extent) final;
   void execute(const Batch& asked, BatchOutput& output) override;
+  void execute_ahead(const Batch& batch, std::vector<Sample>& earlier_samples) final;
   std::unique_ptr<Recoder> recoder(const CodecTable& of_tier) const final;
 
  private:
@@ -40,6 +41,10 @@ class Driver : public Backend {
   virtual void restore_states(const Batch& batch) = 0;
   /// Runs the layers, and draws from each row of logits as if every draft token before it were right.
   virtual std::span<Sample> forward(const Batch& batch) = 0;
+  /// Starts that and the saving of states, and returns the samples of the batch before.
+  virtual std::span<Sample> forward_ahead(const Batch& /*batch*/) {
+    throw Error("the back end '" + info().name + "' cannot run ahead of its samples");
+  }
   /// Moves recurrent states on by the draft tokens that were accepted, and saves those that are asked for.
   virtual void accept(const Batch& batch, std::span<const int> sample_counts) = 0;
   /// Runs the MTP head's layer, and leaves each segment's last output in its slot. Row i joins its token with row
@@ -60,6 +65,7 @@ class Driver : public Backend {
 
   PoolExtent extent_;
   bool has_states_ = false;
+  int pending_samples_ = 0;  ///< Of the batch that is running ahead.
   // The head's buffers, which are kept from step to step.
   Batch filled_;
   std::vector<TokenId> filled_tokens_;

@@ -25,7 +25,9 @@ struct BackendKind {
 
 constexpr std::array backend_kinds{
     BackendKind{"cpu", {.has_instruction_sets = true, .times_kernels = true}, make_cpu_backend},
-    BackendKind{"cuda", {.on_gpu = true, .has_graphs = true, .verifies_drafts_in_kv_window = false}, make_cuda_backend},
+    BackendKind{"cuda",
+                {.on_gpu = true, .has_graphs = true, .verifies_drafts_in_kv_window = false, .runs_ahead = true},
+                make_cuda_backend},
     BackendKind{"reference", {.times_kernels = true}, make_reference_backend},
     BackendKind{"sim", {.simulated = true}, nullptr}};
 
@@ -58,6 +60,7 @@ class RealFactory final : public BackendFactory {
       : options_(options), traits_(traits_for(options)), calibration_(std::move(calibration)) {}
 
   BackendTraits traits() const override { return traits_; }
+  SimulatedRuntime runtime() const override { return {.async_scheduling = options_.async_scheduling.value_or(false)}; }
 
   std::shared_ptr<const DeviceProfile> profile() const override {
     if (is_described()) return chosen_profile(options_, usual_profile());

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <bit>
 #include <numeric>
 
 #include <fmt/format.h>
@@ -8,26 +9,12 @@
 namespace serve {
 namespace {
 
-struct Candidate {
-  float score;
-  std::int32_t position;
-  int head;
-  int token;
-
-  /// No two are equal, so the choice does not depend on the sorting algorithm.
-  bool outranks(const Candidate& other) const {
-    return std::tie(score, position, head) > std::tie(other.score, other.position, other.head);
-  }
-};
-
-/// Moves the best `count` candidates, or as many as there are, to the tokens that their heads keep.
-void take_best(std::vector<Candidate>& candidates, Tokens count, std::vector<std::vector<int>>& kept) {
-  const auto end = candidates.begin() + std::clamp<Tokens>(count, 0, std::ssize(candidates));
-  std::ranges::nth_element(candidates, end, &Candidate::outranks);
-  for (const Candidate& best : std::span(candidates.begin(), end)) {
-    kept[best.head].push_back(best.token);
-  }
-  candidates.erase(candidates.begin(), end);
+/// Orders a layer's tokens by score, then by position, then by head. No two are equal, so the choice does not depend
+/// on how the best are found.
+std::uint64_t token_rank(float score, std::int32_t position, int head, int heads) {
+  const auto bits = std::bit_cast<std::uint32_t>(score + 0.0F);  // The addition turns -0 into 0.
+  const std::uint32_t ordered = (bits >> 31) != 0 ? ~bits : bits | 0x80000000;
+  return std::uint64_t{ordered} << 32 | static_cast<std::uint32_t>(std::int64_t{position} * heads + head);
 }
 
 void check_scores(const Selection& layer, const std::vector<Scores>& scores) {
@@ -47,23 +34,31 @@ void check_scores(const Selection& layer, const std::vector<Scores>& scores) {
 
 void keep_best(Selection& layer, const std::vector<Scores>& scores, Tokens own) {
   check_scores(layer, scores);
-  std::vector<std::vector<int>> kept(scores.size());
-  std::vector<Candidate> others;
-  Tokens left = layer.budget() * std::ssize(scores);
+  const auto heads = static_cast<int>(scores.size());
+  std::vector<std::vector<std::uint64_t>> ranks(heads);
   for (const Head& head : layer.heads()) {
-    const std::span<const std::int32_t> positions = head.positions();
-    const int number = head.number();
-    std::vector<Candidate> candidates(positions.size());
-    for (int token = 0; token < std::ssize(positions); ++token) {
-      candidates[token] = {scores[number][token], positions[token], number, token};
+    for (auto score = scores[head.number()].begin(); const std::int32_t position : head.positions()) {
+      ranks[head.number()].push_back(token_rank(*score++, position, head.number(), heads));
     }
-    take_best(candidates, std::min(own, layer.budget()), kept);
-    left -= std::ssize(kept[number]);
-    others.insert(others.end(), candidates.begin(), candidates.end());
   }
-  take_best(others, left, kept);
+  const std::vector<std::uint64_t> own_cutoffs = layer.cutoffs(ranks, std::min(own, layer.budget()));
+
+  std::vector<std::uint64_t> others;
+  Tokens left = layer.budget() * heads;
+  for (int head = 0; head < heads; ++head) {
+    std::ranges::copy_if(ranks[head], std::back_inserter(others), [&](auto rank) { return rank < own_cutoffs[head]; });
+    left -= std::ssize(ranks[head]);
+  }
+  const std::uint64_t shared_cutoff = layer.cutoffs({&others, 1}, left + std::ssize(others)).front();
+
   for (const Head& head : layer.heads()) {
-    layer.keep(head, std::move(kept[head.number()]));
+    const std::uint64_t cutoff = std::min(own_cutoffs[head.number()], shared_cutoff);
+    std::vector<int> kept;
+    for (int token = 0; const std::uint64_t rank : ranks[head.number()]) {
+      if (rank >= cutoff) kept.push_back(token);
+      ++token;
+    }
+    layer.keep(head, std::move(kept));
   }
 }
 

@@ -164,17 +164,29 @@ void resolve_speculation(EngineConfig& config, const Wiring& wiring, const Engin
 }
 
 void check_simulator_flags(const EngineConfig& config, const EngineOptions& options) {
-  for (const auto& [flag, is_given] : {std::pair{"weight-memory", options.weight_memory.has_value()},
-                                       {"runtime", !options.runtime.empty()},
-                                       {"quantization", !options.quantization.empty()},
-                                       {"tensor-parallel-size", options.tensor_parallel_size != 1},
-                                       {"enable-expert-parallel", options.enable_expert_parallel},
-                                       {"max-cudagraph-capture-size", options.max_cudagraph_capture_size.has_value()},
-                                       {"async-scheduling", options.async_scheduling.value_or(false)}}) {
+  for (const auto& [flag, is_given] :
+       {std::pair{"weight-memory", options.weight_memory.has_value()},
+        {"runtime", !options.runtime.empty()},
+        {"quantization", !options.quantization.empty()},
+        {"tensor-parallel-size", options.tensor_parallel_size != 1},
+        {"enable-expert-parallel", options.enable_expert_parallel},
+        {"max-cudagraph-capture-size", options.max_cudagraph_capture_size.has_value()}}) {
     if (is_given && config.has_tensors()) throw InputError(fmt::format("--{} works only on the sim back end", flag));
   }
   if (!options.replay_steps.empty() && (config.has_tensors() || options.loaded_backend)) {
     throw InputError("--replay-steps works only on the sim back end");
+  }
+}
+
+/// All of these act on a step's tokens or its memory as soon as it is done.
+void check_running_ahead(const EngineConfig& config, const Wiring& wiring, const EngineOptions& options) {
+  if (!config.has_tensors() || !options.async_scheduling.value_or(false)) return;
+  if (!config.traits.runs_ahead) throw InputError("--async-scheduling works only on the sim and cuda back ends");
+  for (const auto& [feature, is_used] : {std::pair{"a drafter", !wiring.drafters.empty()},
+                                         {"KV eviction", !wiring.retentions.empty()},
+                                         {"a lower tier", options.host_memory || options.disk_memory},
+                                         {"a fleet", options.events != nullptr}}) {
+    if (is_used) throw InputError(fmt::format("on cuda, --async-scheduling cannot run with {}", feature));
   }
 }
 
@@ -206,6 +218,7 @@ EngineConfig configure(const Model& model, const EngineOptions& options, const B
   policies.choose_codecs(config.codecs);
   check_options(options, model);
   check_simulator_flags(config, options);
+  check_running_ahead(config, wiring, options);
   if (config.has_tensors()) require_runnable_layers(model.shape, options.backend);
   check_cache_parts(wiring, model.shape, config.codecs, policies.quant);
   resolve_sparse_read(config, wiring);

@@ -108,6 +108,8 @@ struct Core::Parts {
   ByTier<Setup> setups;
   Step view{planner};
   StepReport report;
+  /// While the executor runs ahead: of the step that the device has now. Its `ran` is false if there is none.
+  StepReport in_flight;
 
   std::function<void(StepReport&)> on_completed;
   std::vector<Shipment> shipments;
@@ -124,6 +126,7 @@ struct Core::Parts {
   const Plan& plan();
   void unpack_shipments();
   void start(const Plan& plan);
+  void report_earlier_step();
   void complete();
   void judge_idling(const Plan& plan);
   void wait_for_copies(const Plan& plan);
@@ -221,13 +224,14 @@ void Core::Parts::start(const Plan& plan) {
   const Links& links = hierarchy.links();
   const bool ends_copies = links.needs_step() || (!links.is_modelled() && plan.next_landing != never);
   report.ran = !plan.granted.empty() || !plan.preempted.empty() || ends_copies || ticks_while_idle;
-  if (!report.ran) {
+  if (!report.ran && !in_flight.ran) {
     if (scheduled) judge_idling(plan);
     report.wake = asleep_until;
     report.pool = pool->use();
     return;
   }
   const BatchOutput& output = executor.launch(plan, report);
+  if (executor.runs_ahead()) report_earlier_step();
   report.duration = output.modelled_time ? *output.modelled_time
                                          : Duration(WallClock::now() - began + std::exchange(bookkeeping, {}));
   report.causes = output.causes;
@@ -235,10 +239,21 @@ void Core::Parts::start(const Plan& plan) {
   if (offloader.is_active()) wait_for_copies(plan);
 }
 
+/// The time that has passed is that of the step before the one just planned, and so are the tokens. So the report is.
+/// After a pause there is no such step, and an empty one takes the time of the planning.
+void Core::Parts::report_earlier_step() {
+  if (!in_flight.ran) in_flight = {.waiting = report.resident + report.waiting, .pool = report.pool};
+  std::swap(report, in_flight);
+  report.ran = true;
+  report.index = moment.step;
+  report.start = moment.now;
+}
+
 /// The clock moves on, tokens are appended, and the requests that are done leave.
 void Core::Parts::complete() {
   ++moment.plans;
   moment.now = report.end();
+  executor.deliver_awaited_tokens(report);
   executor.hear_of_previous_step();
   if (report.ran) {
     const bool measured = config.has_tensors();
@@ -403,7 +418,9 @@ void Core::show(const StepObserver& observer, const StepReport& report) {
 void Core::advance_to(Time time) { parts_->advance_to(time); }
 void Core::abandon() noexcept { parts_->in_call = true; }
 
-bool Core::busy() const { return !parts_->requests.empty() || parts_->lifecycle.has_outcomes(); }
+bool Core::busy() const {
+  return !parts_->requests.empty() || parts_->lifecycle.has_outcomes() || parts_->in_flight.ran;
+}
 Time Core::now() const { return parts_->moment.now; }
 Time Core::asleep_until() const { return parts_->asleep_until; }
 bool Core::is_asleep() const { return parts_->asleep_until != never || parts_->awaits_peer; }

@@ -14,12 +14,10 @@ namespace {
   if (place + distance < granted.size()) __builtin_prefetch(std::to_address(granted[place + distance]->text.end()));
 }
 
-void append(Sequence& sequence, Sample&& sample, StepReport& report) {
-  const TokenId token = sample.token;
-  sequence.text.push_back(token);
-  sequence.digest = hash_token(sequence.digest, token);
+/// The text has the token already.
+void emit(Sequence& sequence, Sample&& sample, StepReport& report) {
+  sequence.digest = hash_token(sequence.digest, sample.token);
   sequence.last_token = report.end();
-  ++sequence.generated;
   if (sequence.first_token == never) {
     sequence.first_token = sequence.last_token;
     report.first_tokens.push_back(sequence.id);
@@ -46,6 +44,12 @@ const BatchOutput& Executor::launch(const Plan& plan, StepReport& report) {
   batch_.copies.clear();
   if (carrier != nullptr) carrier->hand_copies_to(batch_, plan.loaded > moment_.now);
 
+  if (runs_ahead_) {
+    pool_.collect(batch_.vacated);
+    backend_->execute_ahead(batch_, output_.samples);
+    batch_.vacated = {};
+    return output_;
+  }
   // A step that only preempts costs a simulated device its overhead, and gives a real one nothing to do.
   if (batch_.segments.empty() && batch_.copies.empty() && config_.has_tensors()) return output_ = {};
   pool_.collect(batch_.vacated);
@@ -123,6 +127,30 @@ void Executor::describe_tokens(const Sequence& sequence, Segment& segment) const
   segment.next_token = end < sequence.known() ? sequence.text[end] : 0;
 }
 
+void Executor::await_token(Sequence& sequence, const StepReport& report) {
+  const bool is_forced = sequence.generated < std::ssize(sequence.forced);
+  sequence.text.push_back(is_forced ? sequence.forced[sequence.generated]
+                                    : pending_token(static_cast<int>(awaiting_.size()) - 1));
+  sequence.awaits_token = true;
+  sequence.last_token = report.end();  // Policies take the two times to be set, so they are, until it comes.
+  if (++sequence.generated == 1) sequence.first_token = report.end();
+}
+
+void Executor::deliver_awaited_tokens(StepReport& report) {
+  for (std::size_t i = 0; i < awaiting_.size(); ++i) {
+    Sequence& sequence = *awaiting_[i];
+    if (!std::exchange(sequence.awaits_token, false)) continue;
+    sequence.text.back() = output_.samples[i].token;
+    if (sequence.generated == 1) sequence.first_token = never;
+    emit(sequence, std::move(output_.samples[i]), report);
+    sequence.unheard_ending = ending_of(sequence);
+    if (!sequence.unheard_ending) continue;
+    lifecycle_.file_outcome(sequence, *sequence.unheard_ending);
+    unheard_.push_back(&sequence);
+  }
+  awaiting_.clear();
+}
+
 void Executor::hear_of_previous_step() {
   for (Sequence* sequence : unheard_) {
     if (sequence->stage == Stage::resident) pool_.settle(*sequence);
@@ -139,7 +167,8 @@ void Executor::complete(const Plan& plan, StepReport& report) {
   for (std::size_t i = 0; i < plan.granted.size(); ++i) {
     prefetch_ahead(plan.granted, i);
     prefetch_text(plan.granted, i);
-    const int sampled = output_.sample_counts[i];
+    const int sampled = runs_ahead_ ? 0 : output_.sample_counts[i];
+    if (runs_ahead_ && batch_.segments[i].order.sampling != nullptr) awaiting_.push_back(plan.granted[i]);
     if (Sequence& sequence = *plan.granted[i]; sequence.stage != Stage::ended) {
       advance(sequence, samples.first(sampled), batch_.segments[i].drafts, report);
       end_or_compact(sequence);
@@ -153,18 +182,21 @@ void Executor::advance(Sequence& sequence, std::span<Sample> samples, Tokens dra
   const Tokens generated_before = sequence.generated;
   const bool has_news_for_tiers = offloader_.is_active() && !sequence.decoding();
   for (Sample& sample : samples) {
-    append(sequence, std::move(sample), report);
+    sequence.text.push_back(sample.token);
+    ++sequence.generated;
+    emit(sequence, std::move(sample), report);
     if (ending_of(sequence)) break;
   }
+  if (runs_ahead_ && sequence.granted == sequence.uncomputed()) await_token(sequence, report);
+  const bool has_sampled = sequence.generated > generated_before;
 
   // Of draft tokens, only those count that became tokens; so the last known token is never a computed one.
-  const Tokens computed =
-      std::min(std::exchange(sequence.granted, 0), sequence.uncomputed() - (samples.empty() ? 0 : 1));
+  const Tokens computed = std::min(std::exchange(sequence.granted, 0), sequence.uncomputed() - (has_sampled ? 1 : 0));
   count_computed(sequence, computed);
   pool_.commit(sequence);
   if (config_.saves_within_grants) save_passed_windows(sequence, report);
   if (has_news_for_tiers) offloader_.computed(sequence);
-  if (is_async_) sequence.in_flight = {moment_.plans, computed, !samples.empty()};
+  if (is_async_) sequence.in_flight = {moment_.plans, computed, has_sampled};
   if (sequence.retained) sequence.retained->signals.take_in(sequence.computed);
   listeners_.send(Advanced{sequence, computed, sequence.generated - generated_before, report.duration, drafts});
 }
@@ -189,7 +221,7 @@ void Executor::end_or_compact(Sequence& sequence) {
   }
   if (is_async_ && (ending || sequence.computed == sequence.holding.room)) unheard_.push_back(&sequence);
   if (ending && is_async_) {
-    lifecycle_.file_outcome(sequence, *ending);
+    if (!runs_ahead_) lifecycle_.file_outcome(sequence, *ending);
     sequence.unheard_ending = ending;
     sequence.checkpoints.clear();
     has_unheard_endings_ = true;

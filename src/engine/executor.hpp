@@ -47,6 +47,7 @@ class Executor {
            Watchdog& watchdog)
       : config_(config),
         is_async_(config.info.runtime.async_scheduling),
+        runs_ahead_(is_async_ && config.has_tensors()),
         moment_(moment),
         listeners_(listeners),
         pool_(pool),
@@ -66,6 +67,12 @@ class Executor {
   void hear_of_previous_step();
   bool has_unheard_endings() const { return has_unheard_endings_; }
 
+  /// On a real device, asynchronous scheduling is no pretence: launch() returns when the step before has ended, and
+  /// complete() moves requests on by tokens that are still being drawn.
+  bool runs_ahead() const { return runs_ahead_; }
+  /// Gives requests the tokens that they await. It comes before hear_of_previous_step().
+  void deliver_awaited_tokens(StepReport& report);
+
  private:
   void save_passed_windows(Sequence& sequence, StepReport& report);
   void save_state_if_due(Sequence& sequence, StepReport& report);
@@ -73,6 +80,7 @@ class Executor {
   void describe_tokens(const Sequence& sequence, Segment& segment) const;
   /// Takes in what one segment has computed and sampled.
   void advance(Sequence& sequence, std::span<Sample> samples, Tokens drafts, StepReport& report);
+  void await_token(Sequence& sequence, const StepReport& report);
   void count_computed(Sequence& sequence, Tokens count);
   void end_or_compact(Sequence& sequence);
   /// Set if the token that it generated last is its last.
@@ -80,6 +88,7 @@ class Executor {
 
   const EngineConfig& config_;
   bool is_async_;
+  bool runs_ahead_;
   const Moment& moment_;
   const Listeners& listeners_;
   Layout& pool_;
@@ -93,6 +102,7 @@ class Executor {
   BatchOutput output_;
   std::vector<Sequence*> unheard_;  ///< Those of the last batch that ended or filled a page.
   bool has_unheard_endings_ = false;
+  std::vector<Sequence*> awaiting_;  ///< By sample of the step that the device is running.
 };
 
 }  // namespace serve::detail

@@ -191,6 +191,7 @@ void spell_out(Sequence& sequence, const EngineConfig& config) {
 }
 
 Outcome& Lifecycle::end(Sequence& sequence, Ending ending, std::string reason) {
+  sequence.forget_awaited_token();
   Outcome& outcome = file_outcome(sequence, ending, std::move(reason));
   retire(sequence, ending);
   return outcome;

@@ -138,6 +138,7 @@ bool Planner::preempt(Sequence& sequence, PreemptionMode mode) {
   take_back_grant(sequence);
   if (offloader_.is_active()) offloader_.release(sequence, Offload::Occasion::preempted);
   pool_.release(sequence);
+  sequence.forget_awaited_token();
   requests_.enqueue(sequence);
   const Tokens computed = std::exchange(sequence.computed, 0);
   if (swaps) {
@@ -160,6 +161,7 @@ void Planner::reject(Sequence& sequence, std::string reason) {
   plan_.changed.push_back(&sequence);
   take_back_grant(sequence);
   plan_.rejected = true;
+  sequence.forget_awaited_token();
   if (sequence.unheard_ending) return lifecycle_.retire(sequence, *sequence.unheard_ending);
   lifecycle_.end(sequence, Ending::refused, std::move(reason)).rejected = true;
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <memory>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include <serve/engine/leg.hpp>
@@ -92,6 +93,14 @@ struct Sequence : Occupant {
   // Neighbours among the waiting, in order of joining.
   Sequence* earlier = nullptr;
   Sequence* later = nullptr;
+
+  /// For one that leaves its batch slot before the token has come. If it runs again, it draws that token again.
+  void forget_awaited_token() {
+    if (!std::exchange(awaits_token, false)) return;
+    text.pop_back();
+    if (--generated == 0) first_token = never;
+    unheard_ending.reset();
+  }
 
   /// `count` of its tokens from position `start` on. Those beyond the known ones are draft tokens.
   Work work(const RetentionPlan& retention, Tokens start, Tokens count) const {

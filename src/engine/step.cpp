@@ -75,7 +75,7 @@ std::uint64_t Step::prefix_hash(const Request& request, Tokens length) const {
   detail::Sequence& sequence = planner_->own(request, "prefix_hash");
   planner_->config_.require_prefix_cache("prefix_hash", planner_->moment_);
   detail::spell_out(sequence, planner_->config_);
-  std::vector<TokenId> ids(std::clamp<Tokens>(length, 0, sequence.known()));
+  std::vector<TokenId> ids(std::clamp<Tokens>(length, 0, sequence.known() - (sequence.awaits_token ? 1 : 0)));
   sequence.known_text().spell(0, ids);
   const std::uint64_t salt = std::hash<std::string>{}(sequence.submission->cache_salt);
   return detail::hash_tokens(salt, ids);

@@ -68,6 +68,7 @@ class RenumberingEditor final : public KvEditor {
   void read(int layer_head, KvHalf half, Tokens count, float* rows) const override {
     editor_->read(layer_head, half, count, rows);
   }
+  const KvScorer* scorer() const override { return editor_->scorer(); }
   void rewrite(std::span<const std::vector<int>> kept, const PageTable& to, const Vacated& vacated) override {
     editor_->rewrite(kept, ids_.table(to), ids_(vacated));
   }

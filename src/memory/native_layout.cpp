@@ -148,7 +148,7 @@ void NativeLayout::commit(Occupant& resident) {
 
 void NativeLayout::publish(Occupant& resident, Tokens tokens) {
   const Holding& holding = resident.holding;
-  tokens = std::min(tokens, resident.sparse_from);
+  tokens = std::min({tokens, resident.sparse_from, resident.awaits_token ? resident.known() - 1 : all_tokens});
   if (tokens < (holding.shared_pages + 1) * sizes_.block_size) return;
   if (holding.compacted_at > 0 || !resident.shares_pages) return;
   tree_.publish(resident, tokens / sizes_.block_size * sizes_.block_size);
@@ -162,6 +162,7 @@ void NativeLayout::settle_states(Holding& holding) {
 void NativeLayout::release(Occupant& resident) {
   Holding& holding = resident.holding;
   end_resumption(holding);
+  if (holding.saving) pool_.saved_states.give_back(*holding.saving);  // Its step was run in vain.
   if (hybrid()) pool_.slots.give_back(holding.slot);
   release_pages(resident);
   holding = {};

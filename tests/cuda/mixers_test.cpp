@@ -114,14 +114,18 @@ BOOST_AUTO_TEST_CASE(the_delta_rule_of_one_token_shares_its_state_with_the_other
 
 // Seven of its operands and results are rounded: their errors add in quadrature to under three roundings.
 BOOST_AUTO_TEST_CASE(the_chunked_delta_rule_hands_its_state_to_the_stepwise_one_and_back) {
-  run_steps(Twins(heads_of_the_4b(), "bf16"), ragged_steps, check_delta_net, 3 * one_rounding);
-  run_steps(
-      Twins(heads_of_the_4b(), "bf16"), {{300}, {1}},
-      [](Twins& twins, gpu::Forward& forward, double tolerance) {
-        BOOST_TEST(twins.planner.sizes().chunks == (twins.pass.rows == 300 ? 19 : 0));
-        check_delta_net(twins, forward, tolerance);
-      },
-      3 * one_rounding);
+  for (const auto& [variant, chunks_of_300] : {std::pair{"chunk_tokens=16", 19}, {"chunk_tokens=32", 10}}) {
+    const TuningScope scope(variant);
+    BOOST_TEST_INFO_SCOPE(variant);
+    run_steps(Twins(heads_of_the_4b(), "bf16"), ragged_steps, check_delta_net, 3 * one_rounding);
+    run_steps(
+        Twins(heads_of_the_4b(), "bf16"), {{300}, {1}},
+        [chunks = chunks_of_300](Twins& twins, gpu::Forward& forward, double tolerance) {
+          BOOST_TEST(twins.planner.sizes().chunks == (twins.pass.rows == 300 ? chunks : 0));
+          check_delta_net(twins, forward, tolerance);
+        },
+        3 * one_rounding);
+  }
 }
 
 BOOST_AUTO_TEST_CASE(codecs_of_a_users_own) {

@@ -88,6 +88,16 @@ BOOST_AUTO_TEST_CASE(every_form_through_every_ring) {
   }
 }
 
+BOOST_AUTO_TEST_CASE(every_choice_of_cublas_lt) {
+  for (const char* variant : {"blas_lt_choice=1", "blas_lt_choice=3"}) {
+    const TuningScope scope(variant);
+    BOOST_TEST_INFO_SCOPE(variant);
+    Twins twins(mlp_of(136, 72), "bf16");
+    check_head(twins, {17, 33, 70}, true);
+    check_mlp(twins, {17, 33, 70});
+  }
+}
+
 BOOST_AUTO_TEST_CASE(the_widths_of_the_4b) {
   for (const std::string scheme : {"bf16", "int4"}) {
     BOOST_TEST_INFO_SCOPE(scheme);
@@ -115,12 +125,15 @@ BOOST_AUTO_TEST_CASE(cublas_sums_in_fp32_when_its_output_is_bf16) {
   const auto operands = gpu::Memory::copy_of(values.data(), std::ssize(values) * Bytes{sizeof(BFloat16)});
   Twins twins(mlp_of(40, 40), "bf16");
   gpu::Blas blas(twins.stream);
-  blas.multiply({.matrices = {{.data = operands.data(), .outputs = side, .patches = depth / gpu::patch_inputs}},
-                 .count = 1,
-                 .input = {operands.data<BFloat16>() + side * depth, depth},
-                 .rows = side,
-                 .output = twins.work.projected});
-  BOOST_TEST(twins.download(twins.work.projected, side, side).values == std::vector<float>(side * side, 1));
+  for (const char* variant : {"blas_lt_choice=0", "blas_lt_choice=1"}) {
+    const TuningScope scope(variant);
+    blas.multiply({.matrices = {{.data = operands.data(), .outputs = side, .patches = depth / gpu::patch_inputs}},
+                   .count = 1,
+                   .input = {operands.data<BFloat16>() + side * depth, depth},
+                   .rows = side,
+                   .output = twins.work.projected});
+    BOOST_TEST(twins.download(twins.work.projected, side, side).values == std::vector<float>(side * side, 1), variant);
+  }
 }
 
 BOOST_AUTO_TEST_CASE(the_invariant_mode_gives_a_row_the_same_bits_in_any_batch) {

@@ -43,6 +43,68 @@ BOOST_AUTO_TEST_CASE(the_scorers_keep_what_they_keep_on_reference) {
   BOOST_TEST(same / static_cast<double>(shipped_retentions.size()) > 0.95);
 }
 
+/// Compares each of a Head's reductions with the same sums over its rows, in double.
+struct ReductionCheck {
+  int* heads_seen = nullptr;
+
+  Signals signals() const { return {.recent_queries = 40}; }
+
+  static void expect_close(const std::vector<float>& ours, int count, const auto& exact) {
+    BOOST_REQUIRE(std::ssize(ours) == count);
+    double errors = 0;
+    double squares = 0;
+    for (int i = 0; i < count; ++i) {
+      errors += std::pow(ours[i] - exact(i), 2);
+      squares += std::pow(exact(i), 2);
+    }
+    BOOST_TEST(std::sqrt(errors / squares) < 1e-5);
+  }
+
+  Scores score(const Head& head) const {
+    const auto sum = [](int count, const auto& term) {
+      double total = 0;
+      for (int i = 0; i < count; ++i) {
+        total += term(i);
+      }
+      return total;
+    };
+    const int width = head.width();
+    const FloatMatrix keys = head.keys();
+    const FloatMatrix values = head.values();
+    const FloatMatrix attention = head.recent_attention();
+    const Table numbers = Table::random(head.seed(), width + 1, std::max(width, head.size()));
+    const float* vector = &numbers.values.back() + 1 - std::max(width, head.size());
+    const FloatMatrix square(width, width);
+    std::copy_n(numbers.values.begin(), width * width, square[0]);
+    const auto dot = [&](const float* left, const float* right) {
+      return sum(width, [&](int i) { return double{left[i]} * right[i]; });
+    };
+    expect_close(head.key_norms(), head.size(), [&](int t) { return std::sqrt(dot(keys[t], keys[t])); });
+    expect_close(head.value_norms(), head.size(), [&](int t) { return std::sqrt(dot(values[t], values[t])); });
+    expect_close(head.sum_of_keys({vector, vector + head.size()}), width,
+                 [&](int i) { return sum(head.size(), [&](int t) { return vector[t] * keys[t][i]; }); });
+    expect_close(head.project_keys({vector, vector + width}), head.size(), [&](int t) { return dot(vector, keys[t]); });
+    expect_close(head.project_keys({vector, vector + width}, square), head.size(), [&](int t) {
+      return dot(vector, keys[t]) + sum(width, [&](int i) { return keys[t][i] * dot(square[i], keys[t]); });
+    });
+    expect_close(head.recent_attention_sums(), head.size(),
+                 [&](int t) { return sum(attention.height(), [&](int query) { return attention[query][t]; }); });
+    ++*heads_seen;
+    return Scores(head.size());
+  }
+};
+
+BOOST_AUTO_TEST_CASE(reductions_equal_sums_over_the_rows) {
+  for (const auto& [backend, quant] : {std::pair{"cuda", "bf16"}, {"cuda", "kv-int4"}, {"cpu", "kv-int4"}}) {
+    BOOST_TEST_INFO_SCOPE(backend << ", " << quant);
+    Rig rig = trained_on(backend, quant);
+    int heads_seen = 0;
+    rig.add_to_cache = [&](AnyCache& cache) { cache.add(KeepBest<ReductionCheck>{{&heads_seen}, {.tokens = 45}}); };
+    rig.run(together({request(1, 75, 2)}));
+    BOOST_TEST(heads_seen == rig.model.shape.layer_heads());
+  }
+}
+
 /// Its choice does not depend on rounding. A long context is split among tasks, of which some lie beyond a short KV
 /// head.
 Run thinned_at_random(const std::string& backend, const std::string& model, const std::string& quant, bool even,

@@ -68,6 +68,7 @@ class CompactionWitness final : public Backend {
     void read(int layer_head, KvHalf half, Tokens count, float* rows) const override {
       inner->read(layer_head, half, count, rows);
     }
+    const KvScorer* scorer() const override { return inner->scorer(); }
     void rewrite(std::span<const std::vector<int>> kept, const PageTable& to, const Vacated& vacated) override {
       witness.thinnings.push_back({{kept.begin(), kept.end()}, std::ssize(to.pages)});
       inner->rewrite(kept, to, vacated);

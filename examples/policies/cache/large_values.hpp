@@ -3,12 +3,11 @@
 
 /// Higher stays.
 inline serve::Scores lengths_of_values(const serve::Head& head) {
-  const serve::FloatMatrix values = head.values();
-  serve::Scores scores(head.size());
+  serve::Scores scores = head.value_norms();
   for (int token = 0; token < head.size(); ++token) {
     const serve::Tokens position = head.positions()[token];
     const bool at_an_end = position < 4 || position >= head.request().computed - head.budget() / 2;
-    scores[token] = at_an_end ? serve::always_kept : serve::row_norm(values, token);
+    if (at_an_end) scores[token] = serve::always_kept;
   }
   return scores;
 }

@@ -84,6 +84,9 @@ struct SampleOrder {
   std::span<const TokenId> stop_tokens;  ///< Never drawn before `min_tokens`.
 };
 
+/// Stands for the token of that sample of the step before, which is still running. See Backend::execute_ahead.
+constexpr TokenId pending_token(int sample) { return ~sample; }
+
 /// Consecutive tokens of one sequence.
 struct Segment {
   RequestId request{};

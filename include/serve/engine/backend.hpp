@@ -12,6 +12,7 @@
 #include <serve/core/threads.hpp>
 #include <serve/model/model.hpp>
 #include <serve/quant/codec_table.hpp>
+#include <serve/quant/float_matrix.hpp>
 
 namespace serve {
 
@@ -46,6 +47,29 @@ struct PoolExtent {
   Tokens step_drafts = 0;  ///< How many of its tokens may be draft tokens.
 };
 
+/// The arithmetic of KV eviction, for a back end whose keys and values are far from the host. Head and Selection say
+/// what each result means. Any thread may call it.
+class KvScorer {
+ public:
+  /// The first `count` keys, or values, of a KV head.
+  struct Rows {
+    int layer_head;
+    KvHalf half;
+    int count;
+  };
+
+  virtual ~KvScorer() = default;
+
+  virtual std::vector<float> squared_norms(const Rows& rows) const = 0;
+  virtual std::vector<float> weighted_sum(const Rows& rows, std::span<const float> weights) const = 0;
+  virtual std::vector<float> projections(const Rows& rows, std::span<const float> linear,
+                                         const FloatMatrix& quadratic) const = 0;
+  /// Query i attends to the first `seen[i]` rows. The queries have been scaled.
+  virtual std::vector<float> attention_sums(const Rows& rows, const FloatMatrix& queries,
+                                            std::span<const int> seen) const = 0;
+  virtual std::vector<std::uint64_t> cutoffs(std::span<const std::vector<std::uint64_t>> lists, Tokens count) const = 0;
+};
+
 /// The keys and values of one sequence, between two steps.
 class KvEditor {
  public:
@@ -55,6 +79,8 @@ class KvEditor {
   virtual detail::Threads& threads() const = 0;
   /// Decodes a KV head's first `count` tokens, row after row.
   virtual void read(int layer_head, KvHalf half, Tokens count, float* rows) const = 0;
+  /// Null if the host is to work on what it reads.
+  virtual const KvScorer* scorer() const { return nullptr; }
   /// Makes the tokens that `kept` names for each KV head its only ones, in the places that `to` gives them. No code
   /// changes. All are read before anything is vacated or written, so `to` may have any of the old pages.
   virtual void rewrite(std::span<const std::vector<int>> kept, const PageTable& to, const Vacated& vacated) = 0;
@@ -80,6 +106,11 @@ class Backend {
   virtual void reserve(const PoolExtent& extent) = 0;
   /// Overwrites `output`, whose buffers it reuses.
   virtual void execute(const Batch& batch, BatchOutput& output) = 0;
+  /// Starts the batch, and returns as soon as the one before it has ended, with the samples of that one. In their place
+  /// the batch has pending_token()s. It may have no draft tokens, watches or copies.
+  virtual void execute_ahead(const Batch& /*batch*/, std::vector<Sample>& /*earlier_samples*/) {
+    throw Error("the back end '" + info().name + "' cannot run ahead of its samples");
+  }
   /// The table must outlive the editor. Null if the back end cannot drop tokens, which an empty table serves to ask.
   virtual std::unique_ptr<KvEditor> edit(const PageTable& /*table*/) { return nullptr; }
   /// Of a Copy of `item`, with any padding. The pool must have been reserved.

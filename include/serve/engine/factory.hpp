@@ -19,6 +19,7 @@ struct BackendTraits {
   bool has_graphs = false;     ///< And kernels that give up batch invariance for speed.
   bool times_kernels = false;  ///< It fills BatchOutput::kernels.
   bool verifies_drafts_in_kv_window = true;
+  bool runs_ahead = false;  ///< It has Backend::execute_ahead.
 };
 
 /// What a pool may take beside the weights.

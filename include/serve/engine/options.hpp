@@ -31,7 +31,8 @@ inline const std::vector<std::string>& pool_layout_names() {
   return names;
 }
 
-/// The ways of the serving engine that `sim` stands for, which DeviceProfile describes. A real back end has none.
+/// The ways of the serving engine that `sim` stands for, which DeviceProfile describes. A real back end has none
+/// but asynchronous scheduling.
 struct SimulatedRuntime {
   PoolLayout pool_layout = PoolLayout::native;
   std::string scheduler = "vllm-v1";

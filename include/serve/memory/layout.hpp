@@ -63,14 +63,16 @@ struct Occupant : Request {
     bool samples = false;
   };
   InFlight in_flight;
+  bool awaits_token = false;  ///< A real device is still drawing its last one, so `text` may end in a pending_token().
 
   Trail trail;
   /// For a prefix cache: its prompt and its forced output, and later what it has generated beyond that.
   mutable Text runs;
 
-  /// It may go on past the known tokens.
+  /// It may go on past the known tokens, and lacks one that it awaits.
   const Text& known_text() const {
-    if (known() > runs.size()) runs.append(std::span(text).last(known() - runs.size()));
+    const Tokens missing = known() - runs.size();
+    if (missing > 0) runs.append(std::span(text).last(missing).first(missing - (awaits_token ? 1 : 0)));
     return runs;
   }
 

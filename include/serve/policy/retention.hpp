@@ -77,9 +77,20 @@ class Head {
   /// The sequence's token ids, by position.
   std::span<const TokenId> text() const;
 
-  // A row for each token, as the codecs decode it. Keys are normalised and rotated. Each call reads them anew.
+  // A row for each token, as the codecs decode it. Keys are normalised and rotated. Each call reads them anew, and
+  // on a GPU brings them to the host.
   FloatMatrix keys() const;
   FloatMatrix values() const;
+
+  // These four and recent_attention_sums() are computed where the keys and values are, so only the result travels.
+  std::vector<float> key_norms() const;
+  std::vector<float> value_norms() const;
+  /// The sum of the keys, each times its token's weight.
+  std::vector<float> sum_of_keys(std::span<const float> weights) const;
+  /// For each key k, `linear . k`, plus `k . quadratic . k` if that square is given.
+  std::vector<float> project_keys(std::span<const float> linear, const FloatMatrix& quadratic = {}) const;
+
+  int width() const;  ///< Of a key or a value.
   /// In radians a position. Value i of a head turns with value i + size().
   std::span<const float> rotary_frequencies() const;
 
@@ -87,6 +98,8 @@ class Head {
   FloatMatrix recent_queries() const;
   /// In the same rows, the weight that each of them gives each token. It is 0 for tokens after the query.
   FloatMatrix recent_attention() const;
+  /// For each token, the sum of its column of recent_attention().
+  std::vector<float> recent_attention_sums() const;
   QueryMoments query_moments(int member) const;
   /// For each token, the weights that all queries so far have given it, summed over the group too.
   std::vector<float> attention_sums() const;
@@ -110,6 +123,8 @@ class Selection {
 
   /// Has a head keep these of its tokens, in any order, and lose the others. One that is not named keeps all.
   void keep(const Head& head, std::vector<int> tokens);
+  /// For each list of distinct ranks, the largest bound that `count` of them reach; 0 if it has fewer.
+  std::vector<std::uint64_t> cutoffs(std::span<const std::vector<std::uint64_t>> lists, Tokens count) const;
   /// Throws the PolicyError that names the policy, the step and `rule`.
   [[noreturn]] void fail(const std::string& rule) const;
 

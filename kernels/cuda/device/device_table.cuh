@@ -25,9 +25,12 @@ void enter_weights() {
 
 template <Codec KeyCodec, Codec ValueCodec>
 void enter_cache() {
-  device_codecs().caches[{typeid(KeyCodec), typeid(ValueCodec)}] = {
-      store_keys_values<KeyCodec, ValueCodec>, attend<KeyCodec, ValueCodec>, weigh_keys<KeyCodec, ValueCodec>,
-      unpack_filled<KeyCodec>};
+  device_codecs().caches[{typeid(KeyCodec), typeid(ValueCodec)}] = {store_keys_values<KeyCodec, ValueCodec>,
+                                                                    attend<KeyCodec, ValueCodec>,
+                                                                    weigh_keys<KeyCodec, ValueCodec>,
+                                                                    unpack_filled<KeyCodec>,
+                                                                    decode_tokens<KeyCodec>,
+                                                                    decode_tokens<ValueCodec>};
 }
 
 template <Codec C>

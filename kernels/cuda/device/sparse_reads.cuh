@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "kernels/cuda/device/blocks.cuh"
+#include "kernels/cuda/device/decode_tokens.cuh"
 #include "kernels/cuda/sparse_kernels.hpp"
 
 namespace serve::detail::gpu {
@@ -17,24 +17,13 @@ __global__ void unpack_filled_keys(const __grid_constant__ Attention attention, 
   if (block_row() >= attention.step->filled_pages.size) return;
   const int size = attention.head_size;
   const bool plain = attention.cache.keys.plain;
-  const int width = plain ? 1 : C::cols;
-  const int tiles = parts_of(size, width);
+  const int tiles = token_parts<C>(plain, size);
   float* keys = attention.filled_keys_of(block_row(), block_column());
   for (int tile = thread_index(); tile < attention.cache.block_size * tiles; tile += block_threads()) {
     const int token = tile / tiles;
-    const int first = tile % tiles * width;
     const std::byte* key =
         attention.cache.at(attention.cache.keys, attention.step->filled_pages[block_row()], block_column(), token);
-    if (plain) {
-      keys[token * size + first] = reinterpret_cast<const BFloat16*>(key)[first].value();
-      continue;
-    }
-    float values[C::cols];
-    codec.decode(load_block(blocks_at<C>(key)[tile % tiles]), values);
-#pragma unroll
-    for (int i = 0; i < C::cols; ++i) {
-      if (first + i < size) keys[token * size + first + i] = values[i];
-    }
+    decode_part(codec, plain, key, tile % tiles, size, keys + token * size);
   }
 }
 

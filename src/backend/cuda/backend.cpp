@@ -1,5 +1,6 @@
 // One step on the GPU: the host writes its tables and enqueues a copy and the kernels, or a graph of them, and then
-// waits once, for the tokens. Speculation adds passes of the same form.
+// waits once, for the tokens. Speculation adds passes of the same form. Under asynchronous scheduling it waits for the
+// tokens of the step before, so what the host shares with a step exists twice.
 
 #include <algorithm>
 #include <optional>
@@ -17,9 +18,9 @@
 #include "src/backend/cuda/kv_editor.hpp"
 #include "src/backend/cuda/planner.hpp"
 #include "src/backend/cuda/pool.hpp"
+#include "src/backend/cuda/samples.hpp"
 #include "src/backend/driver.hpp"
 #include "src/backend/factory.hpp"
-#include "src/backend/sampler.hpp"
 #include "src/backend/weight_reader.hpp"
 
 namespace serve::detail {
@@ -80,7 +81,9 @@ class CudaBackend final : public Driver {
         store_(matrix_bytes(shape, codecs_)),
         model_{shape},
         watcher_(shape),
-        planner_(shape, codecs_, options.batch_invariant) {
+        planner_(shape, codecs_, options.batch_invariant),
+        newer_{Samples(shape.vocabulary)},
+        older_{Samples(shape.vocabulary)} {
     info_ = {.name = "cuda",
              .device = device().name,
              .instruction_set = instructions_in_use(),
@@ -129,8 +132,13 @@ class CudaBackend final : public Driver {
   struct Prepared {
     StepLimits limits;
     Workspace workspace;
-    Memory tokens;                                    ///< The device writes them straight to the host.
     std::vector<std::pair<StepSizes, Graph>> graphs;  ///< In rising order of rows, and then of attention's tasks.
+  };
+
+  /// The pinned memory of one step.
+  struct Mailbox {
+    Samples samples;
+    Memory tables = Memory::pinned(Workspace::table_bytes);
   };
 
   const ModelShape& shape() const override { return model_.shape; }
@@ -144,6 +152,8 @@ class CudaBackend final : public Driver {
 
   void make_pool(const PoolExtent& extent) override {
     const StepLimits limits = limits_for(extent.step_tokens, extent.step_sequences, extent.step_drafts);
+    stream_.finish();
+    newer_.samples.forget();
     prepared_.reset();
     pool_.reset();
     planner_ = Planner(model_.shape, codecs_, info_.batch_invariant);  // It goes by the tuning.
@@ -173,16 +183,32 @@ class CudaBackend final : public Driver {
   void restore_states(const Batch& batch) override { pool_->restore_states(stream_, batch); }
 
   std::span<Sample> forward(const Batch& batch) override {
+    start(batch, false);
+    const std::span<Sample> samples = collect(newer_);
+    watcher_.deliver();
+    return samples;
+  }
+
+  std::span<Sample> forward_ahead(const Batch& batch) override {
+    std::swap(newer_, older_);
+    const bool waits_first = older_.samples.needs_logits();  // This step would overwrite them.
+    const std::span<Sample> samples = waits_first ? collect(older_) : std::span<Sample>{};
+    start(batch, true);
+    return waits_first ? samples : collect(older_);
+  }
+
+  void start(const Batch& batch, bool has_pending_tokens) {
     watcher_.begin_step(stream_, batch);
     planner_.plan(batch, *pool_, watcher_);
-    if (!batch.segments.empty()) enqueue_step(batch);
+    if (!batch.segments.empty()) enqueue_step(batch, has_pending_tokens);
     // Without draft tokens in a state's log, saving need not wait for the host.
     if (planner_.sizes().logged_rows == 0) pool_->save_states(stream_, batch);
     watcher_.copy_sums(stream_);
-    stream_.finish();
-    watcher_.deliver();
-    collect_samples(batch);
-    return samples_;
+    newer_.samples.expect(stream_, batch, prepared_->workspace.drawn);
+  }
+
+  std::span<Sample> collect(Mailbox& step) {
+    return step.samples.collect(stream_, threads_, prepared_->workspace.logits);
   }
 
   void accept(const Batch& batch, std::span<const int> sample_counts) override {
@@ -197,8 +223,9 @@ class CudaBackend final : public Driver {
   void prepare(const StepLimits& limits) {
     stream_.finish();
     prepared_.reset();
-    prepared_ = std::make_unique<Prepared>(Prepared{limits, Workspace(stream_, model_.shape, codecs_, limits),
-                                                    Memory::pinned(limits.logit_rows() * Bytes{sizeof(TokenId)})});
+    prepared_ = std::make_unique<Prepared>(Prepared{limits, Workspace(stream_, model_.shape, codecs_, limits)});
+    newer_.samples.reserve(limits.logit_rows());
+    older_.samples.reserve(limits.logit_rows());
     matmul_.use_scratch(prepared_->workspace.expansion, prepared_->workspace.expansion_values);
     for (int rows = 1; info_.graphs && rows <= std::min(limits.sequences, largest_graph); rows = bucket_of(rows + 1)) {
       for (const StepSizes& sizes : planner_.decoding_sizes(rows)) {
@@ -218,7 +245,10 @@ class CudaBackend final : public Driver {
                                   .logit_rows = 1,
                                   .sparse_rows = 1,
                                   .filled_pages = 1};
-      stream_.record_and_drop([&] { enqueue(one_of_each); });
+      stream_.record_and_drop([&] {
+        fill_in_pending_tokens(stream_, nullptr, nullptr);
+        enqueue(one_of_each);
+      });
     }
     stream_.finish();
   }
@@ -228,7 +258,7 @@ class CudaBackend final : public Driver {
   }
 
   void enqueue(const StepSizes& sizes, const Watcher* watcher = nullptr) {
-    kernels_for(sizes, watcher).run(prepared_->tokens.data<TokenId>());
+    kernels_for(sizes, watcher).run(prepared_->workspace.drawn);
   }
 
   /// For the planner's step. A later pass of it needs what this one leaves in the workspace, and so must find room
@@ -251,29 +281,34 @@ class CudaBackend final : public Driver {
     prepare(limits);
   }
 
+  void grow(Memory& on_device, Bytes size) {
+    if (size <= on_device.size()) return;
+    stream_.finish();
+    on_device = {};
+    on_device = Memory::on_device(2 * size);
+  }
+
   /// Graphs know only where the StepTables is. Its lists may move, so no graph is built anew for their sake.
   StepSizes send_tables() {
     const Bytes bytes = planner_.write(nullptr, nullptr);
-    if (bytes > staged_tables_.size()) {
-      staged_tables_ = Memory::pinned(2 * bytes);
-      long_tables_ = {};
-      long_tables_ = Memory::on_device(2 * bytes);
-    }
-    if (const Bytes scores = planner_.page_scores() * Bytes{sizeof(float)}; scores > page_scores_.size()) {
-      page_scores_ = {};
-      page_scores_ = Memory::on_device(2 * scores);
-    }
+    if (bytes > newer_.tables.size()) newer_.tables = Memory::pinned(2 * bytes);
+    if (bytes > Workspace::table_bytes) grow(long_tables_, bytes);
+    grow(page_scores_, planner_.page_scores() * Bytes{sizeof(float)});
     std::byte* const usual = prepared_->workspace.tables;
     std::byte* const lists = bytes <= Workspace::table_bytes ? usual : long_tables_.data();
-    planner_.write(staged_tables_.data(), lists, page_scores_.data<float>());
-    stream_.copy(lists, staged_tables_.data(), bytes);
-    if (lists != usual) stream_.copy(usual, staged_tables_.data(), sizeof(StepTables));
+    planner_.write(newer_.tables.data(), lists, page_scores_.data<float>());
+    stream_.copy(lists, newer_.tables.data(), bytes);
+    if (lists != usual) stream_.copy(usual, newer_.tables.data(), sizeof(StepTables));
     return planner_.sizes();
   }
 
-  void enqueue_step(const Batch& batch) {
+  void enqueue_step(const Batch& batch, bool has_pending_tokens) {
     make_room(batch);
     const StepSizes sizes = send_tables();
+    if (has_pending_tokens) {
+      fill_in_pending_tokens(stream_, reinterpret_cast<const StepTables*>(prepared_->workspace.tables),
+                             older_.samples.drawn());
+    }
     const auto graph = std::ranges::find_if(prepared_->graphs, [&](const auto& one) {
       const StepSizes& most = one.first;
       return sizes.rows <= most.rows && sizes.attention_tasks <= most.attention_tasks &&
@@ -300,53 +335,10 @@ class CudaBackend final : public Driver {
   std::span<const Sample> draft_with_mtp(const Batch& batch) override {
     planner_.plan(batch, *pool_, watcher_);
     make_room(batch);
-    kernels_for(send_tables()).draft(mtp_outputs(), prepared_->tokens.data<TokenId>());
-    stream_.finish();
-    collect_samples(batch);
-    return samples_;
+    kernels_for(send_tables()).draft(mtp_outputs(), prepared_->workspace.drawn);
+    newer_.samples.expect(stream_, batch, prepared_->workspace.drawn);
+    return collect(newer_);
   }
-
-  /// One for each row of logits.
-  void collect_samples(const Batch& batch) {
-    samples_.clear();
-    listed_.clear();
-    for (const Segment& segment : batch.segments) {
-      const SampleOrder& order = segment.order;
-      for (Tokens guesses = 0; order.sampling != nullptr && guesses <= segment.drafts; ++guesses) {
-        const auto row = static_cast<int>(samples_.size());
-        const TokenId drawn = prepared_->tokens.data<TokenId>()[row];
-        if (drawn == damaged_logits) refuse_logits();
-        samples_.push_back(
-            {forced_token(order, order.generated.size() + guesses, model_.shape.vocabulary).value_or(drawn)});
-        if (const std::optional<int> top = order.sampling->logprobs) listed_.push_back({row, *top});
-      }
-    }
-    list_logprobs();
-  }
-
-  /// A request may ask for the whole vocabulary's log-probabilities, in order, so the host makes them from the logits.
-  void list_logprobs() {
-    const int vocabulary = model_.shape.vocabulary;
-    const Bytes row_bytes = vocabulary * Bytes{sizeof(float)};
-    for (std::span<const Listing> left = listed_; !left.empty();) {
-      if (host_logits_.size() == 0) host_logits_ = Memory::pinned(threads_.size() * row_bytes);
-      const RowView<float> logits{host_logits_.data<float>(), vocabulary};
-      const int count = std::min(threads_.size(), static_cast<int>(left.size()));
-      for (int i = 0; i < count; ++i) {
-        stream_.copy(logits[i], prepared_->workspace.logits[left[i].row], row_bytes);
-      }
-      stream_.finish();
-      threads_.for_each(count, [&](int i, int) {
-        add_logprobs({logits[i], logits[i] + vocabulary}, left[i].top, samples_[left[i].row]);
-      });
-      left = left.subspan(count);
-    }
-  }
-
-  struct Listing {
-    int row;
-    int top;
-  };
 
   BackendInfo info_;
   CodecTable codecs_;
@@ -360,13 +352,11 @@ class CudaBackend final : public Driver {
   Planner planner_;
   std::unique_ptr<Pool> pool_;
   std::unique_ptr<Prepared> prepared_;
-  Memory staged_tables_ = Memory::pinned(Workspace::table_bytes);
+  Mailbox newer_;
+  Mailbox older_;
   Memory page_scores_;
   Memory long_tables_;  ///< On the device, for a step whose lists do not fit in the workspace.
   Memory mtp_outputs_;  ///< By slot.
-  std::vector<Sample> samples_;
-  std::vector<Listing> listed_;
-  Memory host_logits_;
   DeviceKvEditor::Staging staging_;
 };
 

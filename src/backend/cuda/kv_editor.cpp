@@ -3,14 +3,6 @@
 #include <algorithm>
 
 namespace serve::detail::gpu {
-namespace {
-
-std::byte* pinned_room(Memory& memory, Bytes size) {
-  if (memory.size() < size) memory = Memory::pinned(size + size / 2);
-  return memory.data();
-}
-
-}  // namespace
 
 int DeviceKvEditor::token_bytes(const Part& part) const {
   const KvStore& layout = pool_.host_twin();
@@ -26,7 +18,7 @@ void DeviceKvEditor::read(int layer_head, KvHalf half, Tokens count, float* rows
   std::vector<std::byte> encoded(packed_bytes(part));
   {
     const std::lock_guard lock(staging_mutex_);
-    std::byte* packed = pinned_room(staging_.tokens, packed_bytes(part));
+    std::byte* packed = Staging::room(staging_.tokens, packed_bytes(part));
     move(TokenMoves::Direction::pack, {&part, 1}, table_, packed);
     std::copy_n(packed, encoded.size(), encoded.begin());
   }
@@ -46,7 +38,7 @@ void DeviceKvEditor::rewrite(std::span<const std::vector<int>> kept, const PageT
       bytes += packed_bytes(parts.back());
     }
   }
-  std::byte* survivors = bytes <= std::ssize(idle_) ? idle_.data() : pinned_room(staging_.tokens, bytes);
+  std::byte* survivors = scratch(bytes);
   move(TokenMoves::Direction::pack, parts, table_, survivors);
   pool_.settle(stream_, vacated, to.pages);
   for (Part& part : parts) {
@@ -68,7 +60,7 @@ void DeviceKvEditor::move(TokenMoves::Direction direction, std::span<const Part>
     index_count += std::ssize(part.indices);
   }
   const auto bytes = parts.size() * sizeof(TokenMove) + frame_count * sizeof(Bytes) + index_count * sizeof(int);
-  auto* moves = reinterpret_cast<TokenMove*>(pinned_room(staging_.tables, static_cast<Bytes>(bytes)));
+  auto* moves = reinterpret_cast<TokenMove*>(Staging::room(staging_.tables, static_cast<Bytes>(bytes)));
   auto* frames = reinterpret_cast<Bytes*>(moves + parts.size());
   auto* indices = reinterpret_cast<int*>(frames + frame_count);
 

@@ -7,13 +7,20 @@
 
 namespace serve::detail::gpu {
 
-/// Compacts a sequence's keys and values on the device. The host gets only those that a policy reads to score them.
-class DeviceKvEditor final : public KvEditor {
+/// Scores and compacts a sequence's keys and values on the device. The host gets them only if a policy asks for the
+/// rows themselves. kv_scorer.cpp has the scoring.
+class DeviceKvEditor final : public KvEditor, KvScorer {
  public:
   /// Pinned memory that is kept from one editor to the next, and grows as it must.
   struct Staging {
     Memory tables;
     Memory tokens;
+    Memory operands;
+
+    static std::byte* room(Memory& memory, Bytes size) {
+      if (memory.size() < size) memory = Memory::pinned(size + size / 2);
+      return memory.data();
+    }
   };
 
   /// Survivors wait in `idle`, which is on the device, or in the staging if that is too small.
@@ -23,6 +30,7 @@ class DeviceKvEditor final : public KvEditor {
 
   Threads& threads() const override { return threads_; }
   void read(int layer_head, KvHalf half, Tokens count, float* rows) const override;
+  const KvScorer* scorer() const override { return this; }
   void rewrite(std::span<const std::vector<int>> kept, const PageTable& to, const Vacated& vacated) override;
 
  private:
@@ -34,6 +42,20 @@ class DeviceKvEditor final : public KvEditor {
     std::span<const int> indices;  ///< Empty for the first `count`.
   };
 
+  class Calculation;
+
+  std::vector<float> squared_norms(const Rows& rows) const override;
+  std::vector<float> weighted_sum(const Rows& rows, std::span<const float> weights) const override;
+  std::vector<float> projections(const Rows& rows, std::span<const float> linear,
+                                 const FloatMatrix& quadratic) const override;
+  std::vector<float> attention_sums(const Rows& rows, const FloatMatrix& queries,
+                                    std::span<const int> seen) const override;
+  std::vector<std::uint64_t> cutoffs(std::span<const std::vector<std::uint64_t>> lists, Tokens count) const override;
+
+  /// On the device if it fits there.
+  std::byte* scratch(Bytes size) const {
+    return size <= std::ssize(idle_) ? idle_.data() : Staging::room(staging_.tokens, size);
+  }
   int token_bytes(const Part& part) const;
   /// In whole 16-byte words, so that the next part starts on one.
   Bytes packed_bytes(const Part& part) const;

@@ -5,6 +5,7 @@
 
 #include <serve/core/random.hpp>
 
+#include "kernels/cuda/tuning.hpp"
 #include "kernels/memory.hpp"
 #include "src/backend/cuda/workspace.hpp"
 
@@ -197,6 +198,7 @@ void Planner::add_run(const Segment& segment, int first_row, const Pool& pool) {
   for (int row = 0; run.tentative && row < run.rows; ++row) {
     logged_rows_.push_back(first_row + row);
   }
+  const int chunk_tokens = tuning().chunk_tokens;
   if (run.tentative || !chunks_prompts_ || run.rows < chunk_tokens) return stepwise_runs_.push_back(run);
   for (int first = 0; first < run.rows; first += chunk_tokens) {
     chunks_.push_back({size_of(chunked_runs_), first});

@@ -86,6 +86,7 @@ void PoolFormat::lay_out_pages(const ModelShape& shape, const CodecTable& codecs
       return CacheHalf{offset, static_cast<int>(codec.bytes(1, size)), codec.form() == Form::bf16};
     };
     const int layer_head = pages.first_layer_head(layer);
+    layer_of_head.resize(layer_head + shape.attention().kv_heads, layer);
     cache.block_size = static_cast<int>(block_size);
     cache.frame_bytes = pages.frame_bytes(layer_head);
     cache.keys = half_at(pages.offset_of(layer_head), codecs.keys(layer));

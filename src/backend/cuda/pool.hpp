@@ -109,6 +109,7 @@ struct PoolFormat {
   PoolFormat(const ModelShape& shape, const CodecTable& codecs, Tokens block_size);
 
   std::vector<CacheFormat> caches;  ///< By layer.
+  std::vector<int> layer_of_head;   ///< By `layer_head`.
   StateFormat live;
   StateFormat saved;
   int records = 0;

@@ -108,6 +108,7 @@ Bytes Workspace::lay_out(std::byte* base, const ModelShape& shape, const CodecTa
   parts = ranges.take<float>(part_heads * attention.head_size);
   part_weights = ranges.take<PartWeight>(part_heads);
   // A run is at least a chunk long, and less than one more is padding.
+  const int chunk_tokens = tuning().chunk_tokens;
   const int most_chunks = has_chunked_form(shape, codecs)
                               ? std::min(2 * limits.rows / chunk_tokens, limits.rows / chunk_tokens + limits.sequences)
                               : 0;
@@ -120,6 +121,7 @@ Bytes Workspace::lay_out(std::byte* base, const ModelShape& shape, const CodecTa
 
   slices = ranges.rows<SliceSummary>(limits.logit_rows(), most_logit_slices);
   candidates = ranges.rows<TokenScore>(std::min(limits.logit_rows(), most_drawers), shape.vocabulary);
+  drawn = ranges.take<TokenId>(limits.logit_rows());
   tables = ranges.take<std::byte>(table_bytes);
   return ranges.used();
 }

@@ -56,6 +56,7 @@ class Workspace {
   float* filled_keys = nullptr;
   RowView<SliceSummary> slices;
   RowView<TokenScore> candidates;
+  TokenId* drawn = nullptr;
   std::byte* tables = nullptr;  ///< A StepTables, and then its lists if they fit.
 
  private:

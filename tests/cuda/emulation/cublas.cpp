@@ -3,6 +3,7 @@
 #include <map>
 #include <numeric>
 
+#include <cublasLt.h>
 #include <cublas_v2.h>
 
 #include "kernels/cuda/blas.hpp"
@@ -92,17 +93,97 @@ cublasStatus_t gemm(cublasHandle_t handle, cublasOperation_t a_form, cublasOpera
   return CUBLAS_STATUS_SUCCESS;
 }
 
+// cuBLASLt's descriptors are arrays of words. Here they hold the arguments that made them, and then an attribute.
+
+template <class Descriptor, class... Arguments>
+cublasStatus_t create_descriptor(Descriptor** made, Arguments... arguments) {
+  *made = new Descriptor{{static_cast<std::uint64_t>(arguments)...}};
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+template <class Descriptor>
+cublasStatus_t destroy_descriptor(Descriptor* descriptor) {
+  delete descriptor;
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t set_operation(cublasLtMatmulDesc_t operation, cublasLtMatmulDescAttributes_t attribute,
+                             const void* value, std::size_t size) {
+  if (attribute != CUBLASLT_MATMUL_DESC_TRANSA || size != sizeof(std::int32_t)) return CUBLAS_STATUS_INVALID_VALUE;
+  operation->data[2] = *static_cast<const std::int32_t*>(value);
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+/// Of the wishes it keeps only that for sums in fp32.
+cublasStatus_t set_preference(cublasLtMatmulPreference_t preference, cublasLtMatmulPreferenceAttributes_t attribute,
+                              const void* value, std::size_t size) {
+  if (size != (attribute == CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES ? 8 : 4)) return CUBLAS_STATUS_INVALID_VALUE;
+  if (attribute == CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK) {
+    preference->data[0] = *static_cast<const std::uint32_t*>(value) == CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE ? 1 : 0;
+  }
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+/// It has two algorithms, and none for a product of 33 rows.
+cublasStatus_t suggest(cublasLtHandle_t /*handle*/, cublasLtMatmulDesc_t /*operation*/, cublasLtMatrixLayout_t /*a*/,
+                       cublasLtMatrixLayout_t b, cublasLtMatrixLayout_t /*c*/, cublasLtMatrixLayout_t /*d*/,
+                       cublasLtMatmulPreference_t preference, int wanted, cublasLtMatmulHeuristicResult_t* results,
+                       int* count) {
+  if (b->data[2] == 33) return CUBLAS_STATUS_NOT_SUPPORTED;
+  *count = std::min(wanted, 2);
+  std::fill_n(results, *count, cublasLtMatmulHeuristicResult_t{.algo = {{preference->data[0], 1}}});
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t lt_matmul(cublasLtHandle_t /*handle*/, cublasLtMatmulDesc_t operation, const void* alpha, const void* a,
+                         cublasLtMatrixLayout_t a_layout, const void* b, cublasLtMatrixLayout_t b_layout,
+                         const void* beta, const void* c, cublasLtMatrixLayout_t c_layout, void* d,
+                         cublasLtMatrixLayout_t d_layout, const cublasLtMatmulAlgo_t* algorithm, void* workspace,
+                         std::size_t workspace_bytes, cudaStream_t stream) {
+  const auto type = [](cublasLtMatrixLayout_t layout) { return static_cast<cudaDataType>(layout->data[0]); };
+  const auto rows = [](cublasLtMatrixLayout_t layout) { return static_cast<int>(layout->data[1]); };
+  const auto columns = [](cublasLtMatrixLayout_t layout) { return static_cast<int>(layout->data[2]); };
+  const auto leading = [](cublasLtMatrixLayout_t layout) { return static_cast<int>(layout->data[3]); };
+  if (c != d || c_layout != d_layout || algorithm->data[1] != 1 || rows(a_layout) != rows(b_layout) ||
+      columns(a_layout) != rows(d_layout) || columns(b_layout) != columns(d_layout)) {
+    return CUBLAS_STATUS_INVALID_VALUE;
+  }
+  cublasContext context{stream, on_device(workspace, workspace_bytes), algorithm->data[0] == 0};
+  return gemm(&context, static_cast<cublasOperation_t>(operation->data[2]), CUBLAS_OP_N, rows(d_layout),
+              columns(d_layout), rows(a_layout), alpha, a, type(a_layout), leading(a_layout), b, type(b_layout),
+              leading(b_layout), beta, d, type(d_layout), leading(d_layout),
+              static_cast<cublasComputeType_t>(operation->data[0]), CUBLAS_GEMM_DEFAULT);
+}
+
+/// It has to have the type that the real header declares.
+template <class Function>
+void* standing_in(Function* function) {
+  return reinterpret_cast<void*>(function);
+}
+
 }  // namespace
 }  // namespace serve::test::emulation
 
 void* serve::detail::gpu::cublas_function(const char* name) {
   using namespace test::emulation;
-  static const std::map<std::string, void*> functions{{"cublasCreate_v2", reinterpret_cast<void*>(create_handle)},
-                                                      {"cublasDestroy_v2", reinterpret_cast<void*>(destroy_handle)},
-                                                      {"cublasSetStream_v2", reinterpret_cast<void*>(set_stream)},
-                                                      {"cublasSetWorkspace_v2", reinterpret_cast<void*>(set_workspace)},
-                                                      {"cublasSetMathMode", reinterpret_cast<void*>(set_math_mode)},
-                                                      {"cublasGetStatusString", reinterpret_cast<void*>(status_string)},
-                                                      {"cublasGemmEx", reinterpret_cast<void*>(gemm)}};
+  static const std::map<std::string, void*> functions{
+      {"cublasCreate_v2", reinterpret_cast<void*>(create_handle)},
+      {"cublasDestroy_v2", reinterpret_cast<void*>(destroy_handle)},
+      {"cublasSetStream_v2", reinterpret_cast<void*>(set_stream)},
+      {"cublasSetWorkspace_v2", reinterpret_cast<void*>(set_workspace)},
+      {"cublasSetMathMode", reinterpret_cast<void*>(set_math_mode)},
+      {"cublasGetStatusString", reinterpret_cast<void*>(status_string)},
+      {"cublasGemmEx", reinterpret_cast<void*>(gemm)},
+      {"cublasLtMatrixLayoutCreate", standing_in<decltype(cublasLtMatrixLayoutCreate)>(create_descriptor)},
+      {"cublasLtMatrixLayoutDestroy", standing_in<decltype(cublasLtMatrixLayoutDestroy)>(destroy_descriptor)},
+      {"cublasLtMatmulDescCreate", standing_in<decltype(cublasLtMatmulDescCreate)>(create_descriptor)},
+      {"cublasLtMatmulDescDestroy", standing_in<decltype(cublasLtMatmulDescDestroy)>(destroy_descriptor)},
+      {"cublasLtMatmulDescSetAttribute", standing_in<decltype(cublasLtMatmulDescSetAttribute)>(set_operation)},
+      {"cublasLtMatmulPreferenceCreate", standing_in<decltype(cublasLtMatmulPreferenceCreate)>(create_descriptor)},
+      {"cublasLtMatmulPreferenceDestroy", standing_in<decltype(cublasLtMatmulPreferenceDestroy)>(destroy_descriptor)},
+      {"cublasLtMatmulPreferenceSetAttribute",
+       standing_in<decltype(cublasLtMatmulPreferenceSetAttribute)>(set_preference)},
+      {"cublasLtMatmulAlgoGetHeuristic", standing_in<decltype(cublasLtMatmulAlgoGetHeuristic)>(suggest)},
+      {"cublasLtMatmul", standing_in<decltype(cublasLtMatmul)>(lt_matmul)}};
   return functions.at(name);
 }

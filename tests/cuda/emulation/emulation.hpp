@@ -24,6 +24,7 @@ inline constexpr int lanes = 32;
 struct Ledger {
   std::int64_t allocations = 0;
   std::int64_t synchronizations = 0;
+  std::int64_t overlaps = 0;  ///< The synchronizations after which the device still had work.
   std::int64_t launches = 0;  ///< Of single kernels and products, outside graphs.
   std::int64_t replays = 0;
   std::int64_t graphs = 0;  ///< That have been built.

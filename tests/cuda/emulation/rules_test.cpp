@@ -136,6 +136,22 @@ BOOST_AUTO_TEST_CASE(a_step_allocates_nothing_and_waits_once) {
   }
 }
 
+BOOST_AUTO_TEST_CASE(under_asynchronous_scheduling_the_device_has_the_next_step_when_one_is_reported) {
+  test::Rig rig = test::real("qwen3.5-thin", "cuda");
+  rig.options.max_num_seqs = 4;
+  rig.options.async_scheduling = true;
+  const auto engine = rig.make();
+  engine->submit(test::request(0, 20, 5));
+  const test::emulation::Ledger before = test::emulation::ledger();
+  engine->step();
+  for (int tokens = 1; tokens <= 5; ++tokens) {
+    BOOST_TEST(engine->step().tokens.size() == 1);
+    BOOST_TEST(test::emulation::ledger().overlaps == before.overlaps + std::min(tokens, 4));
+  }
+  BOOST_TEST(!engine->busy());
+  BOOST_TEST(test::emulation::ledger().allocations == before.allocations);
+}
+
 BOOST_AUTO_TEST_CASE(a_tuning_is_read_as_it_is_written_and_a_wrong_one_is_refused) {
   for (const TuningKey& key : tuning_keys()) {
     for (const int value : key.values) {

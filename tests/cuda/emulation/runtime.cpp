@@ -17,6 +17,12 @@ using Queue = std::vector<serve::test::emulation::Work>;
 struct CUstream_st {
   Queue queued;
   std::unique_ptr<CUgraph_st> recording;
+  std::ptrdiff_t done = 0;  ///< How much work has left the queue.
+};
+
+struct CUevent_st {
+  CUstream_st* stream = nullptr;
+  std::ptrdiff_t place = 0;
 };
 
 struct CUgraph_st {
@@ -60,7 +66,14 @@ bool spoils_a_recording() {
   return spoils;
 }
 
-void drain(CUstream_st& stream) { run_work(std::exchange(stream.queued, {})); }
+void run_first(CUstream_st& stream, std::ptrdiff_t count) {
+  const Queue due(stream.queued.begin(), stream.queued.begin() + count);
+  stream.queued.erase(stream.queued.begin(), stream.queued.begin() + count);
+  stream.done += count;
+  run_work(due);
+}
+
+void drain(CUstream_st& stream) { run_first(stream, std::ssize(stream.queued)); }
 
 Queue& queue_of(cudaStream_t stream) { return stream->recording ? stream->recording->work : stream->queued; }
 
@@ -241,6 +254,30 @@ cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
   if (spoils_a_recording()) return cudaErrorStreamCaptureUnsupported;
   ++ledger().synchronizations;
   drain(*stream);
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned /*flags*/) {
+  *event = new CUevent_st;
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventDestroy(cudaEvent_t event) {
+  delete event;
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
+  *event = {stream, stream->done + std::ssize(stream->queued)};
+  return cudaSuccess;
+}
+
+/// What was enqueued after the event stays undone.
+cudaError_t cudaEventSynchronize(cudaEvent_t event) {
+  if (event->stream == nullptr) return cudaSuccess;
+  ++ledger().synchronizations;
+  run_first(*event->stream, std::max<std::ptrdiff_t>(event->place - event->stream->done, 0));
+  ledger().overlaps += event->stream->queued.empty() ? 0 : 1;
   return cudaSuccess;
 }
 
