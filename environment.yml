@@ -1,4 +1,4 @@
-# Everything that a build needs, for a machine on which you are not root. See docs/install.md.
+# Everything that a build needs, for a machine on which you are not root. See docs/tutorial.md.
 name: servelab
 channels:
   - conda-forge
@@ -25,3 +25,6 @@ dependencies:
   - cpp-httplib
   # Optional: the figures.
   - gnuplot
+  # Optional: the site of `./dev docs`.
+  - doxygen
+  - python>=3.11

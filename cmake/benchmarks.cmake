@@ -1,4 +1,4 @@
-# A benchmark binary for each combination of policies. See docs/benchmarks.md.
+# A benchmark binary for each combination of policies. See docs/tutorial.md.
 
 # Resolves one argument of the engine, whose parts are joined by `+`. Sets <kind>_name, <kind>_type and <kind>_headers.
 function(_serve_resolve kind policy)

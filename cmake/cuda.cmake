@@ -1,4 +1,4 @@
-# The CUDA toolkit is optional. See docs/cuda.md.
+# The CUDA toolkit is optional. See kernels/cuda/README.md.
 option(SERVE_CUDA "Build the back end 'cuda' if nvcc is found" ON)
 
 # A macro, since a language has to be enabled in a directory's own scope. Sets serve_has_cuda.

@@ -1,4 +1,4 @@
-# What find_package(serve) finds: the build folder, and an installed copy that can be moved. See docs/install.md.
+# What find_package(serve) finds: the build folder, and an installed copy that can be moved. See docs/tutorial.md.
 include(CMakePackageConfigHelpers)
 
 get_property(libraries GLOBAL PROPERTY serve_libraries)
@@ -24,7 +24,13 @@ if(TARGET servelab)
   install(TARGETS servelab)
 endif()
 install(DIRECTORY include/serve/ policies DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/serve)
-install(DIRECTORY docs examples DESTINATION ${CMAKE_INSTALL_DOCDIR})
+install(DIRECTORY docs examples DESTINATION ${CMAKE_INSTALL_DOCDIR} PATTERN site EXCLUDE)
+install(DIRECTORY ${PROJECT_BINARY_DIR}/site DESTINATION ${CMAKE_INSTALL_DOCDIR} OPTIONAL)  # From `./dev docs`.
+file(GLOB_RECURSE linked_pages RELATIVE ${PROJECT_SOURCE_DIR} bench/*.md bench/*.svg kernels/*.md tests/*.md)
+foreach(page IN LISTS linked_pages)
+  get_filename_component(folder ${page} DIRECTORY)
+  install(FILES ${page} DESTINATION ${CMAKE_INSTALL_DOCDIR}/${folder})
+endforeach()
 install(FILES README.md CHANGELOG.md CONTRIBUTING.md CITATION.cff LICENSE environment.yml DESTINATION ${CMAKE_INSTALL_DOCDIR})
 
 # These keep the checkout's layout: a user's codec is compiled into the kernels, which the scripts find beside them.

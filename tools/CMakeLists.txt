@@ -17,5 +17,6 @@ _serve_add_layer(program FOLDER tools/cli/ HEADERS study/program.hpp LINKS serve
                  LIBRARIES ${json} CLI11::CLI11 COLD)
 target_link_libraries(serve_program PUBLIC serve serve_fleet_policies)
 _serve_embed(serve_program starter_files BASE ../examples FILES ../examples/starter/* ../examples/policies/*/*.hpp)
+_serve_embed(serve_program key_files BASE cli/keys FILES cli/keys/*.toml)
 file(RELATIVE_PATH package_from_program ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR}/cmake/serve)
 target_compile_definitions(serve_program PRIVATE SERVE_PACKAGE_FROM_PROGRAM="${package_from_program}")

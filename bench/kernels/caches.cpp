@@ -1,5 +1,5 @@
 // What a small cache or a sparse read saves on `cpu`. Each contender decodes by turns with the plain one, with a probe
-// of the memory's bandwidth before each turn. docs/performance.md has the figures.
+// of the memory's bandwidth before each turn. bench/README.md has the figures.
 
 #include <algorithm>
 #include <functional>

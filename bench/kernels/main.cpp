@@ -1,5 +1,5 @@
 // Times the `cpu` back end's prefill and decode in short bursts, alternated with probes of the machine's limits.
-// docs/performance.md explains the columns.
+// bench/README.md explains the columns.
 
 #include <algorithm>
 #include <chrono>

@@ -1,4 +1,4 @@
-"""Times ServeLab, llama.cpp and ik_llama.cpp by turns, and prints the table of docs/performance.md."""
+"""Times ServeLab, llama.cpp and ik_llama.cpp by turns, and prints the table of bench/README.md."""
 
 import argparse
 import dataclasses

@@ -19,8 +19,9 @@ namespace {
 
 void write(const fs::path& file, const std::string& source, const DeviceProfile& profile,
            ProfilePart part = ProfilePart::whole) {
-  write_file(file, fmt::format("# Written by `./dev fit`. docs/simulator.md gives the method and the errors.\n# {}\n{}",
-                               replace_all(trim(source), "\n", "\n# "), to_toml(profile, part)));
+  write_file(file, fmt::format(
+                       "# Written by `./dev fit`. bench/simulator/README.md gives the method and the errors.\n# {}\n{}",
+                       replace_all(trim(source), "\n", "\n# "), to_toml(profile, part)));
 }
 
 void print(std::string_view heading, const std::vector<Point>& points) {

@@ -53,12 +53,13 @@ void run_benchmark(const SpeculationSettings& settings) {
   const Catalogue policies = shipped_policies();
   const EngineMaker make_drafting = policies.maker(settings.policies);
   const Model model = open_model(settings.model);
-  if (model.synthetic()) throw InputError("guesses are right only on published weights; give a folder or a hub id");
+  if (model.synthetic())
+    throw InputError("draft tokens are right only on published weights; give a folder or a hub id");
   const Tokenizer tokenizer = Tokenizer::load(model.folder);
   const ChatFormat chat = ChatFormat::load(model.folder);
   const auto plain = policies.maker({.quant = settings.policies.quant})(model, settings.options);
   const auto drafting = make_drafting(model, settings.options);
-  fmt::print("{} in {} on {}; {} with up to {} guesses; decoding only, medians of {}\n", model.name,
+  fmt::print("{} in {} on {}; {} with up to {} draft tokens; decoding only, medians of {}\n", model.name,
              settings.policies.quant, plain->info().backend.device, settings.policies.drafter,
              settings.options.draft_tokens, settings.rounds);
   const std::pair<const char*, std::string> prompts[] = {

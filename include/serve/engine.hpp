@@ -61,7 +61,7 @@ class Engine {
   /// The same for the tiers above `tier`, which gets what they had, as far as it has room.
   bool move_prefix_cache_to(Tier tier) { return core_.empty_tiers_above(tier); }
 
-  /// Whether a request is waiting or resident, or has an ending that no report has carried yet.
+  /// Whether a request is waiting or running, or has an ending that no report has carried yet.
   bool busy() const { return core_.busy(); }
 
   Time now() const { return core_.now(); }

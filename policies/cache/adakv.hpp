@@ -7,7 +7,7 @@
 
 namespace serve {
 
-/// Token retention: snapkv, with one budget for all the heads of a layer.
+/// KV eviction: snapkv, with one budget for all the heads of a layer.
 struct Adakv : AcrossHeads<Snapkv> {};
 
 }  // namespace serve

@@ -92,7 +92,7 @@ struct GaussianQueries {
 
 }  // namespace detail
 
-/// Token retention: the attention that queries like those so far would give, times the value's length.
+/// KV eviction: the attention that queries like those so far would give, times the value's length.
 struct ExpectedAttention : KeepBest<detail::GaussianQueries> {
   static constexpr bool thread_safe = true;
 };

@@ -25,7 +25,7 @@ struct HeavyHitters {
 
 }  // namespace detail
 
-/// Token retention: the tokens that have had the most attention so far, and the latest ones.
+/// KV eviction: the tokens that have had the most attention so far, and the latest ones.
 struct H2o : KeepBest<detail::HeavyHitters> {
   static constexpr bool thread_safe = true;
 };

@@ -28,7 +28,7 @@ inline Scores unusual_keys(const Head& head) {
 
 }  // namespace detail
 
-/// Token retention: the keys that point furthest from the mean direction.
+/// KV eviction: the keys that point furthest from the mean direction.
 struct Keydiff : ByScore<detail::unusual_keys> {
   static constexpr bool thread_safe = true;
 };

@@ -17,7 +17,7 @@ inline Scores shortest_keys(const Head& head) {
 
 }  // namespace detail
 
-/// Token retention: the keys of the smallest length.
+/// KV eviction: the keys of the smallest length.
 struct Knorm : ByScore<detail::shortest_keys> {
   static constexpr bool thread_safe = true;
 };

@@ -8,7 +8,7 @@
 
 namespace serve {
 
-/// Token retention: snapkv, with more of the budget in the early layers.
+/// KV eviction: snapkv, with more of the budget in the early layers.
 struct Pyramidkv : Pyramid<Snapkv> {};
 
 }  // namespace serve

@@ -18,7 +18,7 @@ inline Scores random_scores(const Head& head) {
 
 }  // namespace detail
 
-/// Token retention: a seeded random choice in each head.
+/// KV eviction: a seeded random choice in each head.
 struct Random : ByScore<detail::random_scores> {
   static constexpr bool thread_safe = true;
 };

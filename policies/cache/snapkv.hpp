@@ -36,7 +36,7 @@ struct WindowAttention {
 
 }  // namespace detail
 
-/// Token retention: what the last queries attend to, with its neighbours.
+/// KV eviction: what the last queries attend to, with its neighbours.
 struct Snapkv : KeepBest<detail::WindowAttention> {
   static constexpr bool thread_safe = true;
 };

@@ -22,7 +22,7 @@ struct SinksAndRecency {
 
 }  // namespace detail
 
-/// Token retention: the first few tokens and the most recent ones.
+/// KV eviction: the first few tokens and the most recent ones.
 struct StreamingLlm : KeepBest<detail::SinksAndRecency> {
   static constexpr bool thread_safe = true;
 };

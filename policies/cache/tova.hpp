@@ -21,7 +21,7 @@ struct LastAttention {
 
 }  // namespace detail
 
-/// Token retention: what the last query attends to, over all of a layer's heads.
+/// KV eviction: what the last query attends to, over all of a layer's heads.
 struct Tova : KeepBest<detail::LastAttention> {
   static constexpr bool thread_safe = true;
 };

@@ -9,8 +9,8 @@ namespace serve {
 /// Our own, for hybrids: the least delay that a request adds, counted from where each replica could resume it.
 /// A replica that has all of a prompt's pages and no state among them has to compute it all, so the longest match says
 /// little. The delay is the request's wait behind other prefills, its own prefill, which everybody there sits through,
-/// and its decoding beside them. A state below the device costs its way up too. docs/fleets.md compares it with the
-/// others.
+/// and its decoding beside them. A state below the device costs its way up too. bench/studies/resume-aware/README.md
+/// compares it with the others.
 class ResumeAware {
  public:
   using Events = Listen<Routed>;

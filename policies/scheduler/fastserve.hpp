@@ -72,7 +72,8 @@ class SkipJoin {
 /// FastServe's skip-join feedback queue: a request that has run for long is paused for newer ones.
 /// Wu et al., "Fast Distributed Inference Serving for Large Language Models", 2023. Set `batch` to the paper's batch
 /// size: `--max-num-seqs` counts the paused too. With `--host-memory`, a newcomer that does not fit has the lowest
-/// residents swapped out, on demand and not ahead of need. Without, it waits, or with `displace` makes them recompute.
+/// running requests swapped out, on demand and not ahead of need. Without, it waits, or with `displace` makes them
+/// recompute.
 struct Fastserve
     : Ranked<order::SkipJoin, admission::WholePrompt, chunking::WholePrompts<First::neither>, Victims::swap> {};
 

@@ -5,8 +5,8 @@
 namespace serve {
 namespace admission {
 
-/// Reserves a share of the output that each resident may still generate. The share decays while all goes well, and is
-/// estimated afresh when a resident has had to be retracted.
+/// Reserves a share of the output that each running request may still generate. The share decays while all goes well,
+/// and is estimated afresh when a running request has had to be retracted.
 class DecayingRatio {
  public:
   using Events = Listen<Preempted, Advanced, Stepped>;

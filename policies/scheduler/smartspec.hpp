@@ -19,7 +19,7 @@ struct Smartspec {
 
   auto parts() { return std::tie(batching); }
   void declare(Parameters& p) {
-    p.add("prior", prior, "chance that a guess is right, until some have been judged").between(0, 1);
+    p.add("prior", prior, "chance that a draft token is right, until some have been judged").between(0, 1);
     p.add("memory", memory, "steps over which the measured chance is averaged").at_least(1);
   }
   void measure(Measurements& m) { m.series("draft-length", length_); }

@@ -3,7 +3,7 @@
 
 namespace serve {
 
-/// vLLM 0.36's scheduler under `--scheduling-policy priority`: the most urgent waiter is admitted first.
+/// vLLM 0.36's scheduler under `--scheduling-policy priority`: the most urgent waiting request is admitted first.
 /// When memory ends the least urgent running request is preempted. If that is the one that asked, those behind it still
 /// run, as they did not in 0.18.
 struct Vllm036Priority : VllmRules<order::Priority, victim::LeastUrgent> {

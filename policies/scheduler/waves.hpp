@@ -3,7 +3,8 @@
 
 namespace serve {
 
-/// Reads prompts in waves, between steps that only decode. It is ServeLab's own; see docs/past-the-wall.md.
+/// Reads prompts in waves, between steps that only decode. It is ServeLab's own; see
+/// bench/studies/past-the-wall/README.md.
 ///
 /// A step has a fixed cost, and on some engines a hybrid model's decodes cost several times more beside a prefill. So
 /// prompts gather until they fill a step or the oldest has waited long enough, and go when the decodes are far enough

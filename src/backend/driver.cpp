@@ -19,9 +19,10 @@ void check_tokens(const Segment& segment, const ModelShape& shape, int pending_s
         fmt::format("a segment of {} tokens at {} has {} ids", segment.count, segment.start, segment.tokens.size()));
   }
   if (segment.drafts < 0 || segment.drafts >= segment.count || (segment.drafts > 0 && !segment.order.sampling)) {
-    throw Error(fmt::format("{} guesses cannot be judged in a segment of {} tokens", segment.drafts, segment.count));
+    throw Error(
+        fmt::format("{} draft tokens cannot be judged in a segment of {} tokens", segment.drafts, segment.count));
   }
-  if (segment.drafts_from_mtp && !shape.mtp) throw Error("guesses were left to an MTP head that is not loaded");
+  if (segment.drafts_from_mtp && !shape.mtp) throw Error("draft tokens were left to an MTP head that is not loaded");
   const auto check = [&](TokenId token) {
     if (token > pending_token(pending_samples) && token < shape.vocabulary) return;
     throw Error(fmt::format("token {} is not in the vocabulary", token));

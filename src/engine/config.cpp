@@ -59,8 +59,8 @@ void check_cache_parts(const Wiring& wiring, const ModelShape& shape, const Code
   }
   if (wiring.retentions.size() > 1) {
     throw InputError(
-        fmt::format("the cache has two retention policies, {} and {}; keep one, or wrap one in the other as "
-                    "docs/retention.md shows",
+        fmt::format("the cache has two KV eviction policies, {} and {}; keep one, or wrap one in the other as "
+                    "docs/kv-eviction.md shows",
                     wiring.retentions[0].policy, wiring.retentions[1].policy));
   }
   if (!wiring.retentions.empty() && codecs.kv_window()) {
@@ -127,13 +127,13 @@ void check_speculation(const EngineConfig& config, const Wiring& wiring, const E
     throw InputError("--draft-rate must be from 0 to 1");
   }
   if (!wiring.retentions.empty()) {
-    throw InputError(fmt::format("the drafter {} cannot run with {}: token retention would count rejected guesses",
+    throw InputError(fmt::format("the drafter {} cannot run with {}: KV eviction would count rejected draft tokens",
                                  name, wiring.retentions.front().policy));
   }
   if (config.codecs.kv_window() && (drafters.front().uses_mtp || !config.traits.verifies_drafts_in_kv_window)) {
     const std::string backend = options.loaded_backend ? options.loaded_backend->info().name : options.backend;
-    throw InputError(fmt::format("the drafter {} cannot run {}under {}, whose KV window cannot take guesses back", name,
-                                 drafters.front().uses_mtp ? "" : "on " + backend + " ", config.info.quant));
+    throw InputError(fmt::format("the drafter {} cannot run {}under {}, whose KV window cannot take draft tokens back",
+                                 name, drafters.front().uses_mtp ? "" : "on " + backend + " ", config.info.quant));
   }
 }
 
@@ -158,8 +158,8 @@ void resolve_speculation(EngineConfig& config, const Wiring& wiring, const Engin
   config.draft_model = factory.draft_model();
   config.info.simulates_drafts = config.draft_model != nullptr;
   if (!config.has_tensors() && !config.draft_model && options.draft_rate != 0) {
-    throw InputError(fmt::format("sim has no text for the drafter {} to guess: give --acceptance or --acceptance-from",
-                                 drafter.policy));
+    throw InputError(fmt::format(
+        "sim has no text for the drafter {} to draft from: give --acceptance or --acceptance-from", drafter.policy));
   }
 }
 

@@ -290,7 +290,7 @@ void Core::Parts::judge_idling(const Plan& plan) {
     asleep_until = std::min(plan.wake, plan.next_landing);
     while_asleep = plan.next_landing != never || awaits_peer ? report.obstacle : Obstacle::scheduler;
   } else if (!plan.rejected && !pool->unpin_one(never)) {
-    planner.break_rule(fmt::format("ran nothing and did not call wake_at(), with {} waiting and {} resident",
+    planner.break_rule(fmt::format("ran nothing and did not call wake_at(), with {} waiting and {} running",
                                    requests.waiting_count(), requests.running_count()));
   } else {
     watchdog.progressed();

@@ -130,7 +130,7 @@ bool Planner::can_swap(const Sequence& sequence) const {
 
 bool Planner::preempt(Sequence& sequence, PreemptionMode mode) {
   if (sequence.stage != Stage::resident) {
-    break_rule(fmt::format("preempted request {}, which is not resident", number(sequence.id)));
+    break_rule(fmt::format("preempted request {}, which is not running", number(sequence.id)));
   }
   plan_.changed.push_back(&sequence);
   const bool swaps = mode == PreemptionMode::swap && can_swap(sequence) && offloader_.swap_out(sequence);

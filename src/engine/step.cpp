@@ -27,7 +27,7 @@ Requests Step::resident() const { return Requests(planner_->requests_.running())
 
 const Request& Step::newest_resident() const {
   const Request* newest = planner_->requests_.newest_running();
-  if (newest == nullptr) planner_->break_rule("asked for the newest resident, and there is none");
+  if (newest == nullptr) planner_->break_rule("asked for the newest running request, and there is none");
   return *newest;
 }
 

@@ -80,7 +80,7 @@ std::string limit_behind(Obstacle obstacle, const Result& result) {
   const std::int64_t seated = result.totals.peak_running;
   switch (obstacle) {
     case Obstacle::memory:
-      return fmt::format("cache memory, which seated at most {} request{}", seated, seated == 1 ? "" : "s");
+      return fmt::format("cache memory, which held at most {} request{}", seated, seated == 1 ? "" : "s");
     case Obstacle::sequence_cap:
       return fmt::format("--max-num-seqs {}", engine.max_num_seqs);
     case Obstacle::token_budget:

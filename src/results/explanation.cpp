@@ -17,7 +17,7 @@ const char* why_the_queue_stood(Obstacle obstacle) {
     case Obstacle::token_budget:
       return "waits: the step's token budget is spent";
     case Obstacle::sequence_cap:
-      return "waits: --max-num-seqs requests are resident";
+      return "waits: --max-num-seqs requests are running";
     case Obstacle::memory:
       return "waits: there is no memory for the head of the queue";
     case Obstacle::scheduler:
@@ -65,8 +65,8 @@ std::string Explanation::describe(const StepReport& report, bool& is_running) co
   const bool admitted = std::ranges::count(report.admitted, id_) > 0;
   if (std::ranges::count(report.preempted, id_) > 0 && !admitted) {
     is_running = false;
-    return fmt::format("is preempted; the {} residents that stay hold {} in pages and {} in states", report.resident,
-                       format_size(report.pool.pages), format_size(report.pool.states));
+    return fmt::format("is preempted; the {} running requests that stay hold {} in pages and {} in states",
+                       report.resident, format_size(report.pool.pages), format_size(report.pool.states));
   }
   is_running = is_running || admitted;
   const auto work = std::ranges::find(report.batch, id_, &Work::request);

@@ -98,50 +98,48 @@ void for_each_step(const Records& requests, std::size_t steps, int skip, const a
   }
 }
 
-/// The spans of conversations and agent jobs.
-class Jobs {
- public:
-  /// A job counts if its first turn does.
-  void add(std::int64_t conversation, const RequestRecord& turn, bool counts) {
-    Span& span = spans_[conversation];
-    if (turn.arrival < span.start) span.counts = counts;
-    span.start = std::min(span.start, turn.arrival);
-    span.end = std::max(span.end, turn.completed() ? turn.end : never);
-    span.generated += turn.generated;
-  }
-
-  Distribution completion_times(bool per_token) const {
-    Entries times;
-    for (const auto& [conversation, span] : spans_) {
-      if (span.counts && span.end != never)
-        times.push_back({seconds(span.end - span.start) / static_cast<double>(per_token ? span.generated : 1)});
-    }
-    return Distribution(std::move(times));
-  }
-
- private:
-  struct Span {
-    Time start = never;
-    Time end;
-    Tokens generated = 0;
-    bool counts = false;
-  };
-  std::map<std::int64_t, Span> spans_;
-};
-
 }  // namespace
 
 namespace detail {
+
+std::map<std::int64_t, Job> jobs_of(const Result& result, const Workload& workload,
+                                    std::span<const std::size_t> requests) {
+  std::map<std::int64_t, Job> jobs;
+  for (const std::size_t i : requests) {
+    const std::optional<std::int64_t>& conversation = workload.arrivals[i].request.labels.conversation;
+    if (!conversation) continue;
+    const RequestRecord& turn = result.requests[i];
+    Job& job = jobs[*conversation];
+    if (turn.arrival < job.start) job.first = i;
+    job.start = std::min(job.start, turn.arrival);
+    job.end = std::max(job.end, turn.completed() ? turn.end : never);
+    ++job.requests;
+    job.prompt_tokens += turn.prompt_length;
+    job.generated += turn.generated;
+    job.prefix_hit_tokens += turn.prefix_hit_tokens;
+    job.preemptions += turn.preemptions;
+  }
+  return jobs;
+}
+
+std::map<std::int64_t, Job> jobs_of(const Result& result, const Workload& workload) {
+  std::vector<std::size_t> all(result.requests.size());
+  std::iota(all.begin(), all.end(), 0);
+  return jobs_of(result, workload, all);
+}
 
 Meter::Meter(const Result& result, const Workload& workload, const MetricOptions& options)
     : result_(result),
       workload_(workload),
       goodput_(options.goodput),
+      itl_target_(options.goodput_itl),
+      jct_target_(options.goodput_jct),
       duration_(seconds(result.end - result.start)),
       counts_(result.requests.size(), true),
       gap_before_(result.step_ends.size()) {
   if (result.requests.size() != workload.arrivals.size()) throw InputError("the result is not that of this workload");
   if (options.warm_up != 0 || options.drain != 0) leave_out_ends(options.warm_up, options.drain);
+  if (jct_target_ < forever) whole_jobs_ = jobs_of(result, workload);
 
   std::vector<std::pair<double, std::size_t>> gaps;
   for (std::size_t step = 1; step < result.step_ends.size(); ++step) {
@@ -176,7 +174,6 @@ void Meter::leave_out_ends(double warm_up, double drain) {
 Metrics Meter::measure(std::span<const std::size_t> requests) {
   Metrics metrics{.duration = duration_};
   Records completed;
-  Jobs jobs;
   std::int64_t good = 0;
   bool any_target = false;
 
@@ -186,7 +183,6 @@ Metrics Meter::measure(std::span<const std::size_t> requests) {
     metrics.failed += request.completed() ? 0 : 1;
     metrics.truncated += request.truncated ? 1 : 0;
     metrics.output_digest = random_bits(metrics.output_digest, request.digest);
-    if (labels.conversation) jobs.add(*labels.conversation, request, counts_[i]);
     if (!counts_[i]) continue;
 
     metrics.preemptions += request.preemptions;
@@ -194,17 +190,36 @@ Metrics Meter::measure(std::span<const std::size_t> requests) {
     metrics.prefix_hit_tokens += request.prefix_hit_tokens;
     metrics.hit_tokens += request.hit_tokens;
     const Slo slo = stricter(goodput_, labels.slo);
-    any_target = any_target || std::min({slo.ttft, slo.tpot, slo.e2el}) < forever;
+    any_target = any_target || std::min({slo.ttft, slo.tpot, slo.e2el, itl_target_, jct_target_}) < forever;
     if (!request.completed()) continue;
     completed.push_back(&request);
-    good += meets(request, slo) ? 1 : 0;
+    good += meets(request, slo) && meets_itl_and_jct(request, labels) ? 1 : 0;
   }
 
   measure_completed(completed, metrics);
-  metrics.jct = jobs.completion_times(false);
-  metrics.job_normalized = jobs.completion_times(true);
+  Entries job_times;
+  Entries times_a_token;
+  for (const auto& [conversation, job] : jobs_of(result_, workload_, requests)) {
+    if (!counts_[job.first] || job.end == never) continue;
+    job_times.push_back({seconds(job.end - job.start)});
+    times_a_token.push_back({job_times.back().value / static_cast<double>(job.generated)});
+  }
+  metrics.jct = Distribution(std::move(job_times));
+  metrics.job_normalized = Distribution(std::move(times_a_token));
   if (any_target) metrics.good = good;
   return metrics;
+}
+
+bool Meter::meets_itl_and_jct(const RequestRecord& request, const Labels& labels) const {
+  if (jct_target_ < forever) {
+    const Job job =
+        labels.conversation ? whole_jobs_.at(*labels.conversation) : Job{.start = request.arrival, .end = request.end};
+    if (job.end - job.start > jct_target_) return false;
+  }
+  if (itl_target_ == forever) return true;
+  const std::vector<Time> times = result_.token_times(request);
+  return std::ranges::adjacent_find(times, [&](Time before, Time after) { return after - before > itl_target_; }) ==
+         times.end();
 }
 
 void Meter::measure_completed(const Records& requests, Metrics& metrics) {

@@ -17,6 +17,7 @@
 #include "src/support/format_versions.hpp"
 #include "src/support/json.hpp"
 #include "src/support/machine.hpp"
+#include "src/support/words.hpp"
 
 namespace serve::detail {
 namespace {
@@ -344,6 +345,40 @@ void add_client_queue(Object& json, const BenchSettings& settings, const BenchRu
   add_distribution(json, "e2el_including_client_queue", Distribution(std::move(totals)), settings);
 }
 
+void add_labels(Object& json, const Labels& labels) {
+  json["tenants"].push_back(labels.tenant);
+  json["request_priorities"].push_back(labels.priority);
+  json["request_conversations"].push_back(labels.conversation ? Object(*labels.conversation) : Object());
+  json["request_turns"].push_back(labels.turn);
+  json["request_agents"].push_back(labels.agent);
+  Object& attributes = json["request_attributes"].emplace_back(Object::object());
+  for (const std::string_view name : labels.attributes.names()) {
+    const std::string_view text = labels.attributes.text(name);
+    const std::optional<double> value = parse_number(text);
+    // A long identifier would lose digits as a number.
+    attributes[std::string(name)] = value && std::abs(*value) < 0x1p53 ? Object(*value) : Object(text);
+  }
+}
+
+/// As lists, with an entry for each job.
+Object jobs_json(const Result& result, const Workload& workload) {
+  Object json = Object::object();
+  for (const auto& [conversation, job] : jobs_of(result, workload)) {
+    const bool completed = job.end != never;
+    json["conversation"].push_back(conversation);
+    json["tenant"].push_back(workload.arrivals[job.first].request.labels.tenant);
+    json["arrival"].push_back(seconds(job.start - result.start));
+    json["end"].push_back(completed ? Object(seconds(job.end - result.start)) : Object());
+    json["jct_ms"].push_back(completed ? Object(1e3 * seconds(job.end - job.start)) : Object());
+    json["requests"].push_back(job.requests);
+    json["prompt_tokens"].push_back(job.prompt_tokens);
+    json["output_tokens"].push_back(job.generated);
+    json["prefix_hit_tokens"].push_back(job.prefix_hit_tokens);
+    json["preemptions"].push_back(job.preemptions);
+  }
+  return json;
+}
+
 Object details_json(const Result& result, const Workload& workload) {
   Object json = Object::object();
   for (const RequestRecord& request : result.requests) {
@@ -364,7 +399,7 @@ Object details_json(const Result& result, const Workload& workload) {
     json["generated_texts"].push_back("");
     json["errors"].push_back(request.reason);
     json["waits"].push_back(waits_json(request.waits, 1));
-    json["tenants"].push_back(workload.arrivals[number(request.id)].request.labels.tenant);
+    add_labels(json, workload.arrivals[number(request.id)].request.labels);
     json["request_preemptions"].push_back(request.preemptions);
     json["request_prefix_hits"].push_back(request.prefix_hit_tokens);
     if (result.engine.fleet) {
@@ -379,6 +414,7 @@ Object details_json(const Result& result, const Workload& workload) {
       ids.push_back(sample.token);
     }
   }
+  json["job_details"] = jobs_json(result, workload);
   return json;
 }
 

@@ -26,7 +26,7 @@ struct MachineLimits {
 /// Medians of a few probes. It takes about a second, and 1 GiB.
 MachineLimits measure_limits(const BackendInfo& backend);
 
-/// `bench --profile`: each family of kernels against the machine's limits. docs/performance.md lists the keys.
+/// `bench --profile`: each family of kernels against the machine's limits. bench/README.md lists the keys.
 nlohmann::ordered_json kernel_report(const Result& result, const MachineLimits& limits);
 
 /// That content, for a terminal.
@@ -60,7 +60,7 @@ struct LongestWait {
 /// What requests waited for most; nothing if they hardly queued.
 std::optional<LongestWait> longest_wait(const Metrics& metrics);
 
-/// The result file's content. docs/results.md lists the keys.
+/// The result file's content. docs/experiments.md lists the keys.
 nlohmann::ordered_json result_json(const BenchSettings& settings, const BenchRun& run);
 
 /// As the file has it, so that a result can be read and compared as text.

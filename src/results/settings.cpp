@@ -50,10 +50,11 @@ void add_layout(Flags& flags, std::optional<PoolLayout>& layout) {
   flags.add({"pool-layout", "NAME", "native, or on sim vllm or vllm-0.36", Flag::Kind::value, set, get});
 }
 
-void add_goodput(Flags& flags, Slo& slo) {
-  static const Texts names{"ttft", "tpot", "e2el"};
-  static constexpr std::array members{&Slo::ttft, &Slo::tpot, &Slo::e2el};
-  const auto set = [&slo](const std::string& text) {
+void add_goodput(Flags& flags, BenchSettings& settings) {
+  static const Texts names{"ttft", "tpot", "e2el", "itl", "jct"};
+  Slo& slo = settings.goodput;
+  const std::array targets{&slo.ttft, &slo.tpot, &slo.e2el, &settings.goodput_itl, &settings.goodput_jct};
+  const auto set = [targets](const std::string& text) {
     std::string words = text;
     std::ranges::replace(words, ' ', ',');
     for (const std::string& word : split(words, ',')) {
@@ -62,18 +63,19 @@ void add_goodput(Flags& flags, Slo& slo) {
       if (halves.size() != 2) throw InputError(fmt::format("'{}' is not of the form ttft:500", word));
       const auto name = std::ranges::find(names, lower_case(halves[0]));
       if (name == names.end()) throw InputError(unknown_name("metric", halves[0], names));
-      slo.*members.at(name - names.begin()) = Duration(to_real(halves[1], {}) / 1e3);
+      *targets.at(name - names.begin()) = Duration(to_real(halves[1], {}) / 1e3);
     }
   };
-  const auto get = [&slo] {
+  const auto get = [targets] {
     Texts texts;
-    for (std::size_t i = 0; i < members.size(); ++i) {
-      const Duration target = slo.*members.at(i);
+    for (std::size_t i = 0; i < targets.size(); ++i) {
+      const Duration target = *targets.at(i);
       if (target < forever) texts.push_back(fmt::format("{}:{:.12g}", names[i], 1e3 * seconds(target)));
     }
     return texts;
   };
-  flags.add({"goodput", "METRIC:MS", "targets for ttft, tpot and e2el", Flag::Kind::list, set, get});
+  flags.add({"goodput", "METRIC:MS", "targets for ttft, tpot, e2el, itl (the longest gap) and jct (the whole job)",
+             Flag::Kind::list, set, get});
 }
 
 Condition on_backend(const EngineOptions& options, bool BackendTraits::* trait) {
@@ -117,9 +119,10 @@ void add_simulated_engine(Flags& flags, EngineOptions& options) {
     if (!async) throw InputError(fmt::format("'{}' is neither true nor false", text));
   };
   const auto get = [&async] { return async ? Texts{*async ? "true" : "false"} : Texts{}; };
-  flags.begin_group("On sim");  // The engine refuses it elsewhere, and its opposite is so on every back end.
-  flags.add({"async-scheduling", "", "plan a step while the last one runs; by default as the runtime does",
-             Flag::Kind::toggle, set, get});
+  flags.begin_group("Batch and pool");  // The engine refuses it elsewhere, and its opposite is so on every back end.
+  flags.add({"async-scheduling", "",
+             "on sim and cuda, plan a step while the last one runs; by default as the runtime does", Flag::Kind::toggle,
+             set, get});
 }
 
 void add_tiers(Flags& flags, EngineOptions& options) {
@@ -145,7 +148,8 @@ void add_speculation(Flags& flags, EngineSettings& settings) {
   flags.add("drafter", settings.policies.drafter, "NAME", "see `list`");
   flags.begin_group("Speculation",
                     {{[&] { return canonical_name(settings.policies.drafter) != "none"; }, "needs a --drafter"}});
-  flags.add("draft-tokens", options.draft_tokens, {1, most_draft_tokens}, "the most guesses of a request in a step");
+  flags.add("draft-tokens", options.draft_tokens, {1, most_draft_tokens},
+            "the most draft tokens of a request in a step");
   add_numbers(flags, "acceptance", options.acceptance, {0, 1}, "X,..",
               "on sim, the share of drafts that are right up to each position")
       .only_if(on_backend(options, &BackendTraits::simulated));
@@ -235,7 +239,7 @@ void add_bench_flags(Flags& flags, BenchSettings& settings) {
   flags.add("replay-steps", settings.engine.options.replay_steps, "FILE", "on sim, take the times of a step log")
       .only_if(on_backend(settings.engine.options, &BackendTraits::simulated));
   flags.begin_group("Results");
-  add_goodput(flags, settings.goodput);
+  add_goodput(flags, settings);
   flags.add("warm-up", settings.warm_up, {0, 1}, "the share of the requests, the first sent, that metrics leave out");
   flags.add("drain", settings.drain, {0, 1}, "the same for the last sent");
   add_numbers(flags, "metric-percentiles", settings.percentiles, {0, 100}, "P,..", "percentiles for the result file");

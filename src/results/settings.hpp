@@ -36,13 +36,18 @@ struct BenchSettings {
   EngineSettings engine;
   WorkloadOptions workload;  ///< Its seed is not used: the engine's is.
   Slo goodput;
+  Duration goodput_itl = forever;
+  Duration goodput_jct = forever;
   double warm_up = 0;
   double drain = 0;
   std::vector<double> percentiles{99};
   bool save_detailed = false;
   FleetSettings fleet;
 
-  MetricOptions metric_options() const { return {.goodput = goodput, .warm_up = warm_up, .drain = drain}; }
+  MetricOptions metric_options() const {
+    return {
+        .goodput = goodput, .warm_up = warm_up, .drain = drain, .goodput_itl = goodput_itl, .goodput_jct = goodput_jct};
+  }
 };
 
 inline constexpr const char* unread_length_hints =

@@ -65,7 +65,7 @@ nlohmann::ordered_json draft_keys(const DraftTotals& totals, Tokens positions) {
 }
 
 std::string describe_drafts(const DraftTotals& totals, Tokens positions) {
-  return fmt::format("{} of {} guesses accepted: --draft-rate {:.3f} --acceptance {:.3f}",
+  return fmt::format("{} of {} draft tokens accepted: --draft-rate {:.3f} --acceptance {:.3f}",
                      over_positions(totals.accepted), over_positions(totals.verified),
                      share_of(totals.drafts(), totals.decodes),
                      fmt::join(by_position(totals.accepted, totals.drafts(), positions), ","));
@@ -201,9 +201,9 @@ std::string describe_inside(const Result& result, const Metrics& metrics) {
   }
   if (result.engine.has_lower_tier()) text += describe_tiers(result, metrics);
   if (totals.thinnings > 0) {
-    text += line("Retention", fmt::format("{} thinnings {} {}", totals.thinnings,
-                                          totals.freed_by_thinning < 0 ? "took another" : "freed",
-                                          format_size(std::abs(totals.freed_by_thinning))));
+    text += line("KV eviction", fmt::format("{} compactions {} {}", totals.thinnings,
+                                            totals.freed_by_thinning < 0 ? "took another" : "freed",
+                                            format_size(std::abs(totals.freed_by_thinning))));
   }
   if (const Tokens positions = result.engine.draft_tokens; positions > 0) {
     text += line("Drafts", detail::describe_drafts(totals.drafts, positions));

@@ -36,7 +36,7 @@ inline std::vector<std::string> caveats(const EngineInfo& engine) {
     notes.emplace_back("synthetic weights");
   }
   if (engine.draft_tokens > 0 && !engine.backend.has_tensors) {
-    notes.emplace_back(engine.simulates_drafts ? "acceptance of guesses as given" : "no guesses");
+    notes.emplace_back(engine.simulates_drafts ? "acceptance of draft tokens as given" : "no draft tokens");
   }
   if (!engine.stored_formats.empty()) notes.push_back("weights as published: " + engine.stored_formats);
   const bool orders_pages_only = engine.pool_layout == PoolLayout::vllm_0_36 && engine.footprint.recurrent() > 0;

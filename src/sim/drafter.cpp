@@ -60,7 +60,8 @@ void SimulatedDrafter::take_rates(const EngineOptions& options) {
   const std::string& file = options.acceptance_from;
   right_ = options.acceptance;
   if (!are_falling_shares(right_)) {
-    throw InputError("--acceptance: a guess counts only if those before it do, so the rates fall from 1 towards 0");
+    throw InputError(
+        "--acceptance: a draft token counts only if those before it do, so the rates fall from 1 towards 0");
   }
   if (!file.empty()) {
     if (!right_.empty()) throw InputError("give --acceptance or --acceptance-from, not both");

@@ -69,12 +69,12 @@ const toml::array& toml_list(const toml::node& node, const std::string& path) {
 class Keys {
  public:
   explicit Keys(DeviceProfile& profile) {
-    text("name", profile.name, "");
-    text("description", profile.description, "");
+    text("name", profile.name, "by default the file's stem");
+    text("description", profile.description, "for `servelab list`");
     truth("calibrated", profile.calibrated, "fitted to measurements");
-    text("runtime", profile.runtime, "");
+    text("runtime", profile.runtime, "its name");
     of_hardware_ = true;
-    text("hardware", profile.hardware, "");
+    text("hardware", profile.hardware, "the name by which a runtime's errors are looked up");
     bandwidth(profile.bandwidth);
     arithmetic(profile.arithmetic);
     kernels(profile.kernels);
@@ -99,25 +99,25 @@ class Keys {
 
   void bandwidth(Hardware::Bandwidth& bandwidth) {
     section_ = "bandwidth";
-    real("weights_gb_per_s", bandwidth.weights, gb_per_s, "");
-    real("kv_gb_per_s", bandwidth.kv, gb_per_s, "");
-    real("fp8_kv_gb_per_s", bandwidth.fp8_kv, gb_per_s, "");
+    real("weights_gb_per_s", bandwidth.weights, gb_per_s, "in 10^9 bytes a second");
+    real("kv_gb_per_s", bandwidth.kv, gb_per_s, "keys and values");
+    real("fp8_kv_gb_per_s", bandwidth.fp8_kv, gb_per_s, "the same in FP8");
     real("state_gb_per_s", bandwidth.state, gb_per_s, "a state is read and written once a step");
     real("activations_gb_per_s", bandwidth.activations, gb_per_s, "each matrix's inputs and outputs, at 2 bytes");
-    real("experts_gb_per_s", bandwidth.experts, gb_per_s, "");
+    real("experts_gb_per_s", bandwidth.experts, gb_per_s, "the experts' weights");
     real("compaction_gb_per_s", bandwidth.compaction, gb_per_s, "what KV eviction reads or writes");
   }
 
   void arithmetic(Hardware::Arithmetic& arithmetic) {
     section_ = "arithmetic";
     real("fp32_tops", arithmetic.fp32, tops, "matrix products by the weights' form, in 10^12 operations a second");
-    real("bf16_tops", arithmetic.bf16, tops, "");
-    real("int8_tops", arithmetic.int8, tops, "");
-    real("int4_tops", arithmetic.int4, tops, "");
+    real("bf16_tops", arithmetic.bf16, tops, "weights in 16 bits");
+    real("int8_tops", arithmetic.int8, tops, "a packed form of 8 bits");
+    real("int4_tops", arithmetic.int4, tops, "a packed form of 4 bits");
     real("generic_tops", arithmetic.generic, tops, "a codec that has no packed form");
     real("fp8_tops", arithmetic.fp8, tops, "weights and inputs both");
-    real("fp8_block_tops", arithmetic.fp8_block, tops, "");
-    real("fp4_tops", arithmetic.fp4, tops, "");
+    real("fp8_block_tops", arithmetic.fp8_block, tops, "the same with a scale a block");
+    real("fp4_tops", arithmetic.fp4, tops, "left out where the tensor cores lack the format, which is then unpacked");
     real("attention_tops", arithmetic.attention, tops, "query-key pairs");
     real("recurrence_tops", arithmetic.recurrence, tops, "DeltaNet's update");
     real("scoring_tops", arithmetic.scoring, tops, "of a KV eviction policy");
@@ -127,9 +127,9 @@ class Keys {
     real("overlap", arithmetic.overlap, {1, {0, 1}}, "of streaming and computing; 1 is the plain roofline");
     whole("tile_rows", arithmetic.tile_rows, "rows are padded to a multiple of this");
     whole("unpacked_tile_rows", arithmetic.unpacked_tile_rows, "for weights that have to be unpacked");
-    real("expert_overlap", arithmetic.expert_overlap, {1, {0, 1}}, "");
+    real("expert_overlap", arithmetic.expert_overlap, {1, {0, 1}}, "as overlap, for experts");
     real("expert_share", arithmetic.expert_share, factor, "of a product's rate, in a mixture of experts");
-    real("expert_tile_rows", arithmetic.expert_tile_rows, {1, {1e-3, 1e6}}, "");
+    real("expert_tile_rows", arithmetic.expert_tile_rows, {1, {1e-3, 1e6}}, "as tile_rows, for experts");
     list("expert_padding", arithmetic.expert_padding, count, "of the hidden and intermediate sizes, in 4 bits");
   }
 
@@ -137,13 +137,13 @@ class Keys {
     section_ = "kernels";
     real("product_us", kernels.product, us, "for each call");
     real("rounding_us", kernels.rounding, us, "of inputs to FP8 or FP4");
-    real("attention_us", kernels.attention, us, "");
-    real("recurrence_us", kernels.recurrence, us, "");
-    real("experts_us", kernels.experts, us, "");
+    real("attention_us", kernels.attention, us, "for each call");
+    real("recurrence_us", kernels.recurrence, us, "for each call");
+    real("experts_us", kernels.experts, us, "for each call");
     real("pointwise_us", kernels.pointwise, us, "a layer's norms, rotation and activation");
     real("rounded_input_ps", kernels.rounded_input, ps, "for each value");
-    real("routed_input_ps", kernels.routed_input, ps, "");
-    real("prefill_query_ps", kernels.prefill_query, ps, "");
+    real("routed_input_ps", kernels.routed_input, ps, "for each value that is sent to an expert");
+    real("prefill_query_ps", kernels.prefill_query, ps, "for each value of a prefill's queries");
     real("softmax_ps", kernels.softmax, ps, "for each pair of a head in a prefill");
   }
 
@@ -151,41 +151,42 @@ class Keys {
     section_ = "interconnect";
     list("latency_us", links.latency, us, "of an all-reduce among 2, 4 and 8 GPUs");
     list("ramp_us", links.ramp, us, "times the root of its MiB");
-    list("gb_per_s", links.bandwidth, gb_per_s, "");
+    list("gb_per_s", links.bandwidth, gb_per_s, "an all-reduce takes latency + ramp + bytes over this");
   }
 
   void links(LinkRates& links) {
     section_ = "links";
     real("host_gb_per_s", links.host, gb_per_s, "between one GPU and the host, each way at once");
-    real("host_latency_us", links.host_latency, us, "");
-    real("disk_read_gb_per_s", links.disk_read, gb_per_s, "");
+    real("host_latency_us", links.host_latency, us, "of each copy");
+    real("disk_read_gb_per_s", links.disk_read, gb_per_s, "of the disk tier");
     real("disk_write_gb_per_s", links.disk_write, gb_per_s, "reads and writes take turns");
-    real("disk_latency_us", links.disk_latency, us, "");
+    real("disk_latency_us", links.disk_latency, us, "of each copy");
   }
 
   void memory(Runtime& runtime) {
     Runtime::Workspace& workspace = runtime.workspace;
     real("share", runtime.share, {1, {0.01, 1}}, "unless --gpu-memory-utilization is given");
-    choice("share_of", runtime.share_of, {"device", "weights-and-pool", "free-memory"}, "");
-    real("workspace_gib", workspace.fixed, gib, "");
+    choice("share_of", runtime.share_of, {"device", "weights-and-pool", "free-memory"},
+           "what that is a share of: device, weights-and-pool or free-memory");
+    real("workspace_gib", workspace.fixed, gib, "set aside; the pool is what weights and workspaces leave");
     real("workspace_per_hidden_kib", workspace.per_hidden, kib, "for each unit of the hidden size");
     real("workspace_per_token_kib", workspace.per_token, kib, "of the largest step");
     real("workspace_per_activation", workspace.per_activation, plain, "bytes for each value of its widest layer");
     real("workspace_per_logit", workspace.per_logit, plain, "bytes, for the largest batch");
     real("collectives_workspace_gib", workspace.collectives, gib, "under tensor parallelism");
     real("vision_weights_gib", workspace.vision_weights, gib, "if the engine loads a multimodal model's vision tower");
-    real("vision_workspace_gib", workspace.vision, gib, "");
+    real("vision_workspace_gib", workspace.vision, gib, "for that tower");
     real("speculation_workspace_gib", workspace.speculation, gib, "if there is a drafter");
   }
 
   void engine(Runtime& runtime) {
     section_ = "engine";
-    text("scheduler", runtime.scheduler, "");
+    text("scheduler", runtime.scheduler, "unless --scheduler is given");
     text("setting", runtime.setting, "of that scheduler");
-    choice("pool_layout", runtime.pool_layout, pool_layout_names(), "");
+    choice("pool_layout", runtime.pool_layout, pool_layout_names(), "unless --pool-layout is given");
     list("limits_from_gib", runtime.limits.from, gib, "the next two go by the GPU's memory");
-    list("max_num_seqs", runtime.limits.max_num_seqs, count, "");
-    list("max_num_batched_tokens", runtime.limits.max_num_batched_tokens, count, "");
+    list("max_num_seqs", runtime.limits.max_num_seqs, count, "unless the flag is given");
+    list("max_num_batched_tokens", runtime.limits.max_num_batched_tokens, count, "unless the flag is given");
     text("least_limits_on", runtime.limits.least_on, "whatever its memory");
     whole("max_model_len", runtime.max_model_len, "unless --max-model-len is given");
     add(
@@ -205,35 +206,35 @@ class Keys {
   void slowdown(Runtime::Slowdown& slowdown) {
     section_ = "slowdown";
     real("weights", slowdown.weights, factor, "a time within a step, over that of the hardware's kernel alone");
-    real("products", slowdown.products, factor, "");
+    real("products", slowdown.products, factor, "in 16 bits");
     real("narrow_products", slowdown.narrow_products, factor, "in FP8 or FP4");
     real("block_products", slowdown.block_products, factor, "in FP8 with a scale a block; on top of the last");
-    real("unpacked_products", slowdown.unpacked_products, factor, "");
-    real("unpacking", slowdown.unpacking, factor, "");
+    real("unpacked_products", slowdown.unpacked_products, factor, "of weights that have to be unpacked");
+    real("unpacking", slowdown.unpacking, factor, "of weights");
     real("exposure", slowdown.exposure, factor, "of the part of streaming or computing that the other does not hide");
-    real("rounding", slowdown.rounding, factor, "");
-    real("expert_weights", slowdown.expert_weights, factor, "");
-    real("expert_products", slowdown.expert_products, factor, "");
-    real("expert_exposure", slowdown.expert_exposure, factor, "");
-    real("kv", slowdown.kv, factor, "");
-    real("attention", slowdown.attention, factor, "");
-    real("state", slowdown.state, factor, "");
-    real("activations", slowdown.activations, factor, "");
+    real("rounding", slowdown.rounding, factor, "of inputs to FP8 or FP4");
+    real("expert_weights", slowdown.expert_weights, factor, "as weights, for experts");
+    real("expert_products", slowdown.expert_products, factor, "as products, for experts");
+    real("expert_exposure", slowdown.expert_exposure, factor, "as exposure, for experts");
+    real("kv", slowdown.kv, factor, "reading keys and values");
+    real("attention", slowdown.attention, factor, "a prefill's query-key pairs");
+    real("state", slowdown.state, factor, "recurrent states");
+    real("activations", slowdown.activations, factor, "matrices' inputs and outputs");
     real("launches", slowdown.launches, factor, "kernels' fixed times");
-    real("expert_launches", slowdown.expert_launches, factor, "");
-    real("collective_latency", slowdown.collective_latency, factor, "");
-    real("collectives", slowdown.collectives, factor, "");
+    real("expert_launches", slowdown.expert_launches, factor, "the same for experts");
+    real("collective_latency", slowdown.collective_latency, factor, "of an all-reduce");
+    real("collectives", slowdown.collectives, factor, "the rest of an all-reduce");
   }
 
   void overheads(Runtime::Host& host, Runtime::Quirks& quirks) {
     section_ = "host";
-    real("step_us", host.step, us, "");
+    real("step_us", host.step, us, "for each step");
     real("layer_us", host.layer, us, "for each layer");
     real("sequence_us", host.sequence, us, "for each sequence in the step");
     real("logit_ps", host.logit, ps, "for each logit that is sampled from");
     real("logit_bytes", host.logit_bytes, plain, "moved for each logit that is sampled from");
     real("planning_us", host.planning, us, "asynchronous scheduling hides this and the next");
-    real("planning_sequence_us", host.planning_sequence, us, "");
+    real("planning_sequence_us", host.planning_sequence, us, "for each sequence in the step");
     real("eager_layer_us", host.eager_layer, us, "the least for each layer of a step that holds prefill");
     real("eager_experts_us", host.eager_experts, us, "more, for a layer that has experts");
     real("eager_all_reduce_us", host.eager_all_reduce, us, "more, for each");
@@ -253,7 +254,7 @@ class Keys {
         classes.push_back(read_class(toml_table(entry, path)));
       }
     };
-    add("validated", "", read, [&classes] {
+    add("validated", "held-out errors by hardware and kind of model, which results quote", read, [&classes] {
       std::string lines;
       for (const ValidatedClass& runs : classes) {
         lines += "  " + spell(runs) + ",\n";

@@ -93,6 +93,15 @@ std::string_view Attributes::text(std::string_view name) const {
   return entry == nullptr ? std::string_view{} : entry->text;
 }
 
+std::vector<std::string_view> Attributes::names() const {
+  std::vector<std::string_view> all;
+  all.reserve(entries_.size());
+  for (const Entry& entry : entries_) {
+    all.push_back(find(entry.name)->name);  // To know that one is there may be hindsight too.
+  }
+  return all;
+}
+
 const Attributes::Entry* Attributes::find(std::string_view name) const {
   const auto entry = std::ranges::find(entries_, name, &Entry::name);
   if (entry == entries_.end()) return nullptr;

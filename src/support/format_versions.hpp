@@ -1,7 +1,7 @@
 #pragma once
 // The version of each format that users store. Within a version keys may be added, and none is removed or changes its
 // meaning. A new version needs a reader for the old ones, whose samples are in tests/compatibility. See
-// docs/formats.md.
+// docs/experiments.md.
 
 namespace serve::detail {
 

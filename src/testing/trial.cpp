@@ -110,7 +110,7 @@ std::string describe_trial(const Trial& trial) {
     text += fmt::format("  The host has {:g} times the pool's room, and the disk {:g}; victims {}.\n", trial.host_pools,
                         trial.disk_pools, trial.swaps ? "are swapped out" : "recompute");
   }
-  if (trial.speculates) text += fmt::format("  A drafter guesses up to {} tokens.\n", trial.draft_tokens);
+  if (trial.speculates) text += fmt::format("  A drafter offers up to {} tokens.\n", trial.draft_tokens);
   text += "  request  at step  prompt  output  limit\n";
   int index = 0;
   for (const TrialRequest& request : trial.requests) {

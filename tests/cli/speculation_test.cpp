@@ -53,7 +53,7 @@ BOOST_AUTO_TEST_CASE(generate_gives_the_same_text_and_tells_the_rates) {
   const ProgramRun run = run_servelab(joined(flags, {"--drafter", "ngram", "--set", "ngram.shortest=1"}));
   BOOST_TEST(succeeded(run));
   BOOST_TEST(run.output == run_servelab(flags).output);
-  BOOST_TEST(contains(run.errors, "guesses accepted: --draft-rate"));
+  BOOST_TEST(contains(run.errors, "draft tokens accepted: --draft-rate"));
 }
 
 BOOST_AUTO_TEST_CASE(mistakes_are_named) {

@@ -1,4 +1,4 @@
-// Faults that other engines have shipped, each as the smallest input that shows it. docs/engine.md numbers them.
+// Faults that other engines have shipped, each as the smallest input that shows it. tests/README.md numbers them.
 // Faults 6, 7 and 8 change the text, and are in the suite `invariance`.
 
 #include <algorithm>

@@ -129,7 +129,7 @@ BOOST_AUTO_TEST_CASE(what_cannot_work_is_refused_by_name) {
   const auto refused = [](const Rig& rig, std::string_view cause) { return refuses([&] { rig.make(); }, cause); };
   Rig rig = plain_on_paper();
   rig.policies.cache = "adakv+knorm";
-  BOOST_TEST(refused(rig, "two retention policies, adakv and knorm"));
+  BOOST_TEST(refused(rig, "two KV eviction policies, adakv and knorm"));
   rig.policies = {.cache = "tova", .quant = "kivi"};
   BOOST_TEST(refused(rig, "tova cannot drop tokens under kivi"));
   BOOST_TEST(refused(retaining(plain_on_paper(), "h2o", 0), "h2o.budget"));

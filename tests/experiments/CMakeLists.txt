@@ -1,4 +1,4 @@
-# The rules of docs/experiments.md, a suite for each.
+# The rules of docs/validation.md, a suite for each.
 serve_add_test_area(experiments serve::program)
 target_sources(test_experiments PRIVATE ../studies/study_folder.cpp)
 add_dependencies(test_experiments servelab)

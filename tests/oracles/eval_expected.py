@@ -1,7 +1,7 @@
 """Records what `servelab eval` should find on tests/data/tiny-qwen3.5, and writes the text for it.
 
 transformers runs the model in float32. For a scheme of keys, values or states, it runs again with those rounded here:
-by gguf's Q8_0 and Q4_0, by PyTorch's own types, or from the definitions in docs/kv-and-state.md.
+by gguf's Q8_0 and Q4_0, by PyTorch's own types, or from the definitions in docs/quantization.md.
 """
 
 import itertools

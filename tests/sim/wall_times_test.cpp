@@ -7,7 +7,7 @@ using wall::errors_of;
 
 BOOST_AUTO_TEST_SUITE(wall_times)
 
-/// Whether an error is no more than docs/simulator.md says, which is to a tenth of a percent.
+/// Whether an error is no more than bench/simulator/README.md says, which is to a tenth of a percent.
 bool within(double error, double percent) { return 100 * error < percent + 0.05; }
 
 BOOST_AUTO_TEST_CASE(runs_that_were_not_fitted_are_predicted) {

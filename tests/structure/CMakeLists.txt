@@ -10,3 +10,9 @@ target_link_options(simulator_alone PRIVATE LINKER:--no-as-needed)
 add_test(NAME structure.simulator_alone COMMAND sh -c [["$0" && ! ldd "$0" | grep -E 'curl|ssl|crypto']]
                                                 $<TARGET_FILE:simulator_alone>)
 set_tests_properties(structure.simulator_alone PROPERTIES LABELS structure)
+
+add_executable(run_engine ${PROJECT_SOURCE_DIR}/examples/programs/run_engine.cpp)
+target_compile_options(run_engine PRIVATE ${serve_test_code})
+target_link_libraries(run_engine PRIVATE serve::serve serve::policy_headers)
+add_test(NAME structure.manuals_program COMMAND run_engine)
+set_tests_properties(structure.manuals_program PROPERTIES LABELS structure PASS_REGULAR_EXPRESSION "200")

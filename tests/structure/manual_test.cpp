@@ -1,4 +1,7 @@
-// The manual's code is code that the build compiles, and its links lead somewhere.
+// The manual stays short, and its code is code that the build compiles. `./dev docs` checks its links.
+
+#include <iterator>
+#include <sstream>
 
 #include <serve/core/version.hpp>
 
@@ -19,34 +22,35 @@ std::vector<std::string> stretches(const std::string& text, std::string_view ope
   return found;
 }
 
-BOOST_AUTO_TEST_CASE(the_code_of_tutorials_and_contracts_is_quoted_from_the_examples) {
-  std::string compiled;
-  for (const char* folder : {"examples", "policies"}) {
-    for (const std::string& file : files_below(folder, "pp")) {
-      compiled += source_text(file);
-    }
-  }
-  for (const char* page : {"README.md", "docs/tutorial.md", "docs/policies.md", "docs/schedulers.md", "docs/caches.md",
-                           "docs/retention.md", "docs/speculation.md", "docs/quantization.md", "docs/kv-and-state.md",
-                           "docs/tiers.md", "docs/agents.md", "docs/fleets.md", "docs/sparse-reads.md"}) {
-    const std::vector<std::string> blocks = stretches(source_text(page), "```cpp\n", "```");
-    BOOST_TEST(!blocks.empty(), page << " has no example");
-    for (const std::string& block : blocks) {
-      BOOST_TEST(compiled.find(block) != std::string::npos, page << " has code that is in no example:\n" << block);
-    }
-  }
+std::vector<std::string> pages() {
+  std::vector<std::string> all = files_below("docs", ".md");
+  all.emplace_back("README.md");
+  return all;
 }
 
-BOOST_AUTO_TEST_CASE(links_lead_to_files) {
-  std::vector<std::string> pages = files_below("docs", ".md");
-  pages.insert(pages.end(), {"README.md", "CONTRIBUTING.md", "CHANGELOG.md"});
-  for (const std::string& page : pages) {
-    for (const std::string& link : stretches(source_text(page), "](", ")")) {
-      if (link.empty() || link.find(' ') != std::string::npos) continue;  // A lambda's parameters.
-      const auto target = source_path(page).parent_path() / link.substr(0, link.find('#'));
-      BOOST_TEST((link.starts_with("http") || std::filesystem::exists(target)), page << " links to " << link);
+BOOST_AUTO_TEST_CASE(its_code_is_quoted_from_the_examples) {
+  std::string compiled;
+  for (const std::string& file : files_below("examples", "pp")) {
+    compiled += source_text(file);
+  }
+  int blocks = 0;
+  for (const std::string& page : pages()) {
+    for (const std::string& block : stretches(source_text(page), "```cpp\n", "```")) {
+      BOOST_TEST(compiled.find(block) != std::string::npos, page << " has code that is in no example:\n" << block);
+      ++blocks;
     }
   }
+  BOOST_TEST(blocks >= 13);
+}
+
+BOOST_AUTO_TEST_CASE(it_can_be_read_in_an_hour) {
+  std::ptrdiff_t words = 0;
+  for (const std::string& page : pages()) {
+    std::istringstream text(source_text(page));
+    words += std::distance(std::istream_iterator<std::string>(text), {});
+  }
+  BOOST_TEST(pages().size() <= 16);
+  BOOST_TEST(words <= 22000);
 }
 
 BOOST_AUTO_TEST_CASE(the_citation_is_of_this_release) {

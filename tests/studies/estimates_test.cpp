@@ -90,11 +90,42 @@ BOOST_AUTO_TEST_CASE(a_scale_holds_its_values_and_has_ticks_that_differ) {
     const double first = power(-8, 12);
     const std::vector<double> values{!log && i % 3 == 0 ? -first : first, i % 5 == 0 ? first : first * power(0, 6),
                                      HUGE_VAL};
-    const Scale scale = number_scale(values, log, 7);
+    const Scale scale = number_scale(values, {.log = log, .from_zero = i % 7 == 0}, 7);
     for (const double value : values) {
       BOOST_TEST((scale.share(scale.position(value)) >= 0 && scale.share(scale.position(value)) < 1));
     }
     BOOST_TEST((scale.ticks.size() >= 3 && scale.ticks.size() <= 10));
+    BOOST_TEST((std::ranges::adjacent_find(scale.ticks, {}, &Scale::Tick::label) == scale.ticks.end()));
+  }
+}
+
+BOOST_AUTO_TEST_CASE(an_axis_leaves_0_out_only_where_it_would_be_mostly_empty) {
+  BOOST_TEST(number_scale({40, 100}, {}, 7).low == 0);
+  BOOST_TEST(number_scale({80, 100}, {}, 7).low > 70);
+  BOOST_TEST(number_scale({80, 100}, {.from_zero = true}, 7).low == 0);
+  const Scale noise = number_scale({99.9, 100}, {}, 7);
+  BOOST_TEST(noise.share(100) - noise.share(99.9) < 0.02);
+}
+
+BOOST_AUTO_TEST_CASE(a_unit_suits_the_size) {
+  BOOST_TEST(unit_for("TTFT (ms)", 900).label == "TTFT (ms)");
+  BOOST_TEST(unit_for("Pool (bytes)", 0x1p33).label == "Pool (GiB)");
+  BOOST_TEST(unit_for("Hits (tokens)", 3e7).label == "Hits (millions of tokens)");
+  const Unit unit = unit_for("TTFT (ms)", 150000);
+  BOOST_TEST(unit.label == "TTFT (s)");
+  const Scale::Tick last = number_scale({0, 150000}, {.unit = unit.size}, 3).ticks.back();
+  BOOST_TEST((last.label == "150" && last.position == 150000));
+}
+
+BOOST_AUTO_TEST_CASE(a_given_range_is_kept_and_has_ticks_that_differ) {
+  std::mt19937 random(4);
+  std::uniform_real_distribution exponent(-5.0, 6.0);
+  for (int i = 0; i < 1000; ++i) {
+    const double low = std::pow(10, exponent(random));
+    const AxisRange range{low, low * (1 + std::pow(10, exponent(random)))};
+    const Scale scale = number_scale({1, HUGE_VAL}, {.log = i % 2 == 0, .range = range}, 7);
+    BOOST_TEST((scale.low == range.low && scale.high == range.high));
+    BOOST_TEST((scale.ticks.size() >= 2 && scale.ticks.size() <= 10));
     BOOST_TEST((std::ranges::adjacent_find(scale.ticks, {}, &Scale::Tick::label) == scale.ticks.end()));
   }
 }

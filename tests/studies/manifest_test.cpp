@@ -160,7 +160,7 @@ BOOST_AUTO_TEST_CASE(every_manifest_in_the_manual_runs) {
     if (manifest.find("quality.") == std::string::npos) flags.clear();
     BOOST_TEST(serve::test::succeeded(Folder{}.study(manifest, flags)));
   }
-  BOOST_TEST(manifests == 7);
+  BOOST_TEST(manifests == 5);
 }
 
 BOOST_AUTO_TEST_SUITE_END()

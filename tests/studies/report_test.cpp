@@ -49,6 +49,53 @@ BOOST_AUTO_TEST_CASE(a_figure_has_a_line_for_each_value_of_the_other_axes) {
   BOOST_TEST(folder.text("figures/figure-1.svg") == svg);
 }
 
+/// Four requests of two tokens, in turn, have their first tokens after 1, 3, 5 and 7 seconds.
+BOOST_AUTO_TEST_CASE(a_cdf_is_the_staircase_of_its_quantity) {
+  const Folder folder;
+  const std::string start = in_turn("num-prompts = 4\noutput-len = 2\n[[figure]]\nkind = 'cdf'\nrows = 'requests'\n");
+  BOOST_REQUIRE(succeeded(folder.study(start + "x = 'ttft_ms'\nx-range = [0, 8000]")));
+  BOOST_TEST(folder.numbers("x", first_data) == (std::vector{1000, 1000, 3000, 3000, 5000, 5000, 7000, 7000}), each);
+  BOOST_TEST(folder.numbers("y", first_data) == (std::vector{0.0, 0.25, 0.25, 0.5, 0.5, 0.75, 0.75, 1.0}), each);
+  BOOST_TEST(contains(folder.text("figures/figure-1.gp"), "set xrange [0:8000]"));
+  BOOST_TEST(contains(folder.text("figures/figure-1.svg"), "TTFT (s)"));
+  BOOST_TEST(contains(folder.text("report.html"), "<td>4</td><td>4,000</td><td>1,000</td><td>4,000</td>"));
+  BOOST_TEST(refused(folder.study(start), "a cdf needs the key x"));
+  BOOST_TEST(refused(folder.study(start + "x = 'ttft_ms'\ny = 'end'"), "a cdf has no y"));
+  BOOST_TEST(refused(folder.study(start + "x = 'ttft_ms'\nx-range = [2, 1]"), "x-range has to rise"));
+  BOOST_TEST(refused(folder.study(start + "x = 'ttft_ms'\nlog = 'x'\nx-range = [0, 1]"), "starts above 0"));
+}
+
+BOOST_AUTO_TEST_CASE(a_table_has_what_a_figure_shows) {
+  const Folder folder;
+  BOOST_REQUIRE(succeeded(
+      folder.study("table = ['completed']\n" + in_turn("num-prompts = 1\n[sweep]\noutput-len = [7]\n"
+                                                       "[[figure]]\ny = 'duration * 11'\ny-label = 'Elevenfold'"))));
+  BOOST_TEST(contains(folder.text("report.html"), "<th>Elevenfold</th>"));
+  BOOST_TEST(contains(folder.text("report.html"), "<td>1</td><td>77</td>"));
+}
+
+/// Each job has two turns of three tokens on a replica of its own, with a tool call of a second between them.
+BOOST_AUTO_TEST_CASE(requests_have_their_labels_and_jobs_a_table) {
+  const Folder folder;
+  BOOST_REQUIRE(succeeded(folder.study(R"([settings]
+device = 'h100'
+num-prompts = 2
+input-len = 4
+output-len = 3
+turns = 2
+tool-seconds = 1
+replicas = 2
+router = 'session-affinity'
+[columns]
+later = 'sum(attributes.expected_tool_seconds in requests where turn == 1 and conversation == 1 and replica == 1)'
+tokens_of_jobs = 'sum(output_tokens in jobs where requests == 2)'
+job_ms = 'mean(jct_ms in jobs)'
+)")));
+  BOOST_TEST(folder.numbers("later").at(0) == 1);
+  BOOST_TEST(folder.numbers("tokens_of_jobs").at(0) == 12);
+  BOOST_TEST(folder.numbers("job_ms").at(0) == folder.numbers("mean_jct_ms").at(0), boost::test_tools::tolerance(1e-9));
+}
+
 BOOST_AUTO_TEST_CASE(seeds_give_an_interval) {
   const Folder folder;
   BOOST_REQUIRE(succeeded(folder.study(

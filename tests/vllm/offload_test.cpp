@@ -57,7 +57,7 @@ BOOST_AUTO_TEST_CASE(each_request_stores_and_loads_as_many_tokens) {
     if (const Json recorded = Json::parse(line); replayed(recorded) != recorded) differing.insert(seed);
   }
   BOOST_TEST(seed == 24);
-  // docs/tiers.md says where the two part.
+  // tests/README.md says where the two part.
   BOOST_TEST(differing == (std::set{1, 4, 22}), boost::test_tools::per_element());
 }
 

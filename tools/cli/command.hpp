@@ -43,6 +43,7 @@ std::unique_ptr<Command> score_command(const Catalogue& policies);
 std::unique_ptr<Command> tokenize_command(const Catalogue& policies);
 std::unique_ptr<Command> calibrate_command(const Catalogue& policies);
 std::unique_ptr<Command> list_command(const Catalogue& policies);
+std::unique_ptr<Command> keys_command(const Catalogue& policies);
 std::unique_ptr<Command> weight_cache_command(const Catalogue& policies);
 std::unique_ptr<Command> new_command(const Catalogue& policies);
 

@@ -134,10 +134,10 @@ class New final : public Command {
   explicit New(const Catalogue& policies) : policies_(&policies) {}
 
   void declare(Flags& flags) override {
-    flags.add(
-        "KIND", kind_, "KIND",
-        "scheduler, eviction, checkpoints, retention, sparse, tier, quant, codebook, codec, quantizer, kv, drafter, "
-        "router or autoscaler");
+    flags.add("KIND", kind_, "KIND",
+              "scheduler, eviction (of prefixes), checkpoints, tier, retention (KV eviction), sparse, quant, codebook, "
+              "codec, "
+              "quantizer, kv (a KV codec), drafter, router or autoscaler");
     flags.add("NAME", name_, "NAME", "the policy's name, as in shortest-prompt");
     flags.add("out", folder_, "DIR", "the folder to make; by default, NAME");
   }

@@ -48,6 +48,7 @@ constexpr CommandEntry commands[] = {
     {"calibrate", "Fits a device profile for the simulator to measured steps, serving runs or kernels",
      calibrate_command},
     {"list", "Lists the policies with their parameters, the built-in models and the devices", list_command},
+    {"keys", "Lists the keys of results, traces, manifests and every other format", keys_command},
     {"weight-cache", "Shows or clears the encoded weights that are kept on disk", weight_cache_command},
     {"new", "Writes a starter project for a policy of your own", new_command},
 };

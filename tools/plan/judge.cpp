@@ -43,6 +43,9 @@ Judge::Judge(BenchSettings settings, double attainment, const Catalogue& policie
     throw InputError(
         "a plan needs requests that come whatever the fleet does: give a finite --request-rate, or a trace with times");
   }
+  if (std::min(settings_.goodput_itl, settings_.goodput_jct) < forever) {
+    throw InputError("a plan takes targets for ttft, tpot and e2el; a study's [capacity] takes itl and jct too");
+  }
   const auto is_set = [](const Slo& slo) { return std::min({slo.ttft, slo.tpot, slo.e2el}) < forever; };
   if (!is_set(settings_.goodput) &&
       std::ranges::none_of(workload.arrivals, [&](const Arrival& one) { return is_set(one.request.labels.slo); })) {

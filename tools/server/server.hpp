@@ -1,5 +1,5 @@
 #pragma once
-// An engine behind an OpenAI-compatible API. docs/server.md describes it for its users.
+// An engine behind an OpenAI-compatible API. docs/experiments.md describes it for its users.
 //
 // A request goes from http_server to routes, is read by api_request, and is then followed by a Generation. That places
 // an Order with the EngineLoop, takes tokens from the order's mailbox, and has choice_text and wire turn them into the

@@ -9,8 +9,9 @@
 
 namespace serve::detail {
 
-/// Writes what a server served in the native format of docs/traces.md. It keeps lengths, times and which prompts begin
-/// alike, and nothing from which a prompt could be recovered or a guess at one be checked. Any thread may call it.
+/// Writes what a server served in the native format of docs/workloads.md. It keeps lengths, times and which prompts
+/// begin alike, and nothing from which a prompt could be recovered or a guess at one be checked. Any thread may call
+/// it.
 class TraceRecorder {
  public:
   static constexpr Tokens hash_block_size = 16;

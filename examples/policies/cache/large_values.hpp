@@ -12,5 +12,5 @@ inline serve::Scores lengths_of_values(const serve::Head& head) {
   return scores;
 }
 
-/// Token retention: the first tokens, the latest, and those between them that have the largest values.
+/// KV eviction: the first tokens, the latest, and those between them that have the largest values.
 struct LargeValues : serve::ByScore<lengths_of_values> {};

@@ -1,7 +1,7 @@
 #pragma once
 #include <serve/policy/drafter.hpp>
 
-/// Guesses that a token is followed by whatever followed it the last time.
+/// Drafts after each token whatever followed it the last time.
 struct LastFollower {
   void draft(serve::Draft& draft) const {
     const auto text = draft.text();

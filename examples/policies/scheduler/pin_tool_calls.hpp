@@ -22,7 +22,7 @@ struct PinToolCalls {
     for (const serve::Request& request : step.waiting_by([](const serve::Request& r) { return r.turn == 0; })) {
       if (step.has_preempted() || must_wait(step, request) || !step.run(request)) break;
     }
-    // Any resident may end in this step, and its pin begins then.
+    // Any running request may end in this step, and its pin begins then.
     for (const serve::Request& request : step.resident()) {
       const double tool = request.attributes.number("expected_tool_seconds");
       if (tool <= 0) continue;

@@ -54,7 +54,7 @@ struct WatchedRows {
   }
 };
 
-/// What a back end copies out of the attention layers while it computes a segment, for token retention.
+/// What a back end copies out of the attention layers while it computes a segment, for KV eviction.
 struct Watch {
   /// Weights are summed as whole numbers, so that no order of adding them changes a bit. This one stands for 1.
   static constexpr float full_weight = 0x1p26F;

@@ -59,7 +59,7 @@ struct Work {
   Tokens start = 0;  ///< How many tokens come before them.
   Tokens count = 0;
   bool samples = true;  ///< Whether they reach the last known token, and so need logits.
-  Tokens dropped = 0;   ///< Of those before them, how many token retention has taken from the average KV head.
+  Tokens dropped = 0;   ///< Of those before them, how many KV eviction has taken from the average KV head.
   Tokens drafts = 0;    ///< How many of them, at the end, are draft tokens.
   bool drafts_from_mtp = false;
   Tokens sparse = 0;  ///< How many of them, at the end, read only some pages.
@@ -69,7 +69,7 @@ struct Work {
 enum class Obstacle {
   none,
   token_budget,  ///< The step had no tokens left for it.
-  sequence_cap,  ///< `max_num_seqs` requests were resident.
+  sequence_cap,  ///< `max_num_seqs` requests were running.
   memory,
   scheduler,     ///< Nothing stood in the way, but the scheduler did not ask.
   step_running,  ///< It arrived during a step.

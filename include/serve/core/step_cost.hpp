@@ -24,7 +24,7 @@ struct StepLoad {
   std::int64_t verifications = 0;  ///< Those of the prefills that verify draft tokens.
   Tokens mtp_guesses = 0;
   Tokens mtp_rounds = 0;  ///< The most of those that one sequence has.
-  /// Tokens whose keys and values token retention has read or written since the last step, in the average KV head.
+  /// Tokens whose keys and values KV eviction has read or written since the last step, in the average KV head.
   Tokens compacted_tokens = 0;
   double scoring_operations = 0;  ///< Of those compactions.
   /// The model's sliding window, or 0. If it has one, the next three are the same sums for a layer that slides.

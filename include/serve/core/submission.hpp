@@ -37,6 +37,8 @@ class Attributes {
   double number(std::string_view name, double otherwise = 0) const;
   /// Empty if there is no such attribute.
   std::string_view text(std::string_view name) const;
+  /// In the order in which they were set.
+  std::vector<std::string_view> names() const;
 
  private:
   struct Entry {

@@ -83,7 +83,7 @@ struct StepReport {
   KernelProfile kernels;  ///< All zero except on `cpu` and `reference`.
   std::int64_t checkpoints_saved = 0;
   std::int64_t checkpoints_skipped = 0;  ///< For want of room.
-  std::int64_t thinnings = 0;            ///< Sequences that token retention compacted.
+  std::int64_t thinnings = 0;            ///< Sequences that KV eviction compacted.
   Bytes freed_by_thinning = 0;           ///< The rise in available memory. Copying shared pages makes it negative.
 
   std::vector<Transfer> copies;  ///< Those that have been started since the last step. They may outlast this one.

@@ -6,8 +6,8 @@ namespace serve {
 
 /// How the pool's bytes are used. The rest is free.
 struct PoolUse {
-  Bytes pages = 0;   ///< Held by residents or pinned; a shared page counts once. Signals are charged as pages.
-  Bytes states = 0;  ///< Residents' recurrent states, and saved ones that are pinned or in use.
+  Bytes pages = 0;   ///< Held by running requests or pinned; a shared page counts once. Signals are charged as pages.
+  Bytes states = 0;  ///< Running requests' recurrent states, and saved ones that are pinned or in use.
   Bytes cached = 0;  ///< Pages and saved states that only the prefix cache keeps.
 
   Bytes held() const { return pages + states; }

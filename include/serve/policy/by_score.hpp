@@ -1,5 +1,5 @@
 #pragma once
-// Token retention from a scorer: it says what each token is worth, and the best ones stay.
+// KV eviction from a scorer: it says what each token is worth, and the best ones stay.
 
 #include <cmath>
 #include <limits>
@@ -46,7 +46,7 @@ inline float row_norm(const FloatMatrix& matrix, int row) {
 template <class Scorer>
 struct KeepBest {
   static_assert(TokenScorer<Scorer>,
-                "A scorer needs a public `serve::Scores score(const serve::Head&)`. See docs/retention.md.");
+                "A scorer needs a public `serve::Scores score(const serve::Head&)`. See docs/kv-eviction.md.");
 
   Scorer scorer;
   Budget limit;
@@ -55,7 +55,7 @@ struct KeepBest {
 
   void declare(Parameters& p) {
     p.add("budget", limit.tokens, "tokens that a KV head keeps").between(1, 1e15);
-    p.add("interval", limit.interval, "generated tokens from one thinning to the next").at_least(1);
+    p.add("interval", limit.interval, "generated tokens from one compaction to the next").at_least(1);
   }
 
   Budget budget(int /*attention_layers*/) const { return limit; }
@@ -96,7 +96,7 @@ struct FunctionScorer {
 
 }  // namespace detail
 
-/// Makes a retention policy of one function, `Scores score(const Head&)`.
+/// Makes a KV eviction policy of one function, `Scores score(const Head&)`.
 template <auto score, Signals signals = Signals{}>
 using ByScore = KeepBest<detail::FunctionScorer<score, signals>>;
 

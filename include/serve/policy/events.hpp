@@ -19,7 +19,7 @@ struct Arrived {
   const Request& request;
 };
 
-/// A request has become resident, within Step::run. Its `computed` is its prefix hit.
+/// A request has been admitted, within Step::run. Its `computed` is its prefix hit.
 struct Admitted {
   const Request& request;
 };

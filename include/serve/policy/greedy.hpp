@@ -39,7 +39,7 @@ constexpr bool blocks_fit() {
 
 }  // namespace detail
 
-/// Serves the residents, and then admits from the queue until one does not fit. A step that has preempted admits
+/// Serves the running requests, and then admits from the queue until one does not fit. A step that has preempted admits
 /// nobody. Each block may have parameters, measurements and events, as a policy does, under the scheduler's name.
 template <class O, class A, class C, class V>
 struct Greedy {

@@ -204,20 +204,20 @@ constexpr bool hooks_fit() {
   static_assert(mistake != Mistake::evict,
                 "Expected a public `serve::Eviction evict(const serve::Shortage&)`. See docs/caches.md.");
   static_assert(mistake != Mistake::place, "Expected a public `void place(serve::Placement&)`. See docs/caches.md.");
-  static_assert(mistake != Mistake::offload, "Expected a public `void offload(serve::Offload&)`. See docs/tiers.md.");
+  static_assert(mistake != Mistake::offload, "Expected a public `void offload(serve::Offload&)`. See docs/caches.md.");
   static_assert(mistake != Mistake::fetch,
-                "Expected a public `serve::Fetch fetch(const serve::Hit&, const serve::Tiers&)`. See docs/tiers.md.");
+                "Expected a public `serve::Fetch fetch(const serve::Hit&, const serve::Tiers&)`. See docs/caches.md.");
   static_assert(mistake != Mistake::prefetch,
-                "Expected a public `void prefetch(serve::Prefetch&)`. See docs/tiers.md.");
+                "Expected a public `void prefetch(serve::Prefetch&)`. See docs/caches.md.");
   static_assert(mistake != Mistake::retention,
                 "Expected both a public `serve::Budget budget(int)` and `void select(serve::Selection&)`. "
-                "See docs/retention.md.");
+                "See docs/kv-eviction.md.");
   static_assert(mistake != Mistake::signals,
-                "Expected a public `serve::Signals signals() const`. See docs/retention.md.");
+                "Expected a public `serve::Signals signals() const`. See docs/kv-eviction.md.");
   static_assert(mistake != Mistake::sparse_reads,
                 "Expected a public `static constexpr int summary_vectors` above 0, `serve::ReadBudget reads`, "
                 "`void summarise(serve::KeysOfPage, float*) const` and `void probe(const float*, int, float*) const`. "
-                "See docs/sparse-reads.md.");
+                "See docs/kv-eviction.md.");
   static_assert(mistake != Mistake::draft, "Expected `void draft(serve::Draft&)`. See docs/speculation.md.");
   static_assert(mistake != Mistake::choose, "Expected `void choose(auto& table) const`. See docs/quantization.md.");
   return mistake == Mistake::none;

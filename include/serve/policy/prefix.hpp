@@ -24,7 +24,7 @@ struct Prefix {
   Tokens start = 0;
   Tokens length = 0;
   bool has_state = false;
-  int holders = 0;        ///< Residents and pins that need its pages.
+  int holders = 0;        ///< Running requests and pins that need its pages.
   int state_holders = 0;  ///< Those that need its state.
   std::int64_t hits = 0;  ///< Admissions that reused it.
   Time inserted;

@@ -1,5 +1,5 @@
 #pragma once
-// The shape of schedulers in which a newcomer can overtake a resident.
+// The shape of schedulers in which a newcomer can overtake a running request.
 
 #include <limits>
 #include <set>
@@ -31,12 +31,12 @@ class Recomputing {
 
 enum class Victims {
   as_configured,  ///< By `--preemption-mode`.
-  swap,           ///< If there is a host tier they are swapped out, and a waiter displaces those behind it.
+  swap,           ///< If there is a host tier they are swapped out, and a waiting request displaces those behind it.
 };
 
-/// Serves residents and waiters in one order, which needs a `key`. A resident that is passed over is paused and keeps
-/// its memory. When memory ends, the last in the order is preempted, so there is no victim rule. As in Greedy,
-/// admission stops at the first that does not fit, and once the step has preempted.
+/// Serves running requests and waiting requests in one order, which needs a `key`. A running request that is passed
+/// over is paused and keeps its memory. When memory ends, the last in the order is preempted, so there is no victim
+/// rule. As in Greedy, admission stops at the first that does not fit, and once the step has preempted.
 template <class O, class A, class C, Victims victims = Victims::as_configured>
 struct Ranked {
   template <class Other>
@@ -58,12 +58,12 @@ struct Ranked {
     const char* who = C::first == First::neither ? "most requests that run in a step; 0 is no limit"
                                                  : "most prompts that a step reads; 0 is no limit";
     p.add("batch", batch, who).at_least(0);
-    p.add("displace", displace, "whether a waiter that lacks a seat or memory preempts residents ranked behind it");
+    p.add("displace", displace, "whether one that lacks a batch slot or memory preempts those ranked behind it");
   }
 
   void schedule(Step& step) {
     static_assert(!detail::SoundOrder<O> || KeyOrder<O>,
-                  "Ranked compares residents with waiters, so its order needs a public "
+                  "Ranked compares running requests with waiting requests, so its order needs a public "
                   "`auto key(serve::Step&, const serve::Request&)`. See docs/schedulers.md.");
     if constexpr (detail::blocks_fit<O, A, C>() && KeyOrder<O>) {
       if (swaps(step)) step.set_preemption_mode(PreemptionMode::swap);

@@ -73,7 +73,7 @@ struct Ticket {
 
 }  // namespace detail
 
-/// The requests that were waiting, or resident, when it was made, less those that have left since. A scheduler may
+/// The requests that were waiting, or running, when it was made, less those that have left since. A scheduler may
 /// keep one from step to step.
 class Requests {
  public:

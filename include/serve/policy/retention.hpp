@@ -1,5 +1,5 @@
 #pragma once
-// The contract of token retention: which tokens of a live sequence stay. docs/retention.md has complete examples.
+// The contract of KV eviction: which tokens of a live sequence stay. docs/kv-eviction.md has complete examples.
 //
 // A sequence is compacted when its prompt has been computed and every `interval` tokens after that, once it is longer
 // than its budget. Those are positions and not steps, so the text does not depend on the schedule.

@@ -8,7 +8,7 @@
 
 namespace serve {
 
-/// Builds each step's batch. It is asked only when a request is waiting or resident.
+/// Builds each step's batch. It is asked only when a request is waiting or running.
 template <class S>
 concept Scheduler = requires(S scheduler, Step& step) { scheduler.schedule(step); };
 

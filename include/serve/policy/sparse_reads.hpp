@@ -1,6 +1,6 @@
 #pragma once
 // The contract of sparse reads: every token stays, and a generated token's query reads only the pages that score best.
-// docs/sparse-reads.md has a complete example.
+// docs/kv-eviction.md has a complete example.
 //
 // A page's score is the product of its summary with a probe that is made from the query. So scoring a context is one
 // matrix product, which the tuned kernels do, and a policy's own code runs once for each page and once for each query.

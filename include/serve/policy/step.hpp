@@ -85,7 +85,7 @@ class Step {
   void rekey(const Request& request);
   /// In order of admission. One that gets no grant in this step is paused, and keeps its memory.
   Requests resident() const;
-  /// resident().back(), without the walk. Throws PolicyError if nobody is resident.
+  /// resident().back(), without the walk. Throws PolicyError if nobody is running.
   const Request& newest_resident() const;
   /// Whoever has been run, preempted or rejected so far in this step, in order. Nobody else's memory has changed.
   std::span<const Request* const> changed() const;
@@ -109,16 +109,16 @@ class Step {
   Memory page() const;       ///< What `block_size` tokens take.
   Memory slot() const;       ///< What a sequence's recurrent state takes; nothing in a plain-attention model.
   /// The most by which available() would fall while `request` came to have computed `total` tokens. It counts the
-  /// codecs' sizes, the state slot, token retention, what the request holds already and what it would share.
+  /// codecs' sizes, the state slot, KV eviction, what the request holds already and what it would share.
   Memory need(const Request& request, Tokens total) const;
   /// The most that `request` takes on its way from no tokens to `total`, if it shares nothing. Unlike need(), it holds
   /// whatever happens to the cache.
   Memory need_alone(const Request& request, Tokens total) const;
-  /// What a resident's pages and state take now, shared pages too.
+  /// What a running request's pages and state take now, shared pages too.
   Memory held_by(const Request& request) const;
-  /// Whether token retention will thin it, if it runs to its limit. Its memory then does not go by its length.
+  /// Whether KV eviction will compact it, if it runs to its limit. Its memory then does not go by its length.
   bool may_be_compacted(const Request& request) const;
-  /// What of a waiting request is cached; for a resident, what it has computed. It has no side effects.
+  /// What of a waiting request is cached; for a running request, what it has computed. It has no side effects.
   Match probe(const Request& request) const;
   bool reuses_prefixes() const;  ///< Whether the cache policy keeps any.
   /// Equal for requests that could share their first `length` tokens. It needs reuses_prefixes().
@@ -138,10 +138,10 @@ class Step {
   Duration estimate(const Work& extra) const { return estimate({&extra, 1}); }
   /// The time of a step that holds nothing but `work`.
   Duration estimate_alone(const Work& work) const;
-  /// How long it would take to copy out what the host lacks of a resident, and all of it back. `forever` if it cannot
-  /// be swapped out.
+  /// How long it would take to copy out what the host lacks of a running request, and all of it back. `forever` if it
+  /// cannot be swapped out.
   Duration swap_cost(const Request& request) const;
-  /// How long it would take to compute all of a resident again, in a step of its own.
+  /// How long it would take to compute all of a running request again, in a step of its own.
   Duration recompute_cost(const Request& request) const;
   /// How many tokens the request will generate in all. Only for a policy with `static constexpr bool oracle = true`.
   Tokens output_length(const Request& request) const;
@@ -151,13 +151,13 @@ class Step {
   /// Grants up to `at_most` tokens, and admits the request if it is waiting. It never preempts. A grant is cut to the
   /// token budget and at the next checkpoint or compaction; memory is all or nothing. A request gets one grant a step.
   /// One that decodes also gets its draft tokens, as far as there is memory, and budget beyond a token for each other
-  /// resident.
+  /// running.
   Grant run(const Request& request, Tokens at_most = all_tokens);
   /// The most draft tokens that later grants of this step verify: for every request, or for one, whatever the others'
   /// limit.
   void limit_drafts(Tokens most);
   void limit_drafts(const Request& request, Tokens most);
-  /// Frees a resident's memory and takes back its grant. It waits again, and will recompute what it had,
+  /// Frees a running request's memory and takes back its grant. It waits again, and will recompute what it had,
   /// unless the preemption mode is `swap`.
   void preempt(const Request& request);
   /// The same, but its pages and state are kept on the host, and come back when it is admitted again. False if there
@@ -168,8 +168,8 @@ class Step {
   /// Ends a request as refused.
   void reject(const Request& request, std::string reason);
   /// When the request finishes, what it leaves in the prefix cache stays there until `until`, or until a later request
-  /// reuses it. Pinned memory is not available, but the pin gives way if a resident cannot grow or nothing else can
-  /// run. Without a prefix cache it is a PolicyError. Finishing::hold does the same when that time has come.
+  /// reuses it. Pinned memory is not available, but the pin gives way if a running request cannot grow or nothing else
+  /// can run. Without a prefix cache it is a PolicyError. Finishing::hold does the same when that time has come.
   void pin(const Request& request, Time until);
   /// The only lawful way to leave a step empty while there is work. An arrival wakes the scheduler sooner.
   void wake_at(Time time);
@@ -178,8 +178,8 @@ class Step {
 
   // ---- Shorthands, written with the above
 
-  /// Runs a resident, and preempts `victim(step)` for as long as memory is in the way. If that is the request itself,
-  /// there is no grant.
+  /// Runs a running request, and preempts `victim(step)` for as long as memory is in the way. If that is the request
+  /// itself, there is no grant.
   template <class Victim>
   Grant run_or_preempt(const Request& request, Tokens at_most, Victim&& victim) {
     at_most = std::min(at_most, tokens_left());  // A victim's refund does not make the request ask for more.
@@ -191,14 +191,14 @@ class Step {
     return grant;
   }
 
-  /// Runs every resident that has no grant yet, in order of admission, until one gets nothing.
+  /// Runs every running request that has no grant yet, in order of admission, until one gets nothing.
   template <class Victim>
   void continue_residents(Victim&& victim) {
     for (const Request& request : resident()) {
       if (request.granted == 0 && !run_or_preempt(request, all_tokens, victim)) break;
     }
   }
-  /// The same, with the newest resident as the victim.
+  /// The same, with the newest running request as the victim.
   void continue_residents();
 
  private:

@@ -1,6 +1,6 @@
 #pragma once
 // The contract of a tier policy: what is copied from the device to the host and the disk, and what comes back.
-// docs/tiers.md has a complete example.
+// docs/caches.md has a complete example.
 
 #include <concepts>
 

@@ -195,7 +195,7 @@ void wire_methods(Policy& policy, Wiring& wiring, const std::string& name) {
 template <Tier lower, class Part>
 std::string wire_in_tier(InTier<lower, Part>& policy, Wiring& wiring, const auto& wire_part) {
   static_assert(CachePolicy<Part> || QuantScheme<Part>,
-                "Host and Disk take an eviction order or a quantization scheme. See docs/tiers.md.");
+                "Host and Disk take an eviction order or a quantization scheme. See docs/caches.md.");
   const Tier outer = std::exchange(wiring.tier, lower);
   const std::string name = wire_part(policy.part);
   wiring.tier = outer;

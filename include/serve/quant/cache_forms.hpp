@@ -54,7 +54,7 @@ struct Rotated {
   static_assert(Inner::rows == 1 && Inner::cols == group_size, "Rotated needs a codec with tiles of 1 x 32.");
   static_assert(
       requires(const Rotation rotation, float* tile) { rotation.rotate(tile), rotation.unrotate(tile); },
-      "Expected a public `void rotate(float*) const` and `void unrotate(float*) const`. See docs/kv-and-state.md.");
+      "Expected a public `void rotate(float*) const` and `void unrotate(float*) const`. See docs/quantization.md.");
   static constexpr int rows = 1;
   static constexpr int cols = group_size;
   struct Block {

@@ -1,6 +1,6 @@
 #pragma once
 // Hardware, and the runtime that serves on it, as a few numbers. None belongs to a model: each is per byte, per
-// operation, per kernel or per sequence. docs/profiles.md gives the file format, and CostModel turns a profile into
+// operation, per kernel or per sequence. docs/simulator.md gives the file format, and CostModel turns a profile into
 // times.
 
 #include <array>
@@ -43,7 +43,7 @@ struct Hardware {
     double state = unstated;
     double activations = unstated;  ///< Norms, gates and the like, which touch each matrix's inputs and outputs.
     double experts = unstated;
-    double compaction = unstated;  ///< Keys and values that token retention reads or writes.
+    double compaction = unstated;  ///< Keys and values that KV eviction reads or writes.
   };
 
   /// In operations a second, as the kernels achieve them. A multiply-add is two.
@@ -61,7 +61,7 @@ struct Hardware {
 
     double attention = unstated;
     double recurrence = unstated;     ///< DeltaNet's update of its state.
-    double scoring = unstated;        ///< A retention policy's.
+    double scoring = unstated;        ///< A KV eviction policy's.
     double codec = unstated;          ///< The operations of a CodecCost, for keys, values and states in a packed form.
     double generic_codec = unstated;  ///< The same in a codec's own `encode` and `decode`.
     double unpacking = unstated;      ///< The same for weights.
@@ -238,7 +238,7 @@ struct DeviceProfile : Hardware, Runtime {
   bool has_derived_rates = false;
 };
 
-/// Fills in each unstated rate from the weights' bandwidth or the products' rate, by the rules in docs/profiles.md.
+/// Fills in each unstated rate from the weights' bandwidth or the products' rate, by the rules in docs/simulator.md.
 /// Where a profile states neither, the rates stay unstated, and CostModel refuses it.
 DeviceProfile with_derived_rates(DeviceProfile profile);
 

@@ -1,5 +1,5 @@
 #pragma once
-// Serving metrics as `vllm bench serve` defines them, and what it cannot tell. docs/results.md has the definitions.
+// Serving metrics as `vllm bench serve` defines them, and what it cannot tell. docs/experiments.md has the definitions.
 
 #include <functional>
 #include <optional>
@@ -22,6 +22,8 @@ struct MetricOptions {
   /// emptying. The duration is then the time in which as many as are counted ended, after as many as warm up had.
   double warm_up = 0;
   double drain = 0;
+  Duration goodput_itl = forever;  ///< A target for a request's longest gap between two tokens.
+  Duration goodput_jct = forever;  ///< One for its whole job. A request that is in no conversation is a job by itself.
 };
 
 /// Times are in seconds. Latencies, token totals and rates are of completed requests only.

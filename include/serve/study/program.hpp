@@ -36,7 +36,7 @@ void add_by_kind(Catalogue& catalogue) {
     static_assert(
         Drafter<Policy>,
         "Expected a drafter, with a public `void draft(serve::Draft&)`; a router, with `route` or `assign`; or an "
-        "autoscaler, with `scale`. See docs/benchmarks.md.");
+        "autoscaler, with `scale`. See docs/tutorial.md.");
   }
 }
 

@@ -1,5 +1,5 @@
 #pragma once
-// Recorded workloads. docs/traces.md lists the formats.
+// Recorded workloads. docs/workloads.md lists the formats.
 
 #include <map>
 #include <optional>

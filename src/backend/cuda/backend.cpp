@@ -164,7 +164,7 @@ class CudaBackend final : public Driver {
 
   void settle(const Batch& batch) override {
     for (const Segment& segment : batch.segments) {
-      if (segment.drafts > 0 && codecs_.kv_window()) refuse("verify guesses under a scheme with a KV window");
+      if (segment.drafts > 0 && codecs_.kv_window()) refuse("verify draft tokens under a scheme with a KV window");
       if (segment.chosen_pages != nullptr) refuse("report the pages that a sparse query has chosen");
     }
     pool().settle(stream_, batch);

@@ -70,7 +70,7 @@ std::string PlotStyle::fill(std::size_t series) const {
 
 bool PlotStyle::has_markers(std::size_t series) const {
   constexpr std::size_t crowd = 30;
-  if (plot_.has_bars()) return false;
+  if (plot_.has_bars() || plot_.kind == PlotKind::cdf) return false;
   const std::size_t marks = plot_.series[series].ours.size();
   const bool is_bare = plot_.has_published() ? marks > 1 : marks > crowd;
   return plot_.kind == PlotKind::points || !is_bare;
@@ -94,7 +94,8 @@ constexpr double body_height = 1.65;
 constexpr double strip_height = 0.46;
 constexpr double strip_gap = 0.07;
 constexpr double line_height = 0.125;
-constexpr double right_margin = 0.16;
+constexpr double least_right_margin = 0.16;
+constexpr double slant = 0.7071;  // The sine of the angle of labels that do not fit side by side.
 
 /// Where a mark is drawn, which for bars is not where its value lies.
 struct Spot {
@@ -103,15 +104,35 @@ struct Spot {
 };
 
 /// With as many ticks as have room for their labels along `length`.
-Scale uncrowded_scale(const std::vector<double>& values, bool log, double length) {
+Scale uncrowded_scale(const std::vector<double>& values, const AxisStyle& style, double length) {
   for (int ticks = static_cast<int>(3.5 * length);; --ticks) {
-    Scale scale = number_scale(values, log, ticks);
+    Scale scale = number_scale(values, style, ticks);
     const auto touch = [&](const Scale::Tick& left, const Scale::Tick& right) {
       const double apart = length * (scale.share(right.position) - scale.share(left.position));
       return apart < 0.06 + (text_width(left.label) + text_width(right.label)) / 2;
     };
     if (ticks == 2 || std::ranges::adjacent_find(scale.ticks, touch) == scale.ticks.end()) return scale;
   }
+}
+
+/// Sets the style's unit, and returns the label that has it.
+std::string choose_unit(const std::string& label, const std::vector<double>& values, AxisStyle& style) {
+  double largest = 0;
+  double smallest = HUGE_VAL;
+  for (const double value : style.range ? std::vector{style.range->low, style.range->high} : values) {
+    if (std::isinf(value)) continue;
+    largest = std::max(largest, std::abs(value));
+    smallest = std::min(smallest, std::abs(value));
+  }
+  // A logarithmic axis gives its small values as much room as its large ones.
+  const Unit unit =
+      unit_for(label, style.log && largest > 0 ? std::max(largest / 10, std::sqrt(largest * smallest)) : largest);
+  style.unit = unit.size;
+  return unit.label;
+}
+
+double widest(const std::vector<std::string>& lines) {
+  return lines.empty() ? 0 : text_width(std::ranges::max(lines, {}, text_width));
 }
 
 class Drawing {
@@ -166,8 +187,12 @@ class Drawing {
         }
       }
     }
-    x_ = plot_.categories.empty() ? uncrowded_scale(xs, plot_.log_x, width_ - 0.8) : category_scale(plot_.categories);
-    y_ = number_scale(ys, plot_.log_y, 7);
+    AxisStyle across{.log = plot_.log_x, .range = plot_.x_range};
+    AxisStyle up{.log = plot_.log_y, .from_zero = plot_.has_bars(), .range = plot_.y_range};
+    x_label_ = wrapped(choose_unit(plot_.x_label, xs, across), width_ - 0.9);
+    y_label_ = wrapped(choose_unit(plot_.y_label, ys, up), body_height + 0.05);
+    x_ = plot_.categories.empty() ? uncrowded_scale(xs, across, width_ - 0.9) : category_scale(plot_.categories);
+    y_ = number_scale(ys, up, 7);
     if (!errors.empty()) errors_ = error_scale(errors);
   }
 
@@ -178,19 +203,39 @@ class Drawing {
         widest_tick = std::max(widest_tick, text_width(tick.label));
       }
     }
-    y_label_ = wrapped(plot_.y_label, body_height + 0.15);
     left_ = 0.16 + line_height * std::max<double>(1, y_label_.size()) + widest_tick;
-    std::size_t tick_lines = 1;
-    for (const Scale::Tick& tick : x_.ticks) {
-      tick_lines = std::max(tick_lines, wrapped(tick.label, tick_room()).size());
-    }
-    caveats_ = wrapped(capitalised(plot_.caveats), (width_ - 0.2) * 8 / 6);
-    bottom_ = 0.13 + line_height * static_cast<double>(tick_lines + 1) + 0.1 * static_cast<double>(caveats_.size());
+    const double ticks_height = fit_x_ticks();
+    caveats_ = wrapped(capitalised(plot_.caveats), (width_ - 0.25) * 8 / 6);
+    bottom_ = 0.13 + ticks_height + line_height * std::max<double>(1, x_label_.size()) +
+              0.1 * static_cast<double>(caveats_.size());
     fill_legend();
-    height_ = bottom_ + (errors_ ? strip_height + strip_gap : 0) + body_height + legend_.height() + 0.08;
+    height_ = bottom_ + (errors_ ? strip_height + strip_gap : 0) + body_height + legend_.height() + 0.11;
   }
 
-  double tick_room() const { return 0.9 * (width_ - left_ - right_margin) / static_cast<double>(x_.ticks.size()); }
+  /// Wraps or slants the labels of the x axis, widens the margins for them, and returns their height.
+  double fit_x_ticks() {
+    std::size_t lines = 1;
+    for (const Scale::Tick& tick : x_.ticks) {
+      const std::vector<std::string> label = wrapped(tick.label, tick_room());
+      lines = std::max(lines, label.size());
+      is_slanted_ = is_slanted_ || (!plot_.categories.empty() && widest(label) > tick_room());
+    }
+    double height = line_height * static_cast<double>(is_slanted_ ? 1 : lines);
+    for (const Scale::Tick& tick : x_.ticks) {
+      const double length = text_width(tick.label);
+      const double along = x_.share(tick.position);
+      if (is_slanted_) {
+        height = std::max(height, slant * (length + line_height));
+        left_ = std::clamp((slant * length + 0.08 - along * (width_ - right_)) / (1 - along), left_,
+                           std::max(left_, width_ / 2));
+      } else if (plot_.categories.empty()) {
+        right_ = std::max(right_, length / 2 + 0.03 - (1 - along) * (width_ - left_ - right_));
+      }
+    }
+    return height;
+  }
+
+  double tick_room() const { return 0.9 * (width_ - left_ - right_) / static_cast<double>(x_.ticks.size()); }
 
   void fill_legend() {
     legend_ = Legend(plot_.wide ? left_ : std::min(left_, 0.3), width_ - 0.04);
@@ -204,7 +249,7 @@ class Drawing {
       }
       LegendEntry entry{series.label.empty() && plot_.has_published() ? capitalised(source()) : series.label};
       if (plot_.has_bars()) entry.fill = style_.fill(i);
-      if (plot_.kind == PlotKind::lines) entry.line = style_.line(i);
+      if (plot_.has_lines()) entry.line = style_.line(i);
       if (style_.has_markers(i)) entry.point = style_.our_point(i);
       if (!entry.label.empty()) legend_.add(entry);
     }
@@ -253,7 +298,7 @@ class Drawing {
       const std::string columns = fmt::format("3:($2-{0:.4f}):($2+{0:.4f}):{1}", bar_width() / 2, ends);
       body_.push_back(fmt::format("{} with boxxyerror {}", read(columns.c_str()), style_.fill(i)));
     }
-    if (plot_.kind == PlotKind::lines) body_.push_back(fmt::format("{} with lines {}", read("3"), style_.line(i)));
+    if (plot_.has_lines()) body_.push_back(fmt::format("{} with lines {}", read("3"), style_.line(i)));
     if (plot_.kind != PlotKind::stacked &&
         std::ranges::any_of(series.ours, [](auto& mark) { return mark.margin > 0; })) {
       const std::string columns = fmt::format("3:($4 < {0} ? {0} : $4):5", y_.low);
@@ -277,10 +322,13 @@ class Drawing {
     for (const Scale::Tick& tick : scale.ticks) {
       // gnuplot takes a tick's label for a format.
       const std::string label = labelled ? replace_all(tick.label, "%", "%%") : "";
-      ticks.push_back(fmt::format("{} {:.10g}", stacked_text(wrapped(label, tick_room())), tick.position));
+      const std::string text =
+          axis == 'y' || is_slanted_ ? gnuplot_text(label) : stacked_text(wrapped(label, tick_room()));
+      ticks.push_back(fmt::format("{} {:.10g}", text, tick.position));
     }
-    return fmt::format("{0}set logscale {1}\nset {1}range [{2:.10g}:{3:.10g}]\nset {1}tics ({4})\n",
-                       scale.log ? "" : "un", axis, scale.low, scale.high, fmt::join(ticks, ", "));
+    return fmt::format("{0}set logscale {1}\nset {1}range [{2:.10g}:{3:.10g}]\nset {1}tics {5}({4})\n",
+                       scale.log ? "" : "un", axis, scale.low, scale.high, fmt::join(ticks, ", "),
+                       axis == 'x' && is_slanted_ ? "rotate by 45 right offset 0.3,0 " : "");
   }
 
   std::string panel_commands(double bottom, double height, const std::vector<std::string>& label,
@@ -295,12 +343,13 @@ class Drawing {
   std::string drawing_commands() const {
     const double below_label = 0.1 * static_cast<double>(caveats_.size());
     std::string text = fmt::format("set multiplot\nset lmargin at screen {:.4f}\nset rmargin at screen {:.4f}\n",
-                                   left_ / width_, 1 - right_margin / width_);
+                                   left_ / width_, 1 - right_ / width_);
     text += legend_.commands(width_, height_);
-    text += fmt::format("set label {} at screen {:.4f},{:.4f} center\n", gnuplot_text(plot_.x_label),
-                        (left_ + width_ - right_margin) / 2 / width_, (below_label + 0.1) / height_);
+    text += fmt::format("set label {} at screen {:.4f},{:.4f} center\n", stacked_text(x_label_),
+                        (left_ + width_ - right_) / 2 / width_,
+                        (below_label - 0.025 + line_height * std::max<double>(1, x_label_.size())) / height_);
     text += fmt::format("set label {} at screen {:.4f},{:.4f} right font ',9' textcolor rgb '#666666'\n",
-                        stacked_text(caveats_), 1 - right_margin / width_, (below_label - 0.035) / height_);
+                        stacked_text(caveats_), 1 - right_ / width_, (below_label - 0.035) / height_);
     text += axis_commands('x', x_, !errors_) + axis_commands('y', y_);
     text += panel_commands(bottom_ + (errors_ ? strip_height + strip_gap : 0), body_height, y_label_, body_);
     if (errors_) {
@@ -336,6 +385,7 @@ set xtics offset 0,0.25
 set ytics offset 0.4,0
 set grid ytics back lt 1 lc rgb '#E6E6E6' lw 0.4*line
 set errorbars 1
+set clip two
 set pointintervalbox 0.001
 {drawing}unset output
 }}
@@ -355,8 +405,11 @@ set pointintervalbox 0.001
   double width_;
   double height_ = 0;
   double left_ = 0;
+  double right_ = least_right_margin;
   double bottom_ = 0;
+  bool is_slanted_ = false;
   Legend legend_;
+  std::vector<std::string> x_label_;
   std::vector<std::string> y_label_;
   std::vector<std::string> caveats_;
 

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -38,12 +39,17 @@ double text_width(std::string_view text) {
 
 std::vector<std::string> wrapped(const std::string& text, double width) {
   std::vector<std::string> lines;
-  for (const std::string& word : split(text, ' ')) {
-    if (lines.empty() || text_width(lines.back() + " " + word) > width) {
-      lines.push_back(word);
-    } else {
-      lines.back() += " " + word;
+  const auto add = [&](const std::string& piece, const char* joint) {
+    if (lines.empty() || text_width(lines.back() + joint + piece) > width) return lines.push_back(piece);
+    lines.back() += joint + piece;
+  };
+  for (std::string word : split(text, ' ')) {
+    const char* joint = " ";
+    for (std::size_t end = 0; text_width(word) > width && (end = word.find_first_of("-+", 1)) < word.size() - 1;) {
+      add(word.substr(0, end + 1), std::exchange(joint, ""));
+      word.erase(0, end + 1);
     }
+    add(word, joint);
   }
   return lines;
 }
@@ -59,17 +65,26 @@ double entry_width(const LegendEntry& entry) { return sample_width(entry) + samp
 }  // namespace
 
 void Legend::add(LegendEntry entry) {
-  if (entry_width(entry) > right_ - left_) {
-    while (entry_width(entry) + text_width("…") > right_ - left_ || continues_character(entry.label.back())) {
-      entry.label.pop_back();
+  const double room = right_ - left_ - sample_width(entry) - sample_gap;
+  std::vector<std::string> lines = wrapped(entry.label, room);
+  for (std::string& line : lines) {
+    if (text_width(line) <= room) continue;
+    while (text_width(line + "..") > room || continues_character(line.back())) {
+      line.pop_back();
     }
-    entry.label.back() = '.';
-    entry.label += "..";
+    line.back() = '.';
+    line += "..";
   }
   keep_together({entry});
   const double width = entry_width(entry);
-  placed_.push_back({std::move(entry), row_, left_ + used_});
-  used_ += width + entry_gap;
+  const double indent = sample_width(entry) - sample_width({});
+  for (const std::string& line : lines) {
+    const bool is_first = &line == lines.data();
+    entry.label = line;
+    placed_.push_back({is_first ? entry : LegendEntry{line}, row_, left_ + used_ + (is_first ? 0 : indent)});
+    row_ += lines.size() > 1 ? 1 : 0;
+  }
+  if (lines.size() == 1) used_ += width + entry_gap;
 }
 
 void Legend::keep_together(const std::vector<LegendEntry>& entries) {
@@ -118,20 +133,30 @@ double round_step(double least) {
 
 /// With the decimals that `step` has.
 Scale::Tick tick_at(double position, double step) {
-  if (step < 1e-6 || step >= 1e9) return {position, fmt::format("{:.3g}", position)};
+  if (step < 1e-6 || step >= 1e9) return {position, fmt::format("{:.8g}", position)};
   return {position, readable(position, std::max(0, static_cast<int>(std::ceil(-std::log10(step) - 1e-9))))};
 }
 
-Scale linear_scale(double least, double greatest, int most_ticks) {
+Scale with_linear_ticks(Scale scale, double span, int most_ticks) {
+  const double step = round_step(span / most_ticks);
+  constexpr double slack = 1e-9;  // A range may end on a tick.
+  for (auto i = std::llround(std::ceil(scale.low / step - slack)); (i - slack) * step <= scale.high; ++i) {
+    scale.ticks.push_back(tick_at(static_cast<double>(i) * step, step));
+  }
+  return scale;
+}
+
+Scale linear_scale(double least, double greatest, bool from_zero, int most_ticks) {
+  if (!from_zero && least > greatest / 2 && least < greatest) {
+    // No closer than this, or noise would look like an effect.
+    const double span = std::max(1.3 * (greatest - least), greatest / 10);
+    const double middle = (least + greatest) / 2;
+    return with_linear_ticks({middle - span / 2, middle + span / 2}, span, most_ticks);
+  }
   least = std::min(least, 0.0);
   greatest = std::max(greatest, least == 0 && greatest <= 0 ? 1.0 : 0.0);
   const double room = padding * (greatest - least);
-  const double step = round_step((greatest - least) / most_ticks);
-  Scale scale{least < 0 ? least - room : 0, greatest + room};
-  for (auto i = static_cast<int>(std::ceil(scale.low / step)); i * step <= scale.high; ++i) {
-    scale.ticks.push_back(tick_at(i * step, step));
-  }
-  return scale;
+  return with_linear_ticks({least < 0 ? least - room : 0, greatest + room}, greatest - least, most_ticks);
 }
 
 /// `factors` times every `stride`th power of `base`.
@@ -147,15 +172,8 @@ std::vector<Scale::Tick> log_ticks(const Scale& scale, double base, const std::v
   return ticks;
 }
 
-Scale log_scale(const std::vector<double>& values, int most_ticks) {
-  const auto [least, greatest] = std::ranges::minmax(values);
-  const auto is_power_of_two = [](double value) {
-    return value >= 1 && std::exp2(std::round(std::log2(value))) == value;
-  };
-  const bool doubles = greatest >= 4 * least && is_power_of_two(least) && is_power_of_two(greatest);
-  // A narrow range is widened until it holds two round ticks.
-  const double room = std::max(std::pow(greatest / least, padding), std::sqrt(5.1 * least / greatest));
-  Scale scale{least / room, greatest * room, true};
+Scale with_log_ticks(Scale scale, bool doubles, int most_ticks) {
+  if (scale.high < 5 * scale.low && !doubles) return with_linear_ticks(scale, scale.high - scale.low, most_ticks);
   if (!doubles) scale.ticks = log_ticks(scale, 10, {1, 2, 5}, 1);
   if (!doubles && std::ssize(scale.ticks) > most_ticks + 1) scale.ticks = log_ticks(scale, 10, {1, 3}, 1);
   for (int stride = 1; scale.ticks.empty() || std::ssize(scale.ticks) > most_ticks + 1; ++stride) {
@@ -164,7 +182,53 @@ Scale log_scale(const std::vector<double>& values, int most_ticks) {
   return scale;
 }
 
+Scale log_scale(double least, double greatest, int most_ticks) {
+  const auto is_power_of_two = [](double value) {
+    return value >= 1 && std::exp2(std::round(std::log2(value))) == value;
+  };
+  const bool doubles = greatest >= 4 * least && is_power_of_two(least) && is_power_of_two(greatest);
+  // A narrow range is widened until it holds two round ticks.
+  const double room = std::max(std::pow(greatest / least, padding), std::sqrt(5.1 * least / greatest));
+  return with_log_ticks({least / room, greatest * room, true}, doubles, most_ticks);
+}
+
+Scale finite_scale(const std::vector<double>& values, const AxisStyle& style, int most_ticks) {
+  if (style.range) {
+    const Scale given{style.range->low / style.unit, style.range->high / style.unit, style.log};
+    return style.log ? with_log_ticks(given, false, most_ticks)
+                     : with_linear_ticks(given, given.high - given.low, most_ticks);
+  }
+  const auto [least, greatest] = std::ranges::minmax(values);
+  return style.log ? log_scale(least, greatest, most_ticks)
+                   : linear_scale(least, greatest, style.from_zero, most_ticks);
+}
+
 }  // namespace
+
+Unit unit_for(const std::string& label, double largest) {
+  struct Step {
+    const char* from;
+    double least;  ///< The largest value has to reach it.
+    const char* to;
+    double size;
+  };
+  static constexpr Step steps[] = {{"ms", 3.6e7, "h", 3.6e6},        {"ms", 5000, "s", 1000},
+                                   {"s", 36000, "h", 3600},          {"bytes", 0x1p42, "TiB", 0x1p40},
+                                   {"bytes", 0x1p31, "GiB", 0x1p30}, {"bytes", 0x1p21, "MiB", 0x1p20},
+                                   {"bytes", 0x1p13, "KiB", 0x1p10}};
+  const std::size_t open = label.ends_with(')') ? label.rfind('(') : std::string::npos;
+  const std::string name = open == std::string::npos ? label + " " : label.substr(0, open);
+  const std::string own = open == std::string::npos ? "" : label.substr(open + 1, label.size() - open - 2);
+  const auto in = [&](const std::string& unit, double size) { return Unit{fmt::format("{}({})", name, unit), size}; };
+  for (const Step& step : steps) {
+    if (own == step.from && largest >= step.least) return in(step.to, step.size);
+  }
+  if (own == "s" && largest > 0 && largest < 0.1) return in("ms", 1e-3);
+  if (largest < 2e6) return {label};
+  const bool billions = largest >= 2e9;
+  return in(fmt::format("{}{}{}", billions ? "billions" : "millions", own.empty() ? "" : " of ", own),
+            billions ? 1e9 : 1e6);
+}
 
 double Scale::position(double value) const { return std::isinf(value) ? infinity : value; }
 
@@ -172,14 +236,20 @@ double Scale::share(double position) const {
   return log ? std::log(position / low) / std::log(high / low) : (position - low) / (high - low);
 }
 
-Scale number_scale(std::vector<double> values, bool log, int most_ticks) {
-  const bool has_infinity = std::erase(values, HUGE_VAL) > 0;
+Scale number_scale(std::vector<double> values, const AxisStyle& style, int most_ticks) {
+  const bool log = style.log;
+  const bool has_infinity = std::erase(values, HUGE_VAL) > 0 && !style.range;
   if (values.empty()) values.push_back(1);
   for (double& value : values) {
-    value = std::clamp(value, log ? 1e-100 : -1e100, 1e100);
+    value = std::clamp(value / style.unit, log ? 1e-100 : -1e100, 1e100);
   }
-  const auto [least, greatest] = std::ranges::minmax(values);
-  Scale scale = log ? log_scale(values, most_ticks) : linear_scale(least, greatest, most_ticks);
+  Scale scale = finite_scale(values, style, most_ticks);
+  scale.low *= style.unit;
+  scale.high *= style.unit;
+  for (Scale::Tick& tick : scale.ticks) {
+    tick.position = std::clamp(tick.position * style.unit, scale.low, scale.high);
+  }
+  scale.infinity = scale.high + 1000 * (scale.high - scale.low);  // Out of a range that was given.
   if (has_infinity) {
     const auto beyond = [&](double share) {
       return log ? scale.high * std::pow(scale.high / scale.low, share) : scale.high + share * (scale.high - scale.low);

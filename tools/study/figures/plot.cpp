@@ -43,6 +43,10 @@ class PlotMaker {
     choose_series();
     for (const std::size_t point : points_) {
       for (const std::size_t row : results_.samples[point]) {
+        if (spec_.kind == PlotKind::cdf) {
+          pool_run(point, row);
+          continue;
+        }
         take_run(point, row);
         // Requests and moments do not correspond between seeds, so the first stands for all.
         if (!spec_.rows.empty() && !is_grouping(spec_.rows)) break;
@@ -50,7 +54,8 @@ class PlotMaker {
     }
     describe();
     for (std::size_t i = 0; i < labels_.size(); ++i) {
-      add_series(labels_[i], marks_[i]);
+      spec_.kind == PlotKind::cdf ? add_distribution(labels_[i], std::move(pooled_[i]))
+                                  : add_series(labels_[i], marks_[i]);
     }
     return std::move(plot_);
   }
@@ -60,7 +65,8 @@ class PlotMaker {
     if (is_grouping(spec_.rows)) return {spec_.rows, spec_.origin};
     if (spec_.rows == "positions") return {"position", spec_.origin};
     if (spec_.rows == "attention") return {"layer", spec_.origin};
-    if (!spec_.rows.empty()) return {spec_.rows == "requests" ? "arrival" : "time", spec_.origin};
+    if (!spec_.rows.empty())
+      return {spec_.rows == "requests" || spec_.rows == "jobs" ? "arrival" : "time", spec_.origin};
     if (part_.axes.empty()) spec_.origin.refuse("with no [sweep], a figure needs the key x");
     return {part_.axes.back().name, spec_.origin};
   }
@@ -92,7 +98,7 @@ class PlotMaker {
   /// An axis that x does not show tells series apart. If x is a measurement, a line runs along the last numeric one.
   void choose_series() {
     std::vector<const Axis*> others;
-    bool x_is_swept = !spec_.rows.empty();
+    bool x_is_swept = !spec_.rows.empty() || spec_.kind == PlotKind::cdf;
     for (const Axis& axis : part_.axes) {
       const auto value_at = [&](std::size_t point) { return results_.points.at(point, axis.column()); };
       const auto differs = [&](std::size_t point) { return value_at(point) != value_at(points_.front()); };
@@ -142,14 +148,48 @@ class PlotMaker {
     return fmt::format("{}", fmt::join(words, ", "));
   }
 
+  std::size_t series_of(std::size_t point, const Scope& scope, const std::string& name_of_y) {
+    const std::size_t series = place_in(labels_, series_label(point, scope, name_of_y));
+    if (series == max_series) spec_.origin.refuse(fmt::format("more than {} series; pick some with where", max_series));
+    return series;
+  }
+
+  void pool_run(std::size_t point, std::size_t row) {
+    for_each_scope(point, row, [&](const Scope& scope, std::size_t /*detail*/) {
+      const std::optional<double> value = x_.number(scope);
+      if (value && std::isfinite(*value)) pooled_[series_of(point, scope, "")].push_back(*value);
+    });
+  }
+
+  /// A staircase. Of many values it has a step for every 400th, and in the tails for every 5% of what is left.
+  void add_distribution(const std::string& label, std::vector<double> sample) {
+    std::ranges::sort(sample);
+    const auto count = static_cast<double>(sample.size());
+    Series series{label};
+    double drawn = 0;
+    for (auto next = sample.begin(); next != sample.end();) {
+      const double value = *next;
+      const auto below = static_cast<double>(next - sample.begin());
+      next = std::upper_bound(next, sample.end(), value);
+      const auto reached = static_cast<double>(next - sample.begin());
+      if (plot_.log_x && value <= 0) {
+        plot_.left_out += static_cast<std::size_t>(reached - below);
+      } else if (series.ours.empty() ||
+                 reached - drawn >= std::min({count / 400, drawn / 20, (count - reached) / 20})) {
+        if (below > 0 || !plot_.log_y) series.ours.push_back({value, below / count});
+        series.ours.push_back({value, reached / count});
+        drawn = reached;
+      }
+    }
+    series.sample = std::move(sample);
+    if (!series.ours.empty()) plot_.series.push_back(std::move(series));
+  }
+
   void take_run(std::size_t point, std::size_t row) {
     for_each_scope(point, row, [&](const Scope& scope, std::size_t detail) {
       if (is_grouping(spec_.rows)) detail = place_in(groups_, scope.table->at(detail, spec_.rows));
       for (const auto& [name, formula] : spec_.y) {
-        const std::size_t series = place_in(labels_, series_label(point, scope, name));
-        if (series == max_series)
-          spec_.origin.refuse(fmt::format("more than {} series; pick some with where", max_series));
-        MarkValues& values = marks_[series][{point, detail}];
+        MarkValues& values = marks_[series_of(point, scope, name)][{point, detail}];
         values.point = point;
         values.measure = spec_.rows.empty() ? formula.column() : "";
         values.x.push_back(x_.value(scope));
@@ -180,10 +220,17 @@ class PlotMaker {
              .x_label = spec_.x_label.empty() ? formula_label(manifest_, results_, x_) : spec_.x_label,
              .y_label = spec_.y_label.empty() && y_is_one ? formula_label(manifest_, results_, spec_.y[0].formula)
                                                           : spec_.y_label,
+             .x_range = spec_.x_range,
+             .y_range = spec_.y_range,
              .log_y = spec_.log_y,
              .wide = spec_.wide,
              .caveats = small_print()};
     x_is_text_ = x_is_text_ || plot_.has_bars();
+    if (x_is_text_ && spec_.x_range) spec_.origin.refuse("x-range needs an axis of numbers; pick bars with where");
+    if (plot_.kind == PlotKind::cdf && plot_.y_label.empty()) {
+      const bool is_named = spec_.rows == "requests" || spec_.rows == "tokens" || spec_.rows == "jobs";
+      plot_.y_label = is_named ? "Cumulative share of " + spec_.rows : "Cumulative share";
+    }
     plot_.log_x = spec_.log_x && !x_is_text_;
     plot_.simulated =
         std::ranges::all_of(points_, [&](auto point) { return results_.points.at(point, "simulated") == Value(true); });
@@ -247,6 +294,7 @@ class PlotMaker {
   std::vector<std::string> labels_;
   /// By series, and then by point and row of details.
   std::map<std::size_t, std::map<std::pair<std::size_t, std::size_t>, MarkValues>> marks_;
+  std::map<std::size_t, std::vector<double>> pooled_;  ///< For a CDF, by series: the values of all seeds.
   bool x_is_text_ = false;
   Plot plot_;
 };

@@ -17,7 +17,7 @@ std::string stacked_text(std::vector<std::string> lines);
 
 /// About, in the figure's font.
 double text_width(std::string_view text);
-/// Broken at spaces into lines no wider than `width`, unless a word is.
+/// Broken at spaces, or after a hyphen or a plus, into lines no wider than `width`, unless a word is.
 std::vector<std::string> wrapped(const std::string& text, double width);
 
 /// Whether a byte of UTF-8 is not the first of its character.
@@ -33,7 +33,7 @@ struct LegendEntry {
 
 class Legend {
  public:
-  static constexpr double row_height = 0.145;
+  static constexpr double row_height = 0.145;  ///< A label that is too long for a row takes several.
 
   /// Flows between `left` and `right`.
   Legend(double left, double right) : left_(left), right_(right) {}
@@ -42,7 +42,7 @@ class Legend {
   /// Begins a row, unless all of `entries` fit in this one.
   void keep_together(const std::vector<LegendEntry>& entries);
 
-  double height() const { return placed_.empty() ? 0 : (placed_.back().row + 1) * row_height; }
+  double height() const { return (row_ + (used_ > 0 ? 1 : 0)) * row_height; }
   /// For a figure of that size.
   std::string commands(double width, double height) const;
 
@@ -80,9 +80,24 @@ struct Scale {
   double share(double position) const;
 };
 
-/// Covers `values`, which must be positive for a logarithmic scale, with at most about `most_ticks` round ticks.
-/// A linear one includes 0.
-Scale number_scale(std::vector<double> values, bool log, int most_ticks);
+struct AxisStyle {
+  bool log = false;
+  bool from_zero = false;  ///< As bars need. Another linear axis leaves 0 out if over half of it would be empty.
+  std::optional<AxisRange> range;
+  double unit = 1;  ///< Ticks are round, and are labelled, in this many of the values' own unit.
+};
+
+/// Covers the style's range or else `values`, which must be positive for a logarithmic scale, with at most about
+/// `most_ticks` round ticks.
+Scale number_scale(std::vector<double> values, const AxisStyle& style, int most_ticks);
+
+struct Unit {
+  std::string label;
+  double size = 1;
+};
+
+/// An axis' label with the unit that suits values up to `largest`, as seconds do 150,000 ms.
+Unit unit_for(const std::string& label, double largest);
 
 Scale category_scale(const std::vector<std::string>& categories);
 
@@ -101,6 +116,7 @@ struct Series {
   std::string label;
   std::vector<Mark> ours;
   std::vector<Mark> published;
+  std::vector<double> sample;  ///< Of a CDF: all its values, rising.
 };
 
 struct Plot {
@@ -108,6 +124,8 @@ struct Plot {
   PlotKind kind = PlotKind::lines;
   std::string x_label;
   std::string y_label;
+  std::optional<AxisRange> x_range;
+  std::optional<AxisRange> y_range;
   bool log_x = false;
   bool log_y = false;
   bool wide = false;
@@ -118,6 +136,7 @@ struct Plot {
   std::size_t left_out = 0;  ///< Marks that a logarithmic axis has no place for.
 
   bool has_bars() const { return kind == PlotKind::bars || kind == PlotKind::stacked; }
+  bool has_lines() const { return kind == PlotKind::lines || kind == PlotKind::cdf; }
   bool has_published() const;
 };
 

@@ -154,12 +154,15 @@ class Page {
 
   std::string figure(const FigureSpec& spec, const PartResults& results) {
     std::string html = "<figure><div class=\"panels\">\n";
+    std::string tables;
     char letter = 'a';
     for (const PlotSpec& each : spec.panels) {
       html += panel(plots_.at(each.name), spec.panels.size() > 1 ? fmt::format("<b>({})</b> ", letter++) : "");
+      if (!each.rows.empty() || each.kind == PlotKind::cdf) tables += panel_table(plots_.at(each.name).plot);
     }
-    return html + fmt::format("</div><figcaption><b>Figure {}.</b> {}</figcaption></figure>\n", ++figures_,
-                              inline_html(spec.caption.fill(results.scope_of_part())));
+    html += fmt::format("</div><figcaption><b>Figure {}.</b> {}</figcaption></figure>\n", ++figures_,
+                        inline_html(spec.caption.fill(results.scope_of_part())));
+    return html + folded("Its values", tables);
   }
 
   static std::string panel(const DrawnPlot& drawn, const std::string& letter) {

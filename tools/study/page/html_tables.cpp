@@ -4,6 +4,8 @@
 
 #include <fmt/format.h>
 
+#include <serve/study/distribution.hpp>
+
 #include "src/support/words.hpp"
 #include "tools/study/page/report.hpp"
 #include "tools/study/table/wording.hpp"
@@ -96,9 +98,8 @@ std::string percent_text(double share, bool with_sign = false) {
   return with_sign && share > 0 && text != "0.0%" ? "+" + text : text;
 }
 
-std::vector<Formula> table_columns(const PartResults& results) {
+std::vector<Formula> usual_columns(const PartResults& results) {
   const Part& part = *results.part;
-  if (part.table) return *part.table;
   std::vector<Formula> columns;
   if (part.capacity) columns.emplace_back("capacity", part.origin);
   if (part.capacity && (part.capacity->vary != "request-rate" || results.counts_jobs())) {
@@ -107,6 +108,33 @@ std::vector<Formula> table_columns(const PartResults& results) {
   for (const char* name : {"request_throughput", "output_throughput", "median_ttft_ms", "mean_tpot_ms", "max_itl_ms",
                            "peak_running", "preemptions"}) {
     columns.emplace_back(name, part.origin);
+  }
+  return columns;
+}
+
+/// Those that the manifest asks for, and whatever else a figure of the points shows. Each is under its heading.
+std::vector<NamedFormula> table_columns(const Manifest& manifest, const PartResults& results,
+                                        const Texts& coordinates) {
+  std::vector<NamedFormula> columns;
+  const auto add = [&](const Formula& formula, const std::string& label) {
+    const auto same = [&](const NamedFormula& other) {
+      return formula.column().empty() ? other.formula.text() == formula.text()
+                                      : other.formula.column() == formula.column();
+    };
+    if (std::ranges::any_of(columns, same) || std::ranges::count(coordinates, formula.column()) > 0) return;
+    columns.push_back({label.empty() ? formula_label(manifest, results, formula) : label, formula});
+  };
+  for (const Formula& formula : results.part->table.value_or(usual_columns(results))) {
+    add(formula, "");
+  }
+  for (const FigureSpec& figure : results.part->figures) {
+    for (const PlotSpec& panel : figure.panels) {
+      if (!panel.rows.empty() || !results.has_samples()) continue;
+      if (panel.x) add(*panel.x, panel.x_label);
+      for (const auto& [name, formula] : panel.y) {
+        add(formula, name.empty() || panel.y_label.empty() ? name + panel.y_label : panel.y_label + ": " + name);
+      }
+    }
   }
   return columns;
 }
@@ -179,13 +207,11 @@ Texts compared_measures(const PartResults& results) {
 }  // namespace
 
 std::string points_table(const Manifest& manifest, const PartResults& results) {
-  const std::vector<Formula> formulas = table_columns(results);
-  if (formulas.empty()) return {};
   const Texts coordinates = coordinate_columns(results);
+  const std::vector<NamedFormula> columns = table_columns(manifest, results, coordinates);
+  if (columns.empty()) return {};
   Texts header = coordinate_labels(manifest, results);
-  for (const Formula& formula : formulas) {
-    header.push_back(formula_label(manifest, results, formula));
-  }
+  std::ranges::transform(columns, std::back_inserter(header), &NamedFormula::name);
   const std::vector<std::size_t> points = sorted_points(results);
   const bool any_undone =
       std::ranges::any_of(points, [&](std::size_t point) { return results.left_work_undone(point); });
@@ -194,14 +220,47 @@ std::string points_table(const Manifest& manifest, const PartResults& results) {
   std::vector<Texts> rows;
   for (const std::size_t point : points) {
     Texts& row = rows.emplace_back(coordinate_cells(results, point, coordinates));
-    for (const Formula& formula : formulas) {
-      row.push_back(cell_text(results, point, formula));
+    for (const NamedFormula& column : columns) {
+      row.push_back(cell_text(results, point, column.formula));
     }
     if (!any_undone) continue;
     row.insert(row.end(),
                {readable(results.points.at(point, "failed")), readable(results.points.at(point, "truncated"))});
   }
   return html_table(header, rows, coordinates.size());
+}
+
+std::string panel_table(const Plot& plot) {
+  constexpr std::size_t most_marks = 64;
+  const bool is_cdf = plot.kind == PlotKind::cdf;
+  const auto is_long = [](const Series& series) { return series.ours.size() > most_marks; };
+  std::vector<Texts> rows;
+  if (!is_cdf && std::ranges::none_of(plot.series, is_long)) {
+    for (const Series& series : plot.series) {
+      for (const Mark& mark : series.ours) {
+        const std::string x = plot.categories.empty() ? readable(mark.x) : plot.categories.at(std::llround(mark.x));
+        rows.push_back({series.label, x, estimate_text({.mean = mark.y, .margin = mark.margin})});
+      }
+    }
+    return html_table({"", plot.x_label, plot.y_label}, rows, 2);
+  }
+  for (const Series& series : plot.series) {
+    std::vector<Distribution::Entry> values;
+    for (const double value : series.sample) {
+      values.push_back({value});
+    }
+    for (const Mark& mark : is_cdf ? std::span<const Mark>{} : series.ours) {
+      values.push_back({mark.y});
+    }
+    const Distribution sample(std::move(values));
+    Texts& row =
+        rows.emplace_back(Texts{series.label, readable(static_cast<double>(sample.count())), readable(sample.mean())});
+    for (const double percent : {0, 50, 90, 99, 100}) {
+      row.push_back(readable(sample.percentile(percent)));
+    }
+  }
+  return html_table(
+      {is_cdf ? plot.x_label : plot.y_label, "Values", "Mean", "Least", "Median", "p90", "p99", "Largest"}, rows, 1);
 }
 
 std::string error_summary_table(const Manifest& manifest, const PartResults& results) {

@@ -58,6 +58,8 @@ std::string html_page(const std::string& title, const std::string& body);
 
 /// Our values at each point.
 std::string points_table(const Manifest& manifest, const PartResults& results);
+/// The values of a panel that draws a table within the runs, or their percentiles if there are many.
+std::string panel_table(const Plot& plot);
 /// Our mean and worst error against the published values, by measure.
 std::string error_summary_table(const Manifest& manifest, const PartResults& results);
 /// Each published value beside ours.

@@ -58,18 +58,26 @@ struct PublishedSpec {
   bool columns_are_settings = false;   ///< In place of `settings`: each that is named as a flag.
 };
 
-enum class PlotKind { lines, points, bars, stacked };
+enum class PlotKind { lines, points, bars, stacked, cdf };
+
+/// In the units of the axis' formula.
+struct AxisRange {
+  double low = 0;
+  double high = 0;
+};
 
 struct PlotSpec {
-  std::string name;                            ///< The stem of its files.
-  std::optional<PlotKind> kind;                ///< By default lines, or bars if x is text.
-  std::optional<Formula> x;                    ///< By default the last axis of the sweep.
-  std::vector<NamedFormula> y;                 ///< One without a name, or several that are each a series.
+  std::string name;              ///< The stem of its files.
+  std::optional<PlotKind> kind;  ///< By default lines, or bars if x is text.
+  std::optional<Formula> x;      ///< By default the last axis of the sweep.
+  std::vector<NamedFormula> y;   ///< One without a name, or several that are each a series. A CDF has none.
   std::optional<std::vector<Formula>> series;  ///< By default the other axes.
   Formula where;
   std::string rows;  ///< Draws this table of each run's details, and not the run as a whole.
   std::string x_label;
   std::string y_label;
+  std::optional<AxisRange> x_range;
+  std::optional<AxisRange> y_range;
   bool log_x = false;
   bool log_y = false;
   bool wide = false;

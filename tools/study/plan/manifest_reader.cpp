@@ -268,7 +268,7 @@ namespace {
 constexpr std::size_t max_panels = 26;  // Each has a letter.
 
 std::vector<std::string> plot_keys() {
-  return {"x", "y", "series", "where", "rows", "kind", "log", "x-label", "y-label", "wide"};
+  return {"x", "y", "series", "where", "rows", "kind", "log", "x-label", "y-label", "x-range", "y-range", "wide"};
 }
 
 /// The place among `words` of the node's text.
@@ -279,6 +279,20 @@ std::size_t read_word(const toml::node& node, const std::string& key, const std:
   return word - words.begin();
 }
 
+void read_range(const Section& section, const char* key, bool log, std::optional<AxisRange>& range) {
+  if (const toml::node* node = section.find(key)) {
+    constexpr Bounds finite{-1e100, 1e100};
+    const std::vector<const toml::node*> ends = elements_of(node);
+    if (ends.size() != 2) fail_at(*node, fmt::format("{} is two numbers, as in [0, 100]", key));
+    range = {toml_real(*ends[0], key, finite), toml_real(*ends[1], key, finite)};
+    const double least_span = 1e-6 * std::max({std::abs(range->low), std::abs(range->high), 1e-94});
+    if (range->high - range->low < least_span)
+      fail_at(*node, fmt::format("{} has to rise from its first number to its second", key));
+  }
+  if (log && range && range->low < 1e-100)
+    section.origin().refuse(fmt::format("on a logarithmic axis, {} starts above 0", key));
+}
+
 /// Everything but y, over what `plot` has from its figure.
 PlotSpec read_plot(const Section& section, PlotSpec plot) {
   plot.origin = section.origin();
@@ -286,7 +300,7 @@ PlotSpec read_plot(const Section& section, PlotSpec plot) {
   if (const toml::node* rows = section.find("rows"))
     plot.rows = detail_names()[read_word(*rows, "rows", detail_names())];
   if (const toml::node* kind = section.find("kind")) {
-    plot.kind = static_cast<PlotKind>(read_word(*kind, "kind", {"lines", "points", "bars", "stacked"}));
+    plot.kind = static_cast<PlotKind>(read_word(*kind, "kind", {"lines", "points", "bars", "stacked", "cdf"}));
   }
   if (const toml::node* log = section.find("log")) {
     const std::size_t bits = read_word(*log, "log", {"none", "x", "y", "xy"});
@@ -298,12 +312,19 @@ PlotSpec read_plot(const Section& section, PlotSpec plot) {
   section.read("x-label", plot.x_label);
   section.read("y-label", plot.y_label);
   section.read("wide", plot.wide);
+  read_range(section, "x-range", plot.log_x, plot.x_range);
+  read_range(section, "y-range", plot.log_y, plot.y_range);
   return plot;
 }
 
-/// A panel for each y.
-void add_panels(FigureSpec& figure, PlotSpec plot, const toml::node& all_y) {
-  for (const toml::node* y : elements_of(&all_y)) {
+/// A panel for each y of the section.
+void add_panels(FigureSpec& figure, PlotSpec plot, const Section& section) {
+  if (plot.kind == PlotKind::cdf) {
+    if (const toml::node* y = section.find("y")) fail_at(*y, "a cdf has no y: its quantity is x");
+    if (!plot.x) plot.origin.refuse("a cdf needs the key x, which is its quantity");
+    return figure.panels.push_back(plot);
+  }
+  for (const toml::node* y : elements_of(&section.require("y"))) {
     if (y->is_table()) {
       plot.y = Section(y, "y").formulas();
     } else {
@@ -324,12 +345,13 @@ FigureSpec read_figure(const Section& section, const std::string& stem, std::siz
   FigureSpec figure;
   section.read("caption", figure.caption);
   const PlotSpec shared = read_plot(section, {});
-  if (section.find("panel") == nullptr) add_panels(figure, shared, section.require("y"));
+  if (section.find("panel") == nullptr) add_panels(figure, shared, section);
   for (const toml::node* node : elements_of(section.find("panel"))) {
     const Section panel(node, "panel");
     panel.allow(plot_keys());
-    const bool inherits_y = panel.find("y") == nullptr && section.find("y") != nullptr;
-    add_panels(figure, read_plot(panel, shared), (inherits_y ? section : panel).require("y"));
+    const PlotSpec plot = read_plot(panel, shared);
+    const bool inherits_y = panel.find("y") == nullptr && section.find("y") != nullptr && plot.kind != PlotKind::cdf;
+    add_panels(figure, plot, inherits_y ? section : panel);
   }
   if (figure.panels.empty() || figure.panels.size() > max_panels) {
     section.origin().refuse(fmt::format("a figure has 1 to {} panels", max_panels));

@@ -86,11 +86,11 @@ void Table::tell_spellings_apart(const std::string& column) {
 const std::vector<std::string>& detail_names() {
   static const std::vector<std::string> names{"requests", "tokens",    "over_time", "series",    "tenant",
                                               "tier",     "priority",  "group",     "positions", "attention",
-                                              "windows",  "questions", "replica"};
+                                              "windows",  "questions", "replica",   "jobs"};
   return names;
 }
 
-bool needs_saved_details(const std::string& name) { return name == "requests" || name == "tokens"; }
+bool needs_saved_details(const std::string& name) { return name == "requests" || name == "tokens" || name == "jobs"; }
 
 bool is_of_quality(const std::string& name) {
   return name == "positions" || name == "attention" || name == "windows" || name == "questions";

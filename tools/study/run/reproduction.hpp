@@ -1,5 +1,5 @@
 #pragma once
-// Runs a stored result again, and tells where the two differ. docs/reproductions.md says what has to be equal.
+// Runs a stored result again, and tells where the two differ. docs/experiments.md says what has to be equal.
 
 #include <filesystem>
 #include <string>

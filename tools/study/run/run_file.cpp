@@ -68,7 +68,8 @@ Record record_of(RunJson json) {
   if (json.contains("kind")) return quality_record(std::move(json));
   const RunJson provenance = std::move(json.at("provenance"));
   const RunJson& settings = provenance.at("settings");
-  for (const char* key : {"provenance", "format_version", "date", "model_id", "request_rate", "burstiness"}) {
+  for (const char* key :
+       {"provenance", "format_version", "date", "model_id", "request_rate", "burstiness", "job_details"}) {
     json.erase(key);
   }
   json["has_turns"] = json.value("jobs", json.at("num_prompts")) != json.at("num_prompts");
@@ -121,17 +122,34 @@ void add_columns(const RunJson& arrays, const Record& shared, Table& table) {
   }
 }
 
+/// Attributes have a prefix, since a trace may name a column as the table or the run does.
+Record request_record(const RunJson& json, std::size_t i) {
+  Record record{{"request", static_cast<double>(i)}};
+  for (const auto& [column, key] : {std::pair{"tenant", "tenants"},
+                                    {"arrival", "start_times"},
+                                    {"prompt_tokens", "input_lens"},
+                                    {"output_tokens", "output_lens"},
+                                    {"priority", "request_priorities"},
+                                    {"conversation", "request_conversations"},
+                                    {"turn", "request_turns"},
+                                    {"agent", "request_agents"},
+                                    {"prefix_hit_tokens", "request_prefix_hits"}}) {
+    record.emplace_back(column, value_in(json.at(key).at(i)));
+  }
+  const bool is_fleet = json.contains("request_replicas") && !json["request_replicas"].at(i).empty();
+  record.emplace_back("first_replica", is_fleet ? value_in(json["request_replicas"][i].front()) : Value(0.0));
+  record.emplace_back("replica", is_fleet ? value_in(json["request_replicas"][i].back()) : Value(0.0));
+  flatten(json.at("request_attributes").at(i), "attributes.", record);
+  return record;
+}
+
 /// A row for each completed request, or for each of their tokens. A first token's gap is its TTFT.
 Table request_rows(const RunJson& json, bool of_tokens) {
   Table table;
   for (std::size_t i = 0; i < json.at("ttfts").size(); ++i) {
     if (!json.at("errors").at(i).get<std::string>().empty()) continue;
     const auto number = [&](const char* key) { return json.at(key).at(i).get<double>(); };
-    const Record request{{"request", static_cast<double>(i)},
-                         {"tenant", value_in(json.at("tenants").at(i))},
-                         {"arrival", number("start_times")},
-                         {"prompt_tokens", number("input_lens")},
-                         {"output_tokens", number("output_lens")}};
+    const Record request = request_record(json, i);
     std::vector<double> gaps = json.at("itls").at(i);
     gaps.insert(gaps.begin(), number("ttfts"));
     double time = number("start_times");
@@ -148,6 +166,9 @@ Table request_rows(const RunJson& json, bool of_tokens) {
     table.set(row, "end", time);
     table.set(row, "ttft_ms", 1e3 * gaps.front());
     table.set(row, "e2el_ms", 1e3 * (time - number("start_times")));
+    const double later_tokens = number("output_lens") - 1;
+    const double decoding = time - number("start_times") - gaps.front();
+    table.set(row, "tpot_ms", later_tokens > 0 ? Value(1e3 * decoding / later_tokens) : Value{});
     table.set(row, "preemptions", number("request_preemptions"));
   }
   return table;
@@ -166,8 +187,9 @@ Table question_rows(const RunJson& json) {
 
 Table details_of(const RunJson& json, const std::string& name) {
   if (name == "questions") return question_rows(json);
-  if (needs_saved_details(name)) return request_rows(json, name == "tokens");
+  if (name == "requests" || name == "tokens") return request_rows(json, name == "tokens");
   Table table;
+  if (name == "jobs") add_columns(json.at("job_details"), {}, table);
   if (name == "over_time") add_columns(json.at("over_time"), {}, table);
   if (is_of_quality(name))
     add_columns(json.value(name == "windows" ? "by_window" : name, RunJson::object()), {}, table);

@@ -43,6 +43,10 @@ const std::map<std::string, std::string>& known_labels() {
       {"arrival", "Arrival (s)"},
       {"gap_ms", "Gap before a token (ms)"},
       {"ttft_ms", "TTFT (ms)"},
+      {"tpot_ms", "TPOT (ms)"},
+      {"jct_ms", "Job completion time (ms)"},
+      {"prompt_tokens", "Prompt length (tokens)"},
+      {"output_tokens", "Output length (tokens)"},
       {"e2el_ms", "End-to-end latency (ms)"},
       {"running", "Running requests"},
       {"waiting", "Waiting requests"},
@@ -86,7 +90,13 @@ std::string column_label(const Manifest& manifest, const PartResults& results, c
     return fmt::format("Capacity ({})", search->vary == "request-rate" ? rate : search->vary);
   }
   const std::string latency = latency_label(column);
-  return latency.empty() ? capitalised(replace_all(column, "_", " ")) : latency;
+  if (!latency.empty()) return latency;
+  const std::string words = capitalised(replace_all(column, "_", " "));
+  for (const auto& [ending, unit] :
+       {std::pair<std::string, const char*>{" ms", "ms"}, {" bytes", "bytes"}, {" seconds", "s"}}) {
+    if (words.ends_with(ending)) return fmt::format("{} ({})", words.substr(0, words.size() - ending.size()), unit);
+  }
+  return words;
 }
 
 std::string formula_label(const Manifest& manifest, const PartResults& results, const Formula& formula) {

@@ -14,14 +14,14 @@
 
 namespace serve {
 
-/// With nobody resident, waiting would free nothing, so Greedy and Ranked then admit whatever the test says.
+/// With nobody running, waiting would free nothing, so Greedy and Ranked then admit whatever the test says.
 template <class A>
 concept AdmissionTest = requires(A test, Step& step, const Request& request) {
   { test.admits(step, request) } -> std::same_as<bool>;
 };
 
-/// What would be left if `request` and every resident came to hold `length(it)` tokens. It is negative if they cannot.
-/// Give it the same `promised` at each call, and the residents are walked only once a step.
+/// What would be left if `request` and every running request came to hold `length(it)` tokens. It is negative if they
+/// cannot. Give it the same `promised` at each call, and the running requests are walked only once a step.
 template <class Length>
 Memory left_after(Step& step, const Request& request, const Length& length, ResidentSum& promised) {
   const auto need = [&](const Request& one) { return step.need(one, length(one)); };
@@ -83,7 +83,7 @@ struct Reserve {
   mutable ResidentSum promised;
 };
 
-/// Admits a batch of those who are waiting when nobody is resident, and then nobody until all of them have ended.
+/// Admits a batch of those who are waiting when nobody is running, and then nobody until all of them have ended.
 class WholeBatch {
  public:
   using Events = Listen<Admitted>;

@@ -14,7 +14,7 @@ enum class First {
   prefills,  ///< Decodes wait for a step in which there is nothing to prefill.
 };
 
-/// `chunk` is asked about a request that is not decoding, resident or not, and gives the most tokens that it may have
+/// `chunk` is asked about a request that is not decoding, running or not, and gives the most tokens that it may have
 /// in this step: 0 makes it wait. With chunked prefill turned off, any other answer admits the whole prompt or none.
 template <class C>
 concept ChunkRule = requires(C rule, Step& step, const Request& request) {

@@ -19,7 +19,7 @@ Grant try_admit(Step& step, const Request& request, A& admission, C& chunking) {
   return step.run(request, chunk > 0 && !step.chunks_prompts() ? all_tokens : chunk);
 }
 
-/// Gives a resident its next token or chunk, and preempts `victim(step)` for as long as memory is in the way.
+/// Gives a running request its next token or chunk, and preempts `victim(step)` for as long as memory is in the way.
 template <ChunkRule C, class Victim>
 Grant try_continue(Step& step, const Request& resident, C& chunking, Victim&& victim) {
   return step.run_or_preempt(resident, resident.decoding() ? 1 : chunking.chunk(step, resident), victim);

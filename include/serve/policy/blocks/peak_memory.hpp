@@ -16,7 +16,7 @@ namespace serve::admission {
 /// admits more than Reserve, as it counts on those that end sooner. Under First::prefills, nobody is ever preempted.
 ///
 /// With a drafter, a request may grow by all its draft tokens in a step, or take as long as with none. One that token
-/// retention will thin counts at its most throughout, signals and compaction included.
+/// KV eviction will compact counts at its most throughout, signals and compaction included.
 class PeakMemory {
  public:
   bool admits(Step& step, const Request& request) const {
@@ -54,7 +54,7 @@ class PeakMemory {
     }
   }
 
-  /// False if anything else has happened to the residents since the last call.
+  /// False if anything else has happened to the running requests since the last call.
   bool take_in_admissions(Step& step) const {
     const auto changes = step.changed().subspan(std::exchange(changes_seen_, step.changed().size()));
     if (step.resident_count() != std::ssize(stays_) + std::ssize(changes)) return false;
@@ -102,7 +102,7 @@ class PeakMemory {
     return peak;
   }
 
-  // Of this step's residents.
+  // Of this step's running requests.
   mutable std::int64_t step_ = 0;
   mutable bool all_decode_ = true;
   mutable std::size_t changes_seen_ = 0;

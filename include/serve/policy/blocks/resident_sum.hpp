@@ -1,6 +1,6 @@
 #pragma once
-// What an admission test or a victim rule works out over all residents, kept for the rest of the step. Worked out
-// afresh for each admission or preemption, it would cost the square of the batch.
+// What an admission test or a victim rule works out over all running requests, kept for the rest of the step. Worked
+// out afresh for each admission or preemption, it would cost the square of the batch.
 
 #include <cstddef>
 #include <cstdint>
@@ -10,7 +10,8 @@
 
 namespace serve {
 
-/// The sum of `amount(resident)`, an amount of memory. Within a step it must change only if that resident is run.
+/// The sum of `amount(resident)`, an amount of memory. Within a step it must change only if that running request is
+/// run.
 class ResidentSum {
  public:
   template <class Amount>
@@ -49,7 +50,7 @@ class ResidentSum {
   std::vector<Term> terms_;
 };
 
-/// The resident whose `key` is greatest, and the latest arrival among equals. No key may change within a step.
+/// The running request whose `key` is greatest, and the latest arrival among equals. No key may change within a step.
 class LastResident {
  public:
   template <class Key>

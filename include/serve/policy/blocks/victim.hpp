@@ -1,5 +1,5 @@
 #pragma once
-// Victim rules: who is preempted when a resident cannot grow.
+// Victim rules: who is preempted when a running request cannot grow.
 
 #include <concepts>
 #include <tuple>
@@ -9,7 +9,7 @@
 
 namespace serve {
 
-/// Names a resident, which may be the one that is asking. It is asked again until there is room.
+/// Names a running request, which may be the one that is asking. It is asked again until there is room.
 template <class V>
 concept VictimRule = requires(V rule, Step& step) {
   { rule.choose(step) } -> std::same_as<const Request&>;
