@@ -75,7 +75,7 @@ class WindowStore {
   std::vector<Stage> stages_;
   Scratch<float> keys_;
   Scratch<float> values_;
-  /// A draft token in the ring would overwrite a token that is still needed if the guess is wrong, so it waits here.
+  /// A draft token in the ring would overwrite a token that is still needed if it is rejected, so it waits here.
   Scratch<BFloat16> drafts_;
 };
 

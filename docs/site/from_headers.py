@@ -58,7 +58,9 @@ def template_of(element: Element) -> str:
 
 def tidied(code: str) -> str:
     """In the headers' own style."""
-    return re.sub(r" ([&*]+) ?", r"\1 ", code.replace("< ", "<").replace(" >", ">")).replace(" )", ")").replace(" ,", ",")
+    return (
+        re.sub(r" ([&*]+) ?", r"\1 ", code.replace("< ", "<").replace(" >", ">")).replace(" )", ")").replace(" ,", ",")
+    )
 
 
 def member_entry(member: Element) -> str:
@@ -66,7 +68,9 @@ def member_entry(member: Element) -> str:
     if kind == "enum":
         values = [(value.findtext("name", ""), comment_of(value)) for value in member.findall("enumvalue")]
         meanings = "".join(f" `{value}`: {meaning}" for value, meaning in values if meaning.strip())
-        return entry(f"enum class {name} {{ {', '.join(value for value, _ in values)} }}", comment_of(member) + meanings)
+        return entry(
+            f"enum class {name} {{ {', '.join(value for value, _ in values)} }}", comment_of(member) + meanings
+        )
     if kind == "typedef":
         return entry(template_of(member) + tidied(f"using {name} = {own_type}"), comment_of(member))
     static = "static " if member.get("static") == "yes" else ""
@@ -121,4 +125,7 @@ def header_pages() -> Part:
         name = header.removeprefix("include/serve/")
         title = f"# `<serve/{name}>`\n\n{prose(opening_comment(Path(header)))}\n"
         pages[name.removesuffix(".hpp")] = title + "".join(text for _, text in sorted(by_header[header]))
-    return "# The C++ interface\n\nEvery public class, member and event, by header. All are in the namespace `serve`.", pages
+    return (
+        "# The C++ interface\n\nEvery public class, member and event, by header. All are in the namespace `serve`.",
+        pages,
+    )

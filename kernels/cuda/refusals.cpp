@@ -23,7 +23,7 @@ void require_size(std::string_view name, int size, int multiple, int most = 1 <<
 void refuse_uncompiled(const AnyCodec& codec, std::string_view use) {
   const std::unique_ptr<char, decltype(&std::free)> name(
       abi::__cxa_demangle(codec.type().name(), nullptr, nullptr, nullptr), std::free);
-  refuse(fmt::format("keep {} in {}, for which no kernels were compiled: see docs/architecture.md", use,
+  refuse(fmt::format("keep {} in {}, for which no kernels were compiled: see docs/quantization.md", use,
                      name ? name.get() : codec.type().name()));
 }
 

@@ -3,7 +3,7 @@
 
 namespace serve {
 
-/// Prompt lookup: finds the text's last few tokens earlier in it, and drafts that what followed them follows again.
+/// Prompt lookup: finds the text's last few tokens earlier in it, and drafts what followed them.
 /// Saxena, "Prompt Lookup Decoding", 2023, as vLLM and transformers have it: the longest match, and of those the first.
 struct Ngram {
   Tokens shortest = 2;

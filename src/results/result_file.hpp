@@ -60,7 +60,7 @@ struct LongestWait {
 /// What requests waited for most; nothing if they hardly queued.
 std::optional<LongestWait> longest_wait(const Metrics& metrics);
 
-/// The result file's content. docs/experiments.md lists the keys.
+/// The result file's content. `servelab keys result` lists the keys.
 nlohmann::ordered_json result_json(const BenchSettings& settings, const BenchRun& run);
 
 /// As the file has it, so that a result can be read and compared as text.

@@ -1,5 +1,5 @@
 #pragma once
-// Fitting hardware to tables of single kernels' times. docs/simulator.md gives the tables' columns.
+// Fitting hardware to tables of single kernels' times. `servelab keys measurements` gives the tables' columns.
 
 #include <filesystem>
 #include <functional>

@@ -299,9 +299,9 @@ std::vector<OperatorTable> read_operator_tables(const std::filesystem::path& fol
     Rows rows;
     kind.read(cells, rows);
     if (rows.size() < min_calibration_steps) {
-      throw InputError(
-          fmt::format("{}: a table needs {} rows that count, and this has {}; docs/simulator.md says which do",
-                      file.string(), min_calibration_steps, rows.size()));
+      throw InputError(fmt::format(
+          "{}: a table needs {} rows that count, and this has {}; `servelab keys measurements` says which do",
+          file.string(), min_calibration_steps, rows.size()));
     }
     tables.push_back({kind.name, std::move(rows)});
   }

@@ -151,7 +151,7 @@ double kl_divergence(std::span<const TokenLogprob> baseline, std::span<const Tok
 /// Whatever is wrong with the settings or the text is found before any weights are loaded.
 EvalRun run_eval(const EvalSettings& settings, const Catalogue& policies, const Progress& progress = {});
 
-/// The result file's content. docs/experiments.md lists the keys.
+/// The result file's content. `servelab keys quality` lists the keys.
 nlohmann::ordered_json eval_json(const EvalSettings& settings, const EvalRun& run);
 
 /// That content, for a terminal.

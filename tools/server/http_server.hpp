@@ -44,7 +44,7 @@ class ApiError : public Error {
   std::string code;
 };
 
-/// The flags of `servelab serve`, under the same names. docs/experiments.md says what happens past each limit.
+/// The flags of `servelab serve`, under the same names. `servelab keys server` says what happens past each limit.
 struct ServerOptions {
   std::string host = "127.0.0.1";
   int port = 8000;      ///< 0 takes any that is free.

@@ -93,7 +93,7 @@ struct Segment {
   Tokens start = 0;  ///< The position of the first token; everything before it is computed.
   Tokens count = 0;
   std::span<const TokenId> tokens;  ///< `count` ids; empty on a back end that has no tensors.
-  /// How many of the last tokens are draft tokens. A draft token is kept if it and every draft token before it equal
+  /// How many of the last tokens are draft tokens. One is kept if it and all before it equal
   /// the token sampled in their place. The recurrent state ends up as if the others had never been fed.
   Tokens drafts = 0;
   PageTable kv;

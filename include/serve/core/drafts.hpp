@@ -1,5 +1,5 @@
 #pragma once
-// What became of a drafter's draft tokens.
+// What became of a drafter's drafts.
 
 #include <cstdint>
 #include <vector>
@@ -21,7 +21,7 @@ struct Drafted {
   bool operator==(const Drafted&) const = default;
 };
 
-/// A draft is the draft tokens that one request has verified in one step.
+/// A draft is the tokens that one request has verified in one step.
 struct DraftTotals {
   std::int64_t decodes = 0;            ///< Steps of a decoding request, with a draft or without.
   std::vector<std::int64_t> verified;  ///< By position within a draft, as is the next.

@@ -151,7 +151,7 @@ class Step {
   /// Grants up to `at_most` tokens, and admits the request if it is waiting. It never preempts. A grant is cut to the
   /// token budget and at the next checkpoint or compaction; memory is all or nothing. A request gets one grant a step.
   /// One that decodes also gets its draft tokens, as far as there is memory, and budget beyond a token for each other
-  /// running.
+  /// running request.
   Grant run(const Request& request, Tokens at_most = all_tokens);
   /// The most draft tokens that later grants of this step verify: for every request, or for one, whatever the others'
   /// limit.

@@ -1,7 +1,7 @@
 #pragma once
 // Hardware, and the runtime that serves on it, as a few numbers. None belongs to a model: each is per byte, per
-// operation, per kernel or per sequence. docs/simulator.md gives the file format, and CostModel turns a profile into
-// times.
+// operation, per kernel or per sequence. `servelab keys profile` gives the file format, and CostModel turns a profile
+// into times.
 
 #include <array>
 #include <limits>
@@ -238,7 +238,7 @@ struct DeviceProfile : Hardware, Runtime {
   bool has_derived_rates = false;
 };
 
-/// Fills in each unstated rate from the weights' bandwidth or the products' rate, by the rules in docs/simulator.md.
+/// Fills in each unstated rate from the weights' bandwidth or the products' rate, by the rules of `keys profile`.
 /// Where a profile states neither, the rates stay unstated, and CostModel refuses it.
 DeviceProfile with_derived_rates(DeviceProfile profile);
 

@@ -1,5 +1,5 @@
 #pragma once
-// Recorded workloads. docs/workloads.md lists the formats.
+// Recorded workloads. `servelab keys trace` lists the formats.
 
 #include <map>
 #include <optional>

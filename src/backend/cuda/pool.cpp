@@ -32,7 +32,7 @@ CacheFormat cache_kernels(const AnyCodec& keys, const AnyCodec& values) {
 SparseKernels sparse_kernels_of(const SparseRead& sparse, const AttentionShape& shape) {
   const auto found = device_codecs().sparse_reads.find(*sparse.type);
   if (found == device_codecs().sparse_reads.end()) {
-    refuse(fmt::format("read sparsely by {}, for which no kernels were compiled: see docs/architecture.md",
+    refuse(fmt::format("read sparsely by {}, for which no kernels were compiled: see docs/quantization.md",
                        sparse.policy));
   }
   const SparseLayer layer{.attention = {.query_heads = shape.query_heads,

@@ -29,7 +29,7 @@ struct HubSettings {
   bool offline = false;
   Patience patience;
 
-  /// Reads the variables that huggingface_hub reads, in its order; docs/models.md lists them.
+  /// Reads the variables that huggingface_hub reads, in its order; `servelab keys environment` lists them.
   static HubSettings from_environment();
 };
 

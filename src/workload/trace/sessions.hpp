@@ -1,5 +1,5 @@
 #pragma once
-// Agents' sessions in the format of WEKA's kv-cache-tester. docs/workloads.md says how they are read.
+// Agents' sessions in the format of WEKA's kv-cache-tester. `servelab keys trace` says how they are read.
 
 #include <filesystem>
 #include <optional>

@@ -1,5 +1,5 @@
 #pragma once
-// What a study's TOML file says. docs/studies.md describes the format.
+// What a study's TOML file says. `servelab keys manifest` describes the format.
 
 #include <cstdint>
 #include <filesystem>

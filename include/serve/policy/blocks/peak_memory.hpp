@@ -15,7 +15,7 @@ namespace serve::admission {
 /// LightLLM's test: memory at its future peak has to fit, if all run to their limits, each in every decoding step. It
 /// admits more than Reserve, as it counts on those that end sooner. Under First::prefills, nobody is ever preempted.
 ///
-/// With a drafter, a request may grow by all its draft tokens in a step, or take as long as with none. One that token
+/// With a drafter, a request may grow by all its draft tokens in a step, or take as long as with none. One that
 /// KV eviction will compact counts at its most throughout, signals and compaction included.
 class PeakMemory {
  public:
