@@ -122,6 +122,7 @@ __m512 without_subnormals(UnsignedLanes32 bits) {
 }  // namespace serve::detail
 // NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)
 
+#define SERVE_EMULATED_AVX512
 #include "kernels/cpu/isa/avx512_bf16.hpp"
 
 namespace serve::test {

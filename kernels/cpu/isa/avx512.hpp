@@ -60,8 +60,8 @@ struct Avx512 {
 
   template <class Vector>
   static Vector held(Vector vector) {
-#if !defined(__clang__)  // It would choose memory, which is there for the emulation.
-    asm("" : "+v,?m"(vector));
+#ifndef SERVE_EMULATED_AVX512  // The emulation has no register so wide.
+    asm("" : "+v"(vector));
 #endif
     return vector;
   }

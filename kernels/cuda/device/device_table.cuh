@@ -2,7 +2,6 @@
 // Stands in for a CodecTable in a scheme's `choose`, where it sees each codec's type and has its kernels compiled.
 // `choose` is only instantiated, never run, so every codec that it names is there whatever the parameters are.
 
-#include <serve/policy/sparse_reads.hpp>
 #include <serve/quant/codec_table.hpp>
 
 #include "kernels/cuda/device/attention.cuh"
@@ -47,7 +46,7 @@ void enter_state() {
     device_codecs().states[typeid(C)].stepwise = run_stepwise<C>;
 }
 
-template <SparseReads Policy>
+template <class Policy>
 void enter_sparse_read() {
   if constexpr (std::is_trivially_copyable_v<Policy>)
     device_codecs().sparse_reads[typeid(Policy)] = sparse_kernels<Policy>();
@@ -94,7 +93,7 @@ class DeviceTable : public CodecTable {
   /// A scheme, or a sparse read.
   template <class Policy>
   void take([[maybe_unused]] const Policy& policy) {
-    if constexpr (SparseReads<Policy>) {
+    if constexpr (requires { Policy::summary_vectors; }) {
       used_ = entered<enter_sparse_read<Policy>>;
     } else if constexpr (requires { policy.choose(*this); }) {
       policy.choose(*this);
