@@ -41,6 +41,15 @@ def command_page(name: str, help_text: str) -> str:
     return page
 
 
+def class_comment(header: Path) -> str:
+    """Of the class that is named as the file. It has the policy's paper, unless the header opens with that."""
+    name = header.stem.replace("_", "_?")
+    found = re.search(rf"((?:^///.*\n)+)(?:struct|class|using) {name}\b", header.read_text(), re.M | re.IGNORECASE)
+    if found is None:
+        raise LookupError(f"{header} has no class of that name with a /// comment")
+    return found[1].replace("///", "")
+
+
 def policies_page(heading: str, items: list[tuple[str, list[str]]]) -> str:
     kind = KINDS.get(heading.split()[0])
     page = f"# {prose(heading)}\n"
@@ -50,7 +59,7 @@ def policies_page(heading: str, items: list[tuple[str, list[str]]]) -> str:
             page += entry(name, summary)
             continue
         header = Path("policies", kind, re.sub(r"[-.]", "_", name) + ".hpp")
-        page += f"\n## {name}\n\n{prose(summary)} {prose(opening_comment(header))}\n"
+        page += f"\n## {name}\n\n{prose(class_comment(header))} {prose(opening_comment(header))}\n"
         page += f"\nIts class is in [`<serve/{header}>`](../headers/{header.with_suffix('.md')}).\n"
         page += "".join(entry(*parameter.split(": ", 1)) for parameter in parameters)
     return page

@@ -44,6 +44,7 @@ def copy_pages(source: Path) -> None:
     for file in (file for pattern in SOURCES.split() for file in Path().glob(pattern)):
         write(source / file, file.read_text())
     write(source / "conf.py", Path(__file__).with_name("conf.py").read_text())
+    write(source / "static/wide.css", Path(__file__).with_name("wide.css").read_text())
     studies = sorted(str(page.with_suffix("")) for page in Path("bench/studies").glob("*/*.md"))
     write(source / "results.md", "# Results\n" + toctree(["bench/README", "bench/simulator/README", *studies]))
     # The README is the front page.

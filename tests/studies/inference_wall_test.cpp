@@ -21,8 +21,8 @@ BOOST_AUTO_TEST_CASE(the_simulated_parts_compare_every_warm_row_and_fill_every_n
   BOOST_TEST(html.find("n/a") == std::string::npos);
   BOOST_TEST(html.find("class=\"warning\"") == std::string::npos);
   BOOST_TEST(contains(html, "A token takes 32 KiB"));
-  BOOST_TEST(contains(html, "The pool seats 146 requests"));
-  BOOST_TEST(contains(html, "pool seats 28 requests in place of 146"));
+  BOOST_TEST(contains(html, "The pool holds 146 requests"));
+  BOOST_TEST(contains(html, "pool holds 28 requests in place of 146"));
 
   const auto column = [&](const char* name) { return folder.cells(name, "comparison.csv"); };
   const auto parts = column("part");
