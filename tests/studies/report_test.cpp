@@ -65,6 +65,15 @@ BOOST_AUTO_TEST_CASE(a_cdf_is_the_staircase_of_its_quantity) {
   BOOST_TEST(refused(folder.study(start + "x = 'ttft_ms'\nlog = 'x'\nx-range = [0, 1]"), "starts above 0"));
 }
 
+BOOST_AUTO_TEST_CASE(a_diagonal_spans_what_both_axes_show) {
+  const Folder folder;
+  const std::string start =
+      in_turn("num-prompts = 1\n[sweep]\noutput-len = [2, 5]\n[[figure]]\ny = 'duration'\ndiagonal = true\n");
+  BOOST_REQUIRE(succeeded(folder.study(start + "x-range = [1, 6]\ny-range = [2, 9]")));
+  BOOST_TEST(contains(folder.text("figures/figure-1.gp"), "set arrow from 2,2 to 6,6 nohead"));
+  BOOST_TEST(refused(folder.study(start + "log = 'y'"), "both linear or both logarithmic"));
+}
+
 BOOST_AUTO_TEST_CASE(a_table_has_what_a_figure_shows) {
   const Folder folder;
   BOOST_REQUIRE(succeeded(

@@ -16,6 +16,7 @@ namespace {
 
 /// Of the axes, and of marks that belong to no one series.
 inline constexpr const char* ink = "#222222";
+inline constexpr const char* guide_line = "nohead back lc rgb '#888888' lw 0.5*line";
 
 /// A series is known by its place in the plot, which must outlive this.
 class PlotStyle {
@@ -56,7 +57,10 @@ const char* PlotStyle::colour(std::size_t series) const {
   const std::size_t count = plot_.series.size();
   if (!plot_.has_bars()) return palette.at(series % palette.size());
   if (count <= fills.size()) return fills.at(series);
-  return ramp.at(count > ramp.size() ? series % ramp.size() : series * (ramp.size() - 1) / (count - 1));
+  if (count > ramp.size()) return ramp.at(series % ramp.size());
+  // A black interval does not show on the darkest.
+  const std::size_t first = plot_.kind == PlotKind::stacked ? 0 : std::min<std::size_t>(2, ramp.size() - count);
+  return ramp.at(first + series * (ramp.size() - 1 - first) / (count - 1));
 }
 
 std::string PlotStyle::line(std::size_t series) const {
@@ -126,7 +130,7 @@ std::string choose_unit(const std::string& label, const std::vector<double>& val
   }
   // A logarithmic axis gives its small values as much room as its large ones.
   const Unit unit =
-      unit_for(label, style.log && largest > 0 ? std::max(largest / 10, std::sqrt(largest * smallest)) : largest);
+      unit_for(label, style.log && largest > 0 ? std::max(largest / 2, std::sqrt(largest * smallest)) : largest);
   style.unit = unit.size;
   return unit.label;
 }
@@ -340,6 +344,13 @@ class Drawing {
     return text + fmt::format("plot {}\nunset label\nunset arrow\nunset object\n", fmt::join(layers, ", \\\n     "));
   }
 
+  std::string diagonal_command() const {
+    const double low = std::max(x_.low, y_.low);
+    const double high = std::min(x_.high, y_.high);
+    if (low >= high) return "";
+    return fmt::format("set arrow from {0:.10g},{0:.10g} to {1:.10g},{1:.10g} {2}\n", low, high, guide_line);
+  }
+
   std::string drawing_commands() const {
     const double below_label = 0.1 * static_cast<double>(caveats_.size());
     std::string text = fmt::format("set multiplot\nset lmargin at screen {:.4f}\nset rmargin at screen {:.4f}\n",
@@ -351,10 +362,11 @@ class Drawing {
     text += fmt::format("set label {} at screen {:.4f},{:.4f} right font ',9' textcolor rgb '#666666'\n",
                         stacked_text(caveats_), 1 - right_ / width_, (below_label - 0.035) / height_);
     text += axis_commands('x', x_, !errors_) + axis_commands('y', y_);
+    if (plot_.diagonal) text += diagonal_command();
     text += panel_commands(bottom_ + (errors_ ? strip_height + strip_gap : 0), body_height, y_label_, body_);
     if (errors_) {
       text += axis_commands('x', x_) + axis_commands('y', *errors_);
-      text += "set arrow from graph 0, first 0 to graph 1, first 0 nohead back lc rgb '#888888' lw 0.5*line\n";
+      text += fmt::format("set arrow from graph 0, first 0 to graph 1, first 0 {}\n", guide_line);
       text += panel_commands(bottom_, strip_height, {"Error (%)"}, strip_);
     }
     return text + "unset multiplot\n";

@@ -175,6 +175,7 @@ std::vector<Scale::Tick> log_ticks(const Scale& scale, double base, const std::v
 Scale with_log_ticks(Scale scale, bool doubles, int most_ticks) {
   if (scale.high < 5 * scale.low && !doubles) return with_linear_ticks(scale, scale.high - scale.low, most_ticks);
   if (!doubles) scale.ticks = log_ticks(scale, 10, {1, 2, 5}, 1);
+  if (!doubles && scale.ticks.size() < 3) scale.ticks = log_ticks(scale, 10, {1, 2, 3, 5}, 1);
   if (!doubles && std::ssize(scale.ticks) > most_ticks + 1) scale.ticks = log_ticks(scale, 10, {1, 3}, 1);
   for (int stride = 1; scale.ticks.empty() || std::ssize(scale.ticks) > most_ticks + 1; ++stride) {
     scale.ticks = log_ticks(scale, doubles ? 2 : 10, {1}, stride);

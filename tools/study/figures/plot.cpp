@@ -224,9 +224,12 @@ class PlotMaker {
              .y_range = spec_.y_range,
              .log_y = spec_.log_y,
              .wide = spec_.wide,
+             .diagonal = spec_.diagonal,
              .caveats = small_print()};
     x_is_text_ = x_is_text_ || plot_.has_bars();
     if (x_is_text_ && spec_.x_range) spec_.origin.refuse("x-range needs an axis of numbers; pick bars with where");
+    if (spec_.diagonal && (x_is_text_ || spec_.log_x != spec_.log_y))
+      spec_.origin.refuse("diagonal needs two axes of numbers, both linear or both logarithmic");
     if (plot_.kind == PlotKind::cdf && plot_.y_label.empty()) {
       const bool is_named = spec_.rows == "requests" || spec_.rows == "tokens" || spec_.rows == "jobs";
       plot_.y_label = is_named ? "Cumulative share of " + spec_.rows : "Cumulative share";

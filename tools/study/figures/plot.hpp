@@ -129,6 +129,7 @@ struct Plot {
   bool log_x = false;
   bool log_y = false;
   bool wide = false;
+  bool diagonal = false;                ///< The line y = x is drawn.
   std::vector<std::string> categories;  ///< If x is not a number line.
   std::vector<Series> series;           ///< Empty if there is nothing to draw.
   std::string caveats;

@@ -81,6 +81,7 @@ struct PlotSpec {
   bool log_x = false;
   bool log_y = false;
   bool wide = false;
+  bool diagonal = false;
   Origin origin;
 };
 

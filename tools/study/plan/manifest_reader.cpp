@@ -268,7 +268,8 @@ namespace {
 constexpr std::size_t max_panels = 26;  // Each has a letter.
 
 std::vector<std::string> plot_keys() {
-  return {"x", "y", "series", "where", "rows", "kind", "log", "x-label", "y-label", "x-range", "y-range", "wide"};
+  return {"x",       "y",       "series",  "where",   "rows", "kind",    "log",
+          "x-label", "y-label", "x-range", "y-range", "wide", "diagonal"};
 }
 
 /// The place among `words` of the node's text.
@@ -312,6 +313,7 @@ PlotSpec read_plot(const Section& section, PlotSpec plot) {
   section.read("x-label", plot.x_label);
   section.read("y-label", plot.y_label);
   section.read("wide", plot.wide);
+  section.read("diagonal", plot.diagonal);
   read_range(section, "x-range", plot.log_x, plot.x_range);
   read_range(section, "y-range", plot.log_y, plot.y_range);
   return plot;
