@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <limits>
 
 #include <fmt/format.h>
 #include <sys/resource.h>
@@ -71,6 +72,8 @@ class RealFactory final : public BackendFactory {
 
   PoolRoom pool_room(const ModelShape& shape, const CodecTable& codecs, const PoolExtent& largest_step) const override {
     Backend* loaded = options_.loaded_backend.get();
+    // What is free now is what the fleet's pools have left, and says nothing of whether one of them fits.
+    if (loaded != nullptr && loaded->is_share()) return {.most = std::numeric_limits<Bytes>::max()};
     const Bytes weights = footprint(shape, codecs, largest_step.block_size).lowered_weights;
     const Bytes host_tier = options_.host_memory.value_or(0);
     const Bytes for_host_tier = usable_memory() - (traits_.on_gpu || loaded != nullptr ? 0 : weights);

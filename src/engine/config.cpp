@@ -58,10 +58,8 @@ void check_cache_parts(const Wiring& wiring, const ModelShape& shape, const Code
                                  sliding_window(shape) ? "a sliding window" : "latent attention"));
   }
   if (wiring.retentions.size() > 1) {
-    throw InputError(
-        fmt::format("the cache has two KV eviction policies, {} and {}; keep one, or wrap one in the other as "
-                    "docs/kv-eviction.md shows",
-                    wiring.retentions[0].policy, wiring.retentions[1].policy));
+    throw InputError(fmt::format("the cache has two KV eviction policies, {} and {}; keep one",
+                                 wiring.retentions[0].policy, wiring.retentions[1].policy));
   }
   if (!wiring.retentions.empty() && codecs.kv_window()) {
     throw InputError(fmt::format("{} cannot drop tokens under {}, whose KV window codes neighbouring tokens together",
@@ -184,7 +182,7 @@ void check_running_ahead(const EngineConfig& config, const Wiring& wiring, const
   if (!config.traits.runs_ahead) throw InputError("--async-scheduling works only on the sim and cuda back ends");
   for (const auto& [feature, is_used] : {std::pair{"a drafter", !wiring.drafters.empty()},
                                          {"KV eviction", !wiring.retentions.empty()},
-                                         {"a lower tier", options.host_memory || options.disk_memory},
+                                         {"a lower tier", options.host_memory > 0 || options.disk_memory > 0},
                                          {"a fleet", options.events != nullptr}}) {
     if (is_used) throw InputError(fmt::format("on cuda, --async-scheduling cannot run with {}", feature));
   }
@@ -195,8 +193,8 @@ void check_running_ahead(const EngineConfig& config, const Wiring& wiring, const
 Duration EngineConfig::estimate(const StepLoad& load, std::string_view policy) const {
   if (step_time) return step_time(load);
   throw InputError(
-      fmt::format("{} estimates a step's time, and no shipped profile describes this GPU; give --device one that "
-                  "`servelab calibrate` has made",
+      fmt::format("{} estimates a step's time, and no shipped profile describes this GPU; give --device a similar GPU, "
+                  "or a profile that `servelab calibrate` has made",
                   policy));
 }
 

@@ -84,6 +84,7 @@ class Share final : public Backend {
   Share(std::shared_ptr<Backend> backend, Renumbering ids) : backend_(std::move(backend)), ids_(std::move(ids)) {}
 
   const BackendInfo& info() const override { return backend_->info(); }
+  bool is_share() const override { return true; }
   Bytes size_of(const PoolItem& item) const override { return backend_->size_of(item); }
   std::unique_ptr<Recoder> recoder(const CodecTable& of_tier) const override { return backend_->recoder(of_tier); }
 

@@ -82,6 +82,10 @@ class SimBackend final : public Backend {
 
   Duration replay(const std::vector<Duration>& times, const StepLoad& load) {
     constexpr const char* cause = "give the workload, policies, limits and pool size of the recorded run";
+    // A GPU that is planned for a step ahead logs an empty step first. Its time is part of the next one's here.
+    Duration lead{};
+    if (load.tokens() > 0 && steps_ + 1 < step_loads_.size() && step_loads_[steps_].tokens() == 0)
+      lead = times[steps_++];
     if (steps_ == times.size()) {
       throw InputError(fmt::format("the {} step times to replay have run out; {}", times.size(), cause));
     }
@@ -89,7 +93,7 @@ class SimBackend final : public Backend {
       throw InputError(fmt::format("step {} has {}, but the step to replay had {}; {}", steps_, in_words(load),
                                    in_words(step_loads_[steps_]), cause));
     }
-    return times[steps_++];
+    return lead + times[steps_++];
   }
 
   CostModel costs_;

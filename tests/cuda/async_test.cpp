@@ -1,5 +1,6 @@
 // Asynchronous scheduling on the device: each step is planned and enqueued before the one before it has its tokens.
 
+#include "src/results/observers.hpp"
 #include "tests/cuda/twins.hpp"
 #include "tests/engine/retention_rig.hpp"
 
@@ -82,6 +83,24 @@ BOOST_AUTO_TEST_CASE(a_cancelled_request_has_only_the_tokens_that_were_reported)
   const std::vector<Outcome> outcomes = drain(*engine);
   BOOST_TEST(outcomes.at(0).generated == 3);
   BOOST_TEST(outcomes.at(1).digest == invariant_rig("qwen3.5-thin").run(together({request(2, 10, 2)}))[0].digest);
+}
+
+BOOST_AUTO_TEST_CASE(its_steps_can_be_replayed) {
+  Rig rig = invariant_rig("qwen3.5-thin");
+  rig.options.async_scheduling = true;
+  rig.options.host_memory = 0;  // No tier, as in a sweep's control.
+  const Workload workload = together({request(1, 70, 3), request(2, 5, 1)});
+  const Run run = rig.run(workload);
+  const ScratchFolder folder;
+  std::string log;
+  for (const StepReport& step : run.steps) {
+    log += detail::step_log_line(step, {});
+  }
+  rig.options.replay_steps = folder.write("steps.jsonl", log);
+  rig.options.backend = "sim";
+  const Run replayed = rig.run(workload);
+  BOOST_TEST("| " + replayed.schedule() == run.schedule());
+  BOOST_TEST(seconds(replayed[0].end) == seconds(run[0].end), boost::test_tools::tolerance(1e-6));
 }
 
 BOOST_AUTO_TEST_CASE(what_acts_on_a_finished_step_is_refused) {

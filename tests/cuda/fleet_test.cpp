@@ -16,6 +16,14 @@ BOOST_AUTO_TEST_CASE(moves_change_no_bit_in_the_invariant_mode) {
   coverage.require({"prefill", "completed"});
 }
 
+BOOST_AUTO_TEST_CASE(by_default_the_replicas_share_all_free_memory) {
+  Rig rig = real("llama", "cuda");
+  rig.options.num_blocks.reset();
+  rig.options.cache_memory.reset();
+  const auto fleet = FleetRig{.engine = rig, .options = {.replicas = 2}}.make();
+  BOOST_TEST(fleet->run(together({request(1, 5, 2), request(2, 5, 2)})).requests.at(1).generated == 2);
+}
+
 BOOST_AUTO_TEST_SUITE_END()
 
 }  // namespace serve::test

@@ -27,6 +27,9 @@ quant = ["bf16", "kv-int4"]
 scheduler = ["vllm-v1", "sarathi"]
 [columns]
 last_kl = "max(kl in positions where position == 48)"
+[[figure]]
+x = "quant"
+y = ["quality.kl", "output_throughput"]
 )toml";
 
 BOOST_AUTO_TEST_CASE(points_share_what_eval_measures_until_the_text_changes) {
@@ -44,6 +47,8 @@ BOOST_AUTO_TEST_CASE(points_share_what_eval_measures_until_the_text_changes) {
   BOOST_TEST(folder.numbers("quality.kl") == (std::vector<double>{0, 0, 0, 0, kl, kl, kl, kl}));
   BOOST_TEST(folder.numbers("last_kl").back() == result.at("positions").at("kl").back().get<double>());
   BOOST_TEST(contains(folder.cells("caveats").front(), "simulated on a10g-vllm; quality measured on cpu"));
+  BOOST_TEST(contains(folder.text("figures/figure-1-a.gp"), "'Quality measured on cpu"));
+  BOOST_TEST(contains(folder.text("figures/figure-1-b.gp"), "'Simulated on a10g-vllm"));
 
   BOOST_TEST(contains(study(), "0 runs made, 10 reused"));
   folder.write("story.txt", "Long ago. " + story_text());

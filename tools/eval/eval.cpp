@@ -76,8 +76,9 @@ class Evaluation {
       context.resize(options_.context_tokens());
     }
     const std::string quant = has_baseline() ? options_.baseline : PolicyNames().quant;
-    run_.attention =
-        probe_attention(baseline_model(), without_tiers(settings_.options), policies.quant(quant), contexts);
+    EngineOptions options = without_tiers(settings_.options);
+    options.async_scheduling.reset();  // The probe reads each step's signals as soon as it is done.
+    run_.attention = probe_attention(baseline_model(), options, policies.quant(quant), contexts);
   }
 
   bool has_baseline() const { return canonical_name(options_.baseline) != no_baseline; }

@@ -117,6 +117,8 @@ class Backend {
   virtual Bytes size_of(const PoolItem& /*item*/) const {
     throw Error("the back end '" + info().name + "' cannot copy");
   }
+  /// Whether it is one replica's share of a pool that has been fitted into memory and reserved already.
+  virtual bool is_share() const { return false; }
   /// For the present pool. Throws InputError for codecs that it cannot serve.
   virtual std::unique_ptr<Recoder> recoder(const CodecTable& /*of_tier*/) const {
     throw InputError("the back end '" + info().name + "' cannot give a lower tier a codec of its own");

@@ -191,7 +191,7 @@ class Drawing {
         }
       }
     }
-    AxisStyle across{.log = plot_.log_x, .range = plot_.x_range};
+    AxisStyle across{.log = plot_.log_x, .most_empty = 0.25, .range = plot_.x_range};
     AxisStyle up{.log = plot_.log_y, .from_zero = plot_.has_bars(), .range = plot_.y_range};
     x_label_ = wrapped(choose_unit(plot_.x_label, xs, across), width_ - 0.9);
     y_label_ = wrapped(choose_unit(plot_.y_label, ys, up), body_height + 0.05);

@@ -146,8 +146,8 @@ Scale with_linear_ticks(Scale scale, double span, int most_ticks) {
   return scale;
 }
 
-Scale linear_scale(double least, double greatest, bool from_zero, int most_ticks) {
-  if (!from_zero && least > greatest / 2 && least < greatest) {
+Scale linear_scale(double least, double greatest, const AxisStyle& style, int most_ticks) {
+  if (!style.from_zero && least > style.most_empty * greatest && least < greatest) {
     // No closer than this, or noise would look like an effect.
     const double span = std::max(1.3 * (greatest - least), greatest / 10);
     const double middle = (least + greatest) / 2;
@@ -193,6 +193,8 @@ Scale log_scale(double least, double greatest, int most_ticks) {
   return with_log_ticks({least / room, greatest * room, true}, doubles, most_ticks);
 }
 
+bool is_whole(double value) { return value == std::round(value); }
+
 Scale finite_scale(const std::vector<double>& values, const AxisStyle& style, int most_ticks) {
   if (style.range) {
     const Scale given{style.range->low / style.unit, style.range->high / style.unit, style.log};
@@ -200,8 +202,12 @@ Scale finite_scale(const std::vector<double>& values, const AxisStyle& style, in
                      : with_linear_ticks(given, given.high - given.low, most_ticks);
   }
   const auto [least, greatest] = std::ranges::minmax(values);
-  return style.log ? log_scale(least, greatest, most_ticks)
-                   : linear_scale(least, greatest, style.from_zero, most_ticks);
+  if (style.log) return log_scale(least, greatest, most_ticks);
+  const Scale scale = linear_scale(least, greatest, style, most_ticks);
+  // Counts, such as of replicas, have no halves.
+  const bool counts = greatest >= 2 && least < greatest && std::ranges::all_of(values, is_whole);
+  const bool has_fractions = !std::ranges::all_of(scale.ticks, is_whole, &Scale::Tick::position);
+  return counts && has_fractions ? with_linear_ticks({scale.low, scale.high}, 1, 1) : scale;
 }
 
 }  // namespace

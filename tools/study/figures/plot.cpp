@@ -201,10 +201,23 @@ class PlotMaker {
     });
   }
 
+  /// Then nothing in it comes from the timed runs, and it is not marked as simulated.
+  bool shows_only_quality() const {
+    const auto is_of_quality = [](const Formula& formula) {
+      return std::ranges::all_of(formula.columns(),
+                                 [](const std::string& name) { return name.starts_with("quality."); });
+    };
+    const bool x_is_a_setting = results_.plan.points[points_.front()].coordinate(x_.column()) != nullptr;
+    return (x_is_a_setting || is_of_quality(x_)) &&
+           std::ranges::all_of(spec_.y, [&](const auto& y) { return is_of_quality(y.formula); });
+  }
+
   /// A figure travels without its report, so it carries what has to be said with it.
   std::string small_print() const {
     constexpr std::size_t most_notes = 2;
     std::string text = results_.caveats(points_);
+    const std::size_t of_quality = text.find("quality measured on");
+    if (of_quality != std::string::npos && shows_only_quality()) text.erase(0, of_quality);
     const std::vector<std::string> notes = results_.notes(points_);
     for (std::size_t i = 0; i < std::min(notes.size(), most_notes); ++i) {
       text += "; " + notes[i];

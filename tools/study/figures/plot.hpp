@@ -82,7 +82,8 @@ struct Scale {
 
 struct AxisStyle {
   bool log = false;
-  bool from_zero = false;  ///< As bars need. Another linear axis leaves 0 out if over half of it would be empty.
+  bool from_zero = false;   ///< As bars need.
+  double most_empty = 0.5;  ///< Another linear axis leaves 0 out if more than this share of it would be empty.
   std::optional<AxisRange> range;
   double unit = 1;  ///< Ticks are round, and are labelled, in this many of the values' own unit.
 };

@@ -21,7 +21,7 @@ const std::map<std::string, std::string>& known_labels() {
       {"request_goodput", "Goodput (requests/s)"},
       {"output_throughput", "Throughput (output tokens/s)"},
       {"total_token_throughput", "Throughput (all tokens/s)"},
-      {"slo_attainment", "Share of requests within the SLO"},
+      {"slo_attainment", "SLO attainment"},
       {"input_len", "Prompt length (tokens)"},
       {"output_len", "Output length (tokens)"},
       {"prefix_len", "Shared prefix (tokens)"},
