@@ -30,6 +30,7 @@ std::size_t choose(const std::vector<std::string>& choices, const std::string& t
 std::string Parameter::value() const {
   if (text_ != nullptr) return *text_;
   if (!choices_.empty()) return choices_.at(static_cast<std::size_t>(read_()));
+  if (single_) return fmt::format("{}", static_cast<float>(read_()));
   return whole_ ? fmt::format("{:.0f}", read_()) : fmt::format("{}", read_());
 }
 

@@ -105,6 +105,7 @@ BOOST_AUTO_TEST_CASE(an_axis_leaves_0_out_only_where_it_would_be_mostly_empty) {
   BOOST_TEST(number_scale({80, 100}, {.from_zero = true}, 7).low == 0);
   BOOST_TEST(number_scale({40, 100}, {.most_empty = 0.25}, 7).low > 0);
   BOOST_TEST(number_scale({0, 1, 3}, {}, 7).ticks.size() == 4);
+  BOOST_TEST(number_scale({0.99, 1}, {.ceiling = 1}, 7).ticks.back().position == 1);
   const Scale noise = number_scale({99.9, 100}, {}, 7);
   BOOST_TEST(noise.share(100) - noise.share(99.9) < 0.02);
 }

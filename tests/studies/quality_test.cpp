@@ -48,6 +48,10 @@ BOOST_AUTO_TEST_CASE(points_share_what_eval_measures_until_the_text_changes) {
   BOOST_TEST(folder.numbers("last_kl").back() == result.at("positions").at("kl").back().get<double>());
   BOOST_TEST(contains(folder.cells("caveats").front(), "simulated on a10g-vllm; quality measured on cpu"));
   BOOST_TEST(contains(folder.text("figures/figure-1-a.gp"), "'Quality measured on cpu"));
+  constexpr double t_of_two_windows = 12.706;
+  BOOST_TEST(std::stod(folder.cells("high", "figures/figure-1-a.csv").back()) - kl ==
+                 t_of_two_windows * result.at("kl_se").get<double>(),
+             boost::test_tools::tolerance(1e-3));
   BOOST_TEST(contains(folder.text("figures/figure-1-b.gp"), "'Simulated on a10g-vllm"));
 
   BOOST_TEST(contains(study(), "0 runs made, 10 reused"));

@@ -74,6 +74,18 @@ BOOST_AUTO_TEST_CASE(a_diagonal_spans_what_both_axes_show) {
   BOOST_TEST(refused(folder.study(start + "log = 'y'"), "both linear or both logarithmic"));
 }
 
+/// Prompts have 4 tokens, and a second turn those, the 3 of the answer, and 5 more.
+BOOST_AUTO_TEST_CASE(requests_over_a_label_are_drawn_as_means) {
+  const Folder folder;
+  const std::string start = in_turn(
+      "num-prompts = 3\noutput-len = 3\nturns = 2\nturn-len = 5\n[[figure]]\nrows = 'requests'\ny = 'prompt_tokens'\n");
+  BOOST_REQUIRE(succeeded(folder.study(start + "x = 'turn'\nkind = 'bars'")));
+  BOOST_TEST(folder.numbers("y", first_data) == (std::vector{4, 12}), each);
+  BOOST_REQUIRE(succeeded(folder.study(start + "series = 'turn > 0'\nkind = 'points'\ny-range = [0, 10]")));
+  BOOST_TEST(folder.cells("series", first_data).front() == "not turn > 0");
+  BOOST_TEST(contains(folder.text("figures/figure-1.gp"), "; turn > 0 is out of the"));
+}
+
 BOOST_AUTO_TEST_CASE(a_table_has_what_a_figure_shows) {
   const Folder folder;
   BOOST_REQUIRE(succeeded(

@@ -203,6 +203,7 @@ Object eval_json(const EvalSettings& settings, const EvalRun& run) {
     Object& entry = json["tasks"][task.name][std::to_string(task.length)];
     put_mean(entry, "accuracy", mean_of(scores));
     if (run.baseline) put_mean(entry, "baseline_accuracy", mean_of(baseline_scores));
+    entry["samples"] = scores.size();
     entry["scores"] = scores;
     if (run.baseline) entry["baseline_scores"] = baseline_scores;
   }

@@ -2,7 +2,7 @@
 #include <serve/policy/quant_scope.hpp>
 #include <serve/quant/cache_forms.hpp>
 
-/// 4-bit keys and values, counted from the mean of their 32 channels.
+/// 4-bit codes of keys and values, counted from the mean of their 32 channels: 5 bits a value with the scales.
 struct CentredKv {
   struct Channels {
     static constexpr int rows = 1;  // One token.

@@ -42,6 +42,7 @@ class Parameter {
   std::function<double()> read_;
   std::function<void(double)> write_;
   bool whole_ = false;
+  bool single_ = false;  ///< It is a float, and is shown with a float's digits.
   double low_ = -std::numeric_limits<double>::infinity();
   double high_ = std::numeric_limits<double>::infinity();
 };
@@ -55,6 +56,7 @@ class Parameters {
     Parameter& parameter = open(name, std::move(help));
     parameter.read_ = [&value] { return static_cast<double>(value); };
     parameter.write_ = [&value](double given) { value = static_cast<Number>(given); };
+    parameter.single_ = std::same_as<Number, float>;
     if constexpr (std::same_as<Number, bool>) {
       parameter.choices_ = {"false", "true"};
     } else if constexpr (std::integral<Number>) {

@@ -184,7 +184,7 @@ class Drawing {
           const bool is_stacked = plot_.kind == PlotKind::stacked;
           const double margin = is_stacked ? 0 : mark.margin.value_or(0);
           xs.push_back(mark.x);
-          ys.push_back(mark.y + margin + (is_stacked ? spot_of(i, mark).bottom : 0));
+          ys.push_back(std::min(mark.y + margin, plot_.y_ceiling) + (is_stacked ? spot_of(i, mark).bottom : 0));
           ys.push_back(mark.y > 0 && mark.y <= margin ? mark.y : mark.y - margin);
           if (plot_.log_y && plot_.has_bars()) ys.push_back(mark.y / 2);
           if (mark.error) errors.push_back(100 * *mark.error);
@@ -192,7 +192,7 @@ class Drawing {
       }
     }
     AxisStyle across{.log = plot_.log_x, .most_empty = 0.25, .range = plot_.x_range};
-    AxisStyle up{.log = plot_.log_y, .from_zero = plot_.has_bars(), .range = plot_.y_range};
+    AxisStyle up{.log = plot_.log_y, .from_zero = plot_.has_bars(), .ceiling = plot_.y_ceiling, .range = plot_.y_range};
     x_label_ = wrapped(choose_unit(plot_.x_label, xs, across), width_ - 0.9);
     y_label_ = wrapped(choose_unit(plot_.y_label, ys, up), body_height + 0.05);
     x_ = plot_.categories.empty() ? uncrowded_scale(xs, across, width_ - 0.9) : category_scale(plot_.categories);
@@ -285,7 +285,7 @@ class Drawing {
         cells[high] = spot.bottom + mark.y;
       } else if (mark.margin) {
         cells[low] = mark.y - *mark.margin;
-        cells[high] = mark.y + *mark.margin;
+        cells[high] = std::min(mark.y + *mark.margin, plot_.y_ceiling);
       }
       if (mark.error) cells[error] = 100 * *mark.error;
       if (!plot_.categories.empty()) cells[x] = plot_.categories.at(static_cast<std::size_t>(mark.x));

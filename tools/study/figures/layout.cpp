@@ -150,7 +150,7 @@ Scale linear_scale(double least, double greatest, const AxisStyle& style, int mo
   if (!style.from_zero && least > style.most_empty * greatest && least < greatest) {
     // No closer than this, or noise would look like an effect.
     const double span = std::max(1.3 * (greatest - least), greatest / 10);
-    const double middle = (least + greatest) / 2;
+    const double middle = std::min((least + greatest) / 2, style.ceiling + (padding - 0.5) * span);
     return with_linear_ticks({middle - span / 2, middle + span / 2}, span, most_ticks);
   }
   least = std::min(least, 0.0);

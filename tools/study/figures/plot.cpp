@@ -4,6 +4,7 @@
 #include <cmath>
 #include <map>
 #include <ranges>
+#include <set>
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -22,9 +23,26 @@ struct MarkValues {
   std::string measure;  ///< The column that y is, if it is one.
   std::vector<Value> x;
   std::vector<double> y;
+  std::optional<double> own_margin;  ///< Of a measurement of quality, which all seeds share.
   bool lacks_a_seed = false;
   double order = 0;  ///< Along its line.
 };
+
+/// Half the 95% interval of one of `eval`'s means, over its windows or questions. None for any other column.
+std::optional<double> margin_of_quality(const Table& points, std::size_t point, const std::string& column) {
+  if (!column.starts_with("quality.")) return {};
+  const bool is_task = column.starts_with("quality.tasks.");
+  const std::string count = is_task ? column.substr(0, column.rfind('.')) + ".samples" : "quality.text.windows";
+  const std::optional<double> error = number_in(points.at(point, column + "_se"));
+  const double samples = number_in(points.at(point, count)).value_or(0);
+  if (!error || samples < 2) return {};
+  return student_t95(static_cast<std::size_t>(samples) - 1) * *error;
+}
+
+bool is_share(const std::string& column) {
+  return column == "slo_attainment" || column == "quality.top_agreement" ||
+         (column.starts_with("quality.tasks.") && column.ends_with("accuracy"));
+}
 
 template <class Item>
 std::size_t place_in(std::vector<Item>& items, const Item& item) {
@@ -45,18 +63,21 @@ class PlotMaker {
       for (const std::size_t row : results_.samples[point]) {
         if (spec_.kind == PlotKind::cdf) {
           pool_run(point, row);
-          continue;
+        } else if (averages_by_label()) {
+          take_means(point, row);
+        } else {
+          take_run(point, row);
+          // Requests and moments do not correspond between seeds, so the first stands for all.
+          if (!spec_.rows.empty() && !is_grouping(spec_.rows)) break;
         }
-        take_run(point, row);
-        // Requests and moments do not correspond between seeds, so the first stands for all.
-        if (!spec_.rows.empty() && !is_grouping(spec_.rows)) break;
       }
     }
     describe();
-    for (std::size_t i = 0; i < labels_.size(); ++i) {
+    for (const auto& [key, i] : legend_order_) {
       spec_.kind == PlotKind::cdf ? add_distribution(labels_[i], std::move(pooled_[i]))
                                   : add_series(labels_[i], marks_[i]);
     }
+    tell_of_hidden_series();
     return std::move(plot_);
   }
 
@@ -138,7 +159,11 @@ class PlotMaker {
       words.push_back(column.empty() ? text : legend_label(column, value, text));
     };
     if (spec_.series) {
-      std::ranges::for_each(*spec_.series, [&](const Formula& each) { add(each.column(), each.value(scope)); });
+      for (const Formula& each : *spec_.series) {
+        const Value value = each.value(scope);
+        const bool is_test = each.column().empty() && std::holds_alternative<bool>(value);
+        add(each.column(), !is_test ? value : Value(value == Value(true) ? each.text() : "not " + each.text()));
+      }
     } else {
       std::ranges::for_each(series_columns_,
                             [&](const std::string& column) { add(column, results_.points.at(point, column)); });
@@ -149,7 +174,14 @@ class PlotMaker {
   }
 
   std::size_t series_of(std::size_t point, const Scope& scope, const std::string& name_of_y) {
+    const std::size_t known = labels_.size();
     const std::size_t series = place_in(labels_, series_label(point, scope, name_of_y));
+    if (series == known) {
+      // A sweep has the order that it was written in, but rows bring their replicas or turns in any.
+      const bool is_by_rows = !spec_.rows.empty() && spec_.series && spec_.series->size() == 1 &&
+                              results_.plan.points[point].coordinate(spec_.series->front().column()) == nullptr;
+      legend_order_.emplace(is_by_rows ? number_in(spec_.series->front().value(scope)).value_or(0) : 0, series);
+    }
     if (series == max_series) spec_.origin.refuse(fmt::format("more than {} series; pick some with where", max_series));
     return series;
   }
@@ -192,6 +224,7 @@ class PlotMaker {
         MarkValues& values = marks_[series_of(point, scope, name)][{point, detail}];
         values.point = point;
         values.measure = spec_.rows.empty() ? formula.column() : "";
+        values.own_margin = margin_of_quality(results_.points, point, values.measure);
         values.x.push_back(x_.value(scope));
         const std::optional<double> y = formula.number(scope);
         values.lacks_a_seed = values.lacks_a_seed || !y || std::isinf(*y) || is_missing(values.x.back());
@@ -201,15 +234,56 @@ class PlotMaker {
     });
   }
 
+  /// Many requests share a turn or a replica, so a line or a bar over such a label shows their mean.
+  bool averages_by_label() const {
+    static const std::set<std::string> labels{"turn", "agent", "tenant", "priority", "replica", "first_replica"};
+    return needs_saved_details(spec_.rows) && labels.contains(x_.column()) && spec_.kind != PlotKind::points;
+  }
+
+  void take_means(std::size_t point, std::size_t row) {
+    std::map<std::pair<std::size_t, std::size_t>, std::vector<double>> by_series_and_label;
+    for_each_scope(point, row, [&](const Scope& scope, std::size_t /*detail*/) {
+      const Value label = x_.value(scope);
+      for (const auto& [name, formula] : spec_.y) {
+        const std::optional<double> y = formula.number(scope);
+        if (!y || std::isinf(*y) || is_missing(label)) continue;
+        by_series_and_label[{series_of(point, scope, name), place_in(groups_, label)}].push_back(*y);
+        x_is_text_ = x_is_text_ || !std::holds_alternative<double>(label);
+      }
+    });
+    for (const auto& [place, sample] : by_series_and_label) {
+      MarkValues& values = marks_[place.first][{point, place.second}];
+      values.point = point;
+      values.x.push_back(groups_[place.second]);
+      values.y.push_back(estimate(sample).mean);
+    }
+  }
+
+  void tell_of_hidden_series() {
+    const auto is_within = [](double value, const std::optional<AxisRange>& range) {
+      return !range || (value >= range->low && value <= range->high);
+    };
+    const auto shows = [&](const Mark& mark) {
+      return is_within(mark.x, plot_.x_range) && is_within(mark.y, plot_.y_range);
+    };
+    for (const Series& series : plot_.series) {
+      if (std::ranges::any_of(series.ours, shows)) continue;
+      const std::string words = (series.label.empty() ? "every value" : series.label) + " is out of the axes' range";
+      plot_.caveats += (plot_.caveats.empty() ? "" : "; ") + words;
+    }
+  }
+
   /// Then nothing in it comes from the timed runs, and it is not marked as simulated.
   bool shows_only_quality() const {
-    const auto is_of_quality = [](const Formula& formula) {
+    const auto reads_quality = [](const Formula& formula) {
       return std::ranges::all_of(formula.columns(),
                                  [](const std::string& name) { return name.starts_with("quality."); });
     };
+    if (points_.empty()) return false;
     const bool x_is_a_setting = results_.plan.points[points_.front()].coordinate(x_.column()) != nullptr;
-    return (x_is_a_setting || is_of_quality(x_)) &&
-           std::ranges::all_of(spec_.y, [&](const auto& y) { return is_of_quality(y.formula); });
+    return is_of_quality(spec_.rows) ||
+           (!spec_.y.empty() && (x_is_a_setting || reads_quality(x_)) &&
+            std::ranges::all_of(spec_.y, [&](const auto& y) { return reads_quality(y.formula); }));
   }
 
   /// A figure travels without its report, so it carries what has to be said with it.
@@ -248,8 +322,11 @@ class PlotMaker {
       plot_.y_label = is_named ? "Cumulative share of " + spec_.rows : "Cumulative share";
     }
     plot_.log_x = spec_.log_x && !x_is_text_;
-    plot_.simulated =
-        std::ranges::all_of(points_, [&](auto point) { return results_.points.at(point, "simulated") == Value(true); });
+    if (averages_by_label() && y_is_one && spec_.y_label.empty()) plot_.y_label = "Mean of " + plot_.y_label;
+    if (y_is_one && is_share(spec_.y[0].formula.column())) plot_.y_ceiling = 1;
+    plot_.simulated = !shows_only_quality() && std::ranges::all_of(points_, [&](auto point) {
+      return results_.points.at(point, "simulated") == Value(true);
+    });
   }
 
   double position_of(const MarkValues& values) {
@@ -284,7 +361,7 @@ class PlotMaker {
         spec_.origin.refuse("two points fall on one bar; tell them apart with series, or pick one with where");
       }
       const Estimate y = estimate(values->y);
-      add_mark(series.ours, {x, y.mean, y.margin});
+      add_mark(series.ours, {x, y.mean, y.margin ? y.margin : values->own_margin});
       for (const Comparison& comparison : results_.comparisons) {
         const PublishedValue& published = comparison.published;
         if (published.point != values->point || published.measure != values->measure || plot_.kind == PlotKind::stacked)
@@ -308,6 +385,7 @@ class PlotMaker {
   std::string along_;                        ///< The column that orders a line's marks, if x does not.
   std::vector<Value> groups_;
   std::vector<std::string> labels_;
+  std::multimap<double, std::size_t> legend_order_;  ///< Of the series. Equal keys keep the order of their coming.
   /// By series, and then by point and row of details.
   std::map<std::size_t, std::map<std::pair<std::size_t, std::size_t>, MarkValues>> marks_;
   std::map<std::size_t, std::vector<double>> pooled_;  ///< For a CDF, by series: the values of all seeds.

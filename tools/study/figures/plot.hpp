@@ -1,6 +1,7 @@
 #pragma once
 // The numbers that one panel of a figure shows.
 
+#include <cmath>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -82,8 +83,9 @@ struct Scale {
 
 struct AxisStyle {
   bool log = false;
-  bool from_zero = false;   ///< As bars need.
-  double most_empty = 0.5;  ///< Another linear axis leaves 0 out if more than this share of it would be empty.
+  bool from_zero = false;     ///< As bars need.
+  double most_empty = 0.5;    ///< Another linear axis leaves 0 out if more than this share of it would be empty.
+  double ceiling = HUGE_VAL;  ///< No value can be above it, so a linear axis goes only a little further.
   std::optional<AxisRange> range;
   double unit = 1;  ///< Ticks are round, and are labelled, in this many of the values' own unit.
 };
@@ -108,7 +110,7 @@ Scale error_scale(const std::vector<double>& percents);
 struct Mark {
   double x = 0;  ///< Infinite for requests sent all at once; a category's place among the plot's.
   double y = 0;
-  std::optional<double> margin;  ///< Of our mean over seeds.
+  std::optional<double> margin;  ///< Of our mean over seeds, or over the samples of a measurement of quality.
   std::optional<double> error;   ///< Ours against a published mark, relative.
   bool fitted = false;
 };
@@ -127,6 +129,7 @@ struct Plot {
   std::string y_label;
   std::optional<AxisRange> x_range;
   std::optional<AxisRange> y_range;
+  double y_ceiling = HUGE_VAL;  ///< 1 for a share, whose interval ends there.
   bool log_x = false;
   bool log_y = false;
   bool wide = false;

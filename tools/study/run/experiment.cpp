@@ -269,8 +269,7 @@ RunOutcome Experiment::with_quality(RunOutcome outcome, std::size_t point) const
     }
     Value& caveats = std::ranges::find(outcome.record, "caveats", &Record::value_type::first)->second;
     const std::filesystem::path measured = quality_plan_.at(point).engine.model;
-    const bool stands_in = measured != text_of(column_of(outcome.record, "model"));
-    caveats = text_of(caveats) + "; " + text_of(value) + (stands_in ? ", of " + measured.filename().string() : "");
+    caveats = text_of(caveats) + "; " + text_of(value) + ", of " + measured.filename().string();
   }
   return outcome;
 }
