@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Runs the part `cpu` of the study past-the-wall by turns with its prediction, and prints bench/studies/past-the-wall/README.md's rows.
+"""Runs the part `cpu` of the study past-the-wall by turns with its prediction, and prints its README's rows.
 
 A shared machine's speed drifts within minutes, so each round probes a scheme and then runs it at once. It takes about
 seven minutes on two cores.

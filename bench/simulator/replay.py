@@ -3,7 +3,7 @@
 
     replay.py RUNS.csv --configs DIR --out FILE [--table FILE]
 
-RUNS.csv has a run a row; bench/simulator/README.md names its columns. DIR has a folder with a config.json for each model.
+RUNS.csv has a run a row, in the columns that are read below. DIR has a folder with a config.json for each model.
 A row is only turned into the flags that a user would give. The program is the one that SERVELAB names, or
 build/servelab. --out gets id,output_tok_s,mean_ttft_ms,mean_tpot_ms, which are empty for a run that is refused.
 

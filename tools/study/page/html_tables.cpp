@@ -246,6 +246,7 @@ std::string panel_table(const Plot& plot) {
   }
   for (const Series& series : plot.series) {
     std::vector<Distribution::Entry> values;
+    values.reserve(series.sample.size() + series.ours.size());
     for (const double value : series.sample) {
       values.push_back({value});
     }

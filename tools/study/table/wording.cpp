@@ -89,11 +89,11 @@ std::string column_label(const Manifest& manifest, const PartResults& results, c
   if (const auto& search = results.part->capacity; column == "capacity" && search) {
     return fmt::format("Capacity ({})", search->vary == "request-rate" ? rate : search->vary);
   }
-  const std::string latency = latency_label(column);
+  std::string latency = latency_label(column);
   if (!latency.empty()) return latency;
   const bool is_a_policys = column.starts_with("set.") || column.starts_with("counters.");
   const std::string name = is_a_policys ? column.substr(column.rfind('.') + 1) : column;
-  const std::string words = capitalised(replace_all(replace_all(name, ".bytes", " bytes"), "_", " "));
+  std::string words = capitalised(replace_all(replace_all(name, ".bytes", " bytes"), "_", " "));
   for (const auto& [ending, unit] :
        {std::pair<std::string, const char*>{" ms", "ms"}, {" bytes", "bytes"}, {" seconds", "s"}}) {
     if (words.ends_with(ending)) return fmt::format("{} ({})", words.substr(0, words.size() - ending.size()), unit);
