@@ -26,7 +26,10 @@ const fs::path& prefix() {
 
 /// The text files below `folder` that name the checkout or its build folder, without which they have to work.
 std::string ties_to_the_checkout(const fs::path& folder) {
-  return run_program({"grep", "-rlIF", "-e", source_path(""), "-e", SERVE_BUILD_DIR, folder}).output;
+  // At the start of a path, or a checkout in /src would be found in the compiler's own ../src/configure.
+  const std::string pattern = R"((^|[^\w.]|-[IL])(\Q)" + source_path("").string() + R"(\E|\Q)" SERVE_BUILD_DIR R"(\E))";
+  const ProgramRun search = run_program({"grep", "-rlIP", pattern, folder});
+  return search.output + search.errors;
 }
 
 BOOST_AUTO_TEST_CASE(it_runs_a_study_and_a_cpu_benchmark) {
