@@ -136,8 +136,7 @@ class New final : public Command {
   void declare(Flags& flags) override {
     flags.add("KIND", kind_, "KIND",
               "scheduler, eviction (of prefixes), checkpoints, tier, retention (KV eviction), sparse, quant, codebook, "
-              "codec, "
-              "quantizer, kv (a KV codec), drafter, router or autoscaler");
+              "codec, quantizer, kv (a KV codec), drafter, router or autoscaler");
     flags.add("NAME", name_, "NAME", "the policy's name, as in shortest-prompt");
     flags.add("out", folder_, "DIR", "the folder to make; by default, NAME");
   }

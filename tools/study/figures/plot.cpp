@@ -74,8 +74,11 @@ class PlotMaker {
     }
     describe();
     for (const auto& [key, i] : legend_order_) {
-      spec_.kind == PlotKind::cdf ? add_distribution(labels_[i], std::move(pooled_[i]))
-                                  : add_series(labels_[i], marks_[i]);
+      if (spec_.kind == PlotKind::cdf) {
+        add_distribution(plot_, labels_[i], std::move(pooled_[i]));
+      } else {
+        add_series(labels_[i], marks_[i]);
+      }
     }
     tell_of_hidden_series();
     return std::move(plot_);
@@ -191,30 +194,6 @@ class PlotMaker {
       const std::optional<double> value = x_.number(scope);
       if (value && std::isfinite(*value)) pooled_[series_of(point, scope, "")].push_back(*value);
     });
-  }
-
-  /// A staircase. Of many values it has a step for every 400th, and in the tails for every 5% of what is left.
-  void add_distribution(const std::string& label, std::vector<double> sample) {
-    std::ranges::sort(sample);
-    const auto count = static_cast<double>(sample.size());
-    Series series{label};
-    double drawn = 0;
-    for (auto next = sample.begin(); next != sample.end();) {
-      const double value = *next;
-      const auto below = static_cast<double>(next - sample.begin());
-      next = std::upper_bound(next, sample.end(), value);
-      const auto reached = static_cast<double>(next - sample.begin());
-      if (plot_.log_x && value <= 0) {
-        plot_.left_out += static_cast<std::size_t>(reached - below);
-      } else if (series.ours.empty() ||
-                 reached - drawn >= std::min({count / 400, drawn / 20, (count - reached) / 20})) {
-        if (below > 0 || !plot_.log_y) series.ours.push_back({value, below / count});
-        series.ours.push_back({value, reached / count});
-        drawn = reached;
-      }
-    }
-    series.sample = std::move(sample);
-    if (!series.ours.empty()) plot_.series.push_back(std::move(series));
   }
 
   void take_run(std::size_t point, std::size_t row) {

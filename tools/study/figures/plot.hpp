@@ -156,4 +156,7 @@ struct PlotFiles {
 /// `plot` must have a series.
 PlotFiles gnuplot_files(const Plot& plot);
 
+/// Adds a CDF's series. Of many values it has a step for every 400th, and in the tails for every 5% of what is left.
+void add_distribution(Plot& plot, const std::string& label, std::vector<double> sample);
+
 }  // namespace serve::detail::studies
